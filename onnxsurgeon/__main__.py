@@ -1,0 +1,3 @@
+from onnxsurgeon.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""onnxruntime, tract and ezkl, each run in a child process."""

@@ -1,0 +1,96 @@
+"""ezkl, through its Python API. Call these in a child process."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Tensors
+
+# Stated everywhere, since ezkl's own defaults differ between its API and its command line, and
+# private parameters would let the prover choose the weights.
+VISIBILITY = {"input_visibility": "private", "param_visibility": "fixed", "output_visibility": "public"}
+
+
+@dataclass(frozen=True)
+class Witness:
+    outputs: list[Any]  # flat, in the model's order
+    lookup_range: tuple[int, int]
+
+
+def input_json(samples: Sequence[Tensors]) -> str:
+    """ezkl's input.json: one flat list per input, in which several samples follow each other."""
+    columns = [
+        np.concatenate([np.ravel(feeds[name] * 1) for feeds in samples]).tolist() for name in samples[0]
+    ]
+    return json.dumps({"input_data": columns}) + "\n"
+
+
+def unknown_operators(model: Path) -> int:
+    import ezkl
+
+    return sum("Unknown" in line for line in ezkl.table(str(model)).splitlines())
+
+
+def make_settings(model: Path, settings: Path, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    import ezkl
+
+    run_args = ezkl.PyRunArgs()
+    for name, value in {**VISIBILITY, **arguments}.items():
+        setattr(run_args, name, value)
+    ezkl.gen_settings(str(model), str(settings), py_run_args=run_args)
+    return dict(json.loads(settings.read_text()))
+
+
+def calibrate(
+    model: Path,
+    settings: Path,
+    samples: Sequence[Tensors],
+    scale: int,
+    margin: float,
+    max_logrows: int | None = None,
+) -> dict[str, Any]:
+    import ezkl
+
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "calibration.json")
+        data.write_text(input_json(samples))
+        ezkl.calibrate_settings(
+            str(data), str(model), str(settings), "resources", margin, [scale], [1], max_logrows
+        )
+    return dict(json.loads(settings.read_text()))
+
+
+def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: bool = False) -> list[Witness]:
+    import ezkl
+
+    found = []
+    with tempfile.TemporaryDirectory() as folder:
+        circuit, data, witness = (
+            str(Path(folder, name)) for name in ("circuit", "input.json", "witness.json")
+        )
+        ezkl.compile_circuit(str(model), circuit, str(settings))
+        for feeds in samples:
+            Path(data).write_text(input_json([feeds]))
+            ezkl.gen_witness(data, circuit, witness)
+            if mock and not ezkl.mock(witness, circuit):
+                raise RuntimeError("the witness does not satisfy the circuit")
+            found.append(read_witness(Path(witness)))
+    return found
+
+
+def witness_at(model: Path, feeds: Tensors, arguments: Mapping[str, Any]) -> Witness:
+    """Without calibration, for a look at the numbers."""
+    with tempfile.TemporaryDirectory() as folder:
+        make_settings(model, Path(folder, "settings.json"), arguments)
+        return witnesses(model, Path(folder, "settings.json"), [feeds])[0]
+
+
+def read_witness(path: Path) -> Witness:
+    content = json.loads(path.read_text())
+    outputs = [np.array(values, np.float64) for values in content["pretty_elements"]["rescaled_outputs"]]
+    return Witness(outputs, (content["min_lookup_inputs"], content["max_lookup_inputs"]))

@@ -1,0 +1,55 @@
+"""The floating-point backends. This module imports little, since every child process loads it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Tensors = dict[str, npt.NDArray[Any]]
+
+
+def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
+    """With its optimizer off: the point is what the file says, not what onnxruntime would make of it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run_onnxruntime(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    session = onnxruntime_session(str(model))
+    names = [value.name for value in session.get_inputs()]
+    return [dict(zip(outputs, session.run(list(outputs), {n: feeds[n] for n in names}))) for feeds in samples]
+
+
+def run_reference(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    """ONNX's own evaluator: slow, but it knows the operators that are too new for onnxruntime."""
+    import onnx.reference
+
+    evaluator = onnx.reference.ReferenceEvaluator(onnx.load(model, format="protobuf"))
+    return [dict(zip(outputs, map(np.asarray, evaluator.run(list(outputs), feeds)))) for feeds in samples]
+
+
+def run_tract(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    """The samples are in the model's input order."""
+    import tract
+
+    runnable = tract.onnx().load(str(model)).into_model().into_runnable()
+    results = [runnable.run([np.array(x, order="C") for x in feeds.values()]) for feeds in samples]
+    return [dict(zip(outputs, map(_from_tract, values))) for values in results]
+
+
+def _from_tract(tensor: Any) -> npt.NDArray[Any]:
+    import tract
+
+    try:
+        return np.array(tensor.to_numpy())
+    except tract.TractError:  # a cast to int64 gives tract's own dimension type, which numpy lacks
+        return np.array(tensor.convert_to(tract.DatumType.I64).to_numpy())

@@ -1,0 +1,1 @@
+"""What ezkl makes of a static graph: what it accepts, at which scale and in how many rows."""

@@ -1,0 +1,217 @@
+"""Predicts ezkl's rows at its default settings.
+
+ezkl holds a number as an integer times 2^-scale. A product adds its operands' scales, and a result
+above the working scale is divided back down: a *rescale*, which costs more than anything else.
+So the model follows scales through the graph, and adds each operator's own cells. docs/cost.md
+has the method and the measured error.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from onnxsurgeon.graph.evaluate import scalar
+from onnxsurgeon.graph.values import (
+    Fact,
+    attribute,
+    dtype,
+    is_constant,
+    is_float,
+    made_by,
+    only_reader,
+    operands,
+    rank,
+    result,
+    shape,
+    size,
+)
+
+WORKING_SCALE = 7
+RESCALE = 23.0
+CELL = 0.5  # a row holds two
+INPUT, OUTPUT = 5.0, 10.5
+
+LOOKUPS = frozenset(
+    [
+        "Acos",
+        "Acosh",
+        "Asin",
+        "Asinh",
+        "Atan",
+        "Atanh",
+        "Cos",
+        "Cosh",
+        "Erf",
+        "Exp",
+        "HardSwish",
+        "Log",
+        "Sigmoid",
+        "Sin",
+        "Sinh",
+        "Tan",
+        "Tanh",
+    ]
+)
+PER_OUTPUT = {
+    **dict.fromkeys([*LOOKUPS, "Add", "Sub", "Neg", "Mul", "Pow", "Cast"], CELL),
+    **dict.fromkeys(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"], 11.0),
+    **{"Equal": 2.5, "Not": 3.0, "And": 2.5, "Or": 3.0, "Xor": 8.0, "Where": 3.0},
+    **{"Abs": 5.5, "Relu": 8.0, "Sign": 8.0, "LeakyRelu": 13.0, "Max": 15.5, "Min": 15.5},
+    **{"Floor": 21.5, "Ceil": 21.5, "Round": 32.0, "Sqrt": 52.0, "Reciprocal": 60.0},
+}
+PER_INPUT = {"ReduceSum": CELL, "ReduceMean": CELL, "ReduceProd": CELL, "ReduceMax": 12.0, "ReduceMin": 12.0, "ArgMax": 27.0, "ArgMin": 27.0, "TopK": 12.0, "Softmax": 14.5}  # fmt: skip
+UNSCALED = frozenset(
+    [
+        "And",
+        "ArgMax",
+        "ArgMin",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Not",
+        "Or",
+        "Sign",
+        "Xor",
+    ]
+)
+PRODUCTS = frozenset(["Conv", "ConvTranspose", "Einsum", "MatMul", "Mul"])
+ALIGNED = frozenset(["Add", "Concat", "Equal", "Max", "Min", "ScatterElements", "ScatterND", "Sub", "Where"])
+NO_CHANGE: Mapping[Value, int] = MappingProxyType({})
+
+
+@Fact
+def scale(value: Value) -> int:
+    """The scale at which ezkl holds the value. Floats that come from integers are below the working scale."""
+    node = value.producer()
+    if node is None or is_constant(value):
+        return WORKING_SCALE if is_float(value) else 0
+    raw = _raw_scale(node, NO_CHANGE)
+    return raw if _is_relabelling(node) else min(raw, WORKING_SCALE)
+
+
+def rows(node: Node, scales: Mapping[Value, int] = NO_CHANGE) -> float:
+    """The node's rows, with `scales` in place of some operands' own."""
+    if _is_fused_square(node):
+        return CELL * size(result(node))
+    rescaled = _raw_scale(node, scales) > WORKING_SCALE and not _is_relabelling(node)
+    return _own_rows(node) + RESCALE * size(result(node)) * rescaled
+
+
+def interface_rows(graph: ir.Graph) -> tuple[float, float]:
+    return INPUT * sum(size(x) for x in graph.inputs if x.uses()), OUTPUT * sum(map(size, graph.outputs))
+
+
+def total_rows(graph: ir.Graph) -> int:
+    return round(sum(interface_rows(graph)) + sum(map(rows, graph)))
+
+
+def logrows(graph: ir.Graph) -> int:
+    """Matrix products are checked in columns of their own, at one cell per operand element."""
+    products = [node for node in graph if node.op_type in ("Einsum", "MatMul")]
+    product_rows = CELL * sum(size(value) for node in products for value in [*operands(node), result(node)])
+    return math.ceil(math.log2(max(total_rows(graph), product_rows, 2**15)))
+
+
+def halvings(node: Node) -> int:
+    """k, if the node multiplies by 2^-k. ezkl does that by raising the scale, and loses nothing."""
+    factors = [scalar(x) for x in operands(node)] if node.op_type == "Mul" else []
+    exponents = [-math.log2(factor) for factor in factors if factor is not None and 0 < factor < 1]
+    return int(exponents[0]) if exponents and exponents[0].is_integer() else 0
+
+
+def _is_relabelling(node: Node) -> bool:
+    return bool(halvings(node)) or (node.op_type == "Cast" and is_float(result(node)))
+
+
+def _is_fused_square(node: Node) -> bool:
+    """tract turns a square that is only averaged into one operator, with one rescale per mean."""
+    return (
+        node.op_type == "Mul"
+        and node.inputs[0] is node.inputs[1]
+        and bool(only_reader(result(node), "ReduceMean"))
+    )
+
+
+def _raw_scale(node: Node, overrides: Mapping[Value, int]) -> int:
+    values = operands(node)
+    scales = [overrides[x] if x in overrides else scale(x) for x in values]
+    if node.op_type in UNSCALED or not scales:
+        return 0
+    if shift := halvings(node):
+        return shift + next(s for s, x in zip(scales, values) if not is_constant(x))
+    if node.op_type in PRODUCTS:
+        return sum(scales if node.op_type == "Einsum" else scales[:2])
+    if node.op_type in ALIGNED:
+        return max(scales[node.op_type == "Where" :])
+    match node.op_type:
+        case "Reciprocal":
+            return max(scales[0], WORKING_SCALE)
+        case "Softmax" | "LeakyRelu" | "ReduceMean":
+            return scales[0] + WORKING_SCALE
+        case "ReduceProd":
+            return scales[0] * (size(values[0]) // size(result(node)))
+        case "Pow" if (exponent := scalar(values[1])) is not None and exponent.is_integer():
+            return scales[0] * int(exponent)
+        case "Pow":
+            return next(s for s, x in zip(scales, values) if not is_constant(x))
+    return scales[0]
+
+
+def _own_rows(node: Node) -> float:
+    values, outputs = operands(node), size(result(node))
+    own = PER_OUTPUT.get(node.op_type, 0) * outputs + PER_INPUT.get(node.op_type, 0) * sum(
+        map(size, values[:1])
+    )
+    match node.op_type:
+        case "Softmax":
+            return own + PER_OUTPUT["Reciprocal"] * outputs / shape(values[0])[attribute(node, "axis", -1)]
+        case "ReduceMean" if (square := made_by(values[0], "Mul")) and _is_fused_square(square):
+            return own + RESCALE * outputs
+        case "Cast" if dtype(result(node)).is_integer() and scale(values[0]):
+            return PER_OUTPUT["Floor"] * outputs
+        case "Gather" | "GatherElements" | "GatherND" | "ScatterElements" | "ScatterND" if not is_constant(
+            values[1]
+        ):
+            return CELL * size(values[0]) + 1.5 * outputs
+        case "MatMul":
+            return _product_rows(_matmul_axes(*values), shape(values[0])[-1], outputs)
+        case "Einsum":
+            terms, _, kept = attribute(node, "equation").replace(" ", "").partition("->")
+            axes = [dict(zip(term, shape(value))) for term, value in zip(terms.split(","), values)]
+            summed = {
+                letter: length for term in axes for letter, length in term.items() if letter not in kept
+            }
+            return _product_rows(axes, math.prod(summed.values()), outputs)
+        case "Conv" | "ConvTranspose" if size(values[1]) > math.prod(shape(values[1])[:2]):
+            return outputs * (CELL * math.prod(shape(values[1])[1:]) + 1.5) + CELL * size(values[1])
+        case "Conv":  # tract makes a matrix product of a 1x1 kernel, and adds the bias
+            return CELL * outputs * (len(values) > 2)
+        case "MaxPool":
+            return PER_INPUT["ReduceMax"] * outputs * math.prod(attribute(node, "kernel_shape"))
+        case "AveragePool":
+            return outputs * (RESCALE + CELL * math.prod(attribute(node, "kernel_shape")))
+    return own
+
+
+def _matmul_axes(a: Value, b: Value) -> list[dict[object, int]]:
+    """The operands' axes, named as an Einsum would name them."""
+    return [
+        {**dict(enumerate(reversed(shape(a)[:-2]))), **dict(zip("km", reversed(shape(a))))},
+        {**dict(enumerate(reversed(shape(b)[:-2]))), **dict(zip("kn", shape(b)[-min(rank(b), 2) :]))},
+    ]
+
+
+def _product_rows(
+    operand_axes: Iterable[Mapping[object, int] | Mapping[str, int]], terms: int, outputs: int
+) -> float:
+    """With two axes that only one operand has, ezkl checks the product by Freivalds' method, off these rows."""
+    long_axes = [[axis for axis, length in axes.items() if length > 1] for axes in operand_axes]
+    every = [axis for axes in long_axes for axis in axes]
+    own = [axis for axis in every if every.count(axis) == 1]
+    if len(own) > 1 and len(own) < len(every) and outputs > 1:
+        return 0
+    return outputs * (math.ceil(terms / 2) if len(long_axes) == 2 else 3 * terms - 1)

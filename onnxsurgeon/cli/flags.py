@@ -1,0 +1,77 @@
+"""Reads the values of flags as people type them."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from onnxsurgeon.errors import BadInput
+
+T = TypeVar("T")
+WORDS = {"true": 1, "false": 0}
+
+
+def dims(flags: Iterable[str]) -> dict[str, int]:
+    return _assignments("--dim", flags, _whole, "NAME=N, such as height=224")
+
+
+def shapes(flags: Iterable[str]) -> dict[str, list[int]]:
+    def sizes(text: str) -> list[int]:
+        return [_whole(part) for part in _items(text, separators="xX*\N{MULTIPLICATION SIGN},")]
+
+    return _assignments("--shape", flags, sizes, "INPUT=SIZES, such as pixel_values=1x3x224x224")
+
+
+def pins(flags: Iterable[str]) -> dict[str, list[float]]:
+    def numbers(text: str) -> list[float]:
+        return [_number(part) for part in _items(text, separators=",")]
+
+    return _assignments("--pin", flags, numbers, "INPUT=VALUE, such as attention_mask=1 or mask=1,1,0")
+
+
+def names(flags: Iterable[str], known: Iterable[str] = ()) -> list[str]:
+    """Names apart by commas, unless the whole is a known name."""
+    whole = set(known)
+    return [
+        name
+        for flag in flags
+        for name in ([flag] if flag in whole else map(str.strip, flag.split(",")))
+        if name
+    ]
+
+
+def _assignments(flag: str, texts: Iterable[str], read: Callable[[str], T], form: str) -> dict[str, T]:
+    values: dict[str, T] = {}
+    for text in texts:
+        name, _, value_text = text.rpartition("=")  # a name may hold "=", and a value never does
+        try:
+            value = read(value_text)
+        except ValueError:
+            name = ""
+        if not (name := name.strip()):
+            raise BadInput(f"{flag} cannot read {text}.", f"Write {form}.")
+        if values.setdefault(name, value) != value:
+            raise BadInput(f"{flag} gives {name} two values.", "Keep one.")
+    return values
+
+
+def _items(text: str, separators: str) -> list[str]:
+    text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):  # as Python prints a shape, with "()" for a scalar
+        text = text[1:-1].strip().removesuffix(",")
+        if not text:
+            return []
+    return re.split(rf"\s*[{separators}]\s*|\s+", text)
+
+
+def _whole(text: str) -> int:
+    if not re.fullmatch(r"\s*[+-]?[0-9]{1,30}\s*", text):
+        raise ValueError(text)
+    return int(text)
+
+
+def _number(text: str) -> float:
+    if text.lower() in WORDS:
+        return WORDS[text.lower()]
+    if not re.fullmatch(r"[+-]?([0-9]{1,18}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text):
+        raise ValueError(text)
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)

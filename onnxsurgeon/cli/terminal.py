@@ -1,0 +1,87 @@
+"""The only way to the terminal. Whatever comes from a model is printed as text."""
+
+import contextlib
+import re
+import shlex
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from onnxsurgeon.errors import SurgeonError
+
+UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, direction overrides, surrogates, line breaks
+LABEL_WIDTH = 10
+
+
+def say(text: str = "", style: str = "") -> None:
+    _print(Text(as_text(text), style), stderr=False)
+
+
+def section(label: str, lines: Iterable[str], style: str = "") -> None:
+    for index, line in enumerate(lines):
+        head = (label if index == 0 else "").ljust(LABEL_WIDTH)
+        _print(Text.assemble((head, "bold"), (as_text(line), style)), stderr=False)
+
+
+def columns(rows: Iterable[Sequence[str]]) -> list[str]:
+    table = [[as_text(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in table]
+
+
+def warn(text: str) -> None:
+    _print(Text.assemble(("warning: ", "bold yellow"), as_text(text)), stderr=True)
+
+
+def fail(error: SurgeonError) -> None:
+    advice = as_text(error.advice)
+    # A file that cannot be read gets one line; a model that cannot be fixed has more to say.
+    tail = (" " if error.exit_code == 2 else "\n  ") + advice if advice else ""
+    _print(Text.assemble(("error: ", "bold red"), as_text(error.message), tail), stderr=True)
+
+
+@contextlib.contextmanager
+def progress(plain_lines: bool = False) -> Iterator[Callable[[str], object]]:
+    """A spinner on a terminal. Elsewhere a line per step if the steps take minutes, and nothing otherwise."""
+    console = Console(stderr=True)
+    if not console.is_terminal or console.no_color:
+        yield (
+            lambda step: (
+                _print(Text(f"{as_text(step)} ..."), stderr=True)
+                if plain_lines or console.is_terminal
+                else None
+            )
+        )
+        return
+    with console.status("reading") as status:
+        yield lambda step: status.update(Text(as_text(step)))
+
+
+def command(words: Iterable[object]) -> str:
+    """A command that is safe to paste into a shell."""
+
+    def quoted(word: str) -> str:
+        if as_text(word) == word:
+            return shlex.quote(word)
+        return (
+            "$'"
+            + re.sub(
+                r"[^\w./=-]",
+                lambda m: "".join(f"\\x{b:02x}" for b in m[0].encode(errors="surrogateescape")),
+                word,
+            )
+            + "'"
+        )
+
+    return " ".join(quoted(str(word)) for word in words)
+
+
+def as_text(text: str) -> str:
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in UNPRINTABLE else c for c in text)
+
+
+def _print(text: Text, stderr: bool) -> None:
+    console = Console(stderr=stderr, soft_wrap=True)
+    console.print(Text(text.plain) if console.no_color else text)

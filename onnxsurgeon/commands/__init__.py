@@ -1,0 +1,1 @@
+"""The commands other than fix. They return data; the command line prints it."""

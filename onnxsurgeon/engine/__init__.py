@@ -1,0 +1,1 @@
+"""What a rule is, and how rules are found and applied."""

@@ -1,0 +1,58 @@
+"""Finds the rules, ours and the user's, and picks those that apply."""
+
+import functools
+import importlib
+import pkgutil
+import runpy
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from onnxsurgeon.engine.rule import Rule
+from onnxsurgeon.errors import BadInput, require_known
+from onnxsurgeon.options import Options
+
+PACKAGE = "onnxsurgeon.rules"
+
+
+@functools.cache
+def built_in() -> dict[str, list[Rule]]:
+    """The rules of each family."""
+    modules = pkgutil.iter_modules(importlib.import_module(PACKAGE).__path__)
+    families = sorted(module.name for module in modules if not module.name.startswith("_"))
+    return {name: _rules_in(vars(importlib.import_module(f"{PACKAGE}.{name}")).values()) for name in families}
+
+
+def all_rules(files: Sequence[Path] = ()) -> list[Rule]:
+    """The user's rules come first, so that they see a node before ours change it."""
+    rules: dict[str, Rule] = {}
+    for found in [*map(_from_file, files), *built_in().values()]:
+        for rule in found:
+            if rules.setdefault(rule.name, rule) is not rule:
+                raise BadInput(f"two rules are named {rule.name}.", "Rename yours.")
+    return list(rules.values())
+
+
+def select(options: Options) -> tuple[list[Rule], list[Rule]]:
+    """The rules to apply, and those of the target that the user has turned off."""
+    rules = all_rules(options.rules)
+    require_known("rule", [*options.skip, *options.enable], [rule.name for rule in rules])
+    offered = [r for r in rules if r.name in options.enable or (options.target in r.targets and not r.opt_in)]
+    off = [rule for rule in offered if rule.name in options.skip or (options.exact and rule.bound)]
+    return [rule for rule in offered if rule not in off], off
+
+
+def _from_file(path: Path) -> list[Rule]:
+    try:
+        rules = _rules_in(runpy.run_path(str(path), run_name=path.stem).values())
+    except Exception as error:  # the user's code can raise anything
+        raise BadInput(
+            f"the rule file {path} does not load: {type(error).__name__}: {error}",
+            "See docs/writing-rules.md.",
+        ) from error
+    if not rules:
+        raise BadInput(f"{path} defines no rule.", "Decorate a function with onnxsurgeon.rulekit.rule.")
+    return rules
+
+
+def _rules_in(objects: Iterable[object]) -> list[Rule]:
+    return [item for item in objects if isinstance(item, Rule)]

@@ -1,0 +1,120 @@
+"""Applies rules until none fires."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from onnxsurgeon.engine.patch import Patch
+from onnxsurgeon.engine.rule import ANY_OPERATOR, Purpose, Replacement, Rule
+from onnxsurgeon.errors import CannotFix, SurgeonError
+from onnxsurgeon.graph.builder import RANDOM, Builder, Pool
+from onnxsurgeon.graph.simplify import simplify
+from onnxsurgeon.graph.values import attributes, describe, is_constant, operands
+
+FIRINGS_PER_NODE, SPARE_FIRINGS = 20, 20_000  # more than these means that rules undo each other
+LEAST_SAVING = {Purpose.PREPARE: 0.0, Purpose.COST: 0.25}
+
+
+class Rewriter:
+    """`fuel` stops it after that many firings, which lets a search find the one to blame."""
+
+    def __init__(self, rules: Sequence[Rule], pool: Pool, fuel: float = math.inf) -> None:
+        self.rules, self.pool, self.fuel = rules, pool, fuel
+        self.fired: list[tuple[Rule, str]] = []
+        self.lowered_on_load: list[tuple[Rule, str]] = []
+        self._by_operator: dict[str, list[Rule]] = {}
+
+    def lower(self, node: Node, op: Builder) -> Sequence[Value | None] | None:
+        """Replace a node that has no place in a graph at opset 18, and so no inferred outputs."""
+        for rule in self._rules_for(node):
+            if rule.purpose is Purpose.NEEDED and ANY_OPERATOR not in rule.operators:
+                with _blaming(rule, node):
+                    replacement = rule.function(node, op)
+                if isinstance(replacement, Value | list | tuple):
+                    self.lowered_on_load.append((rule, describe(node)))
+                    return [replacement] if isinstance(replacement, Value) else replacement
+        return None
+
+    def run(self, graph: ir.Graph, purposes: Collection[Purpose]) -> None:
+        most = len(self.fired) + FIRINGS_PER_NODE * len(graph) + SPARE_FIRINGS
+        while self._sweep(graph, lambda rule: rule.purpose in purposes, most):
+            simplify(graph)
+
+    def proposals(self, graph: ir.Graph) -> Iterator[tuple[Rule, Node]]:
+        """Where each rule would fire, without changing anything."""
+        for node in graph:
+            for rule in self._rules_for(node):
+                patch = self._propose(rule, node)
+                patch.discard()
+                if patch.swaps:
+                    yield rule, node
+
+    def _sweep(self, graph: ir.Graph, wanted: Callable[[Rule], bool], most: int) -> bool:
+        before = len(self.fired)
+        for node in graph:
+            if self._refold(graph, node):
+                continue
+            for rule in filter(wanted, self._rules_for(node)):
+                if len(self.fired) >= self.fuel:
+                    return False
+                if self._try(graph, rule, node):
+                    break
+            if len(self.fired) > most:
+                rule = self.fired[-1][0]
+                raise CannotFix(
+                    f"the rule {rule.name} keeps firing without end.", f"Leave it out: --skip {rule.name}."
+                )
+        return len(self.fired) > before
+
+    def _try(self, graph: ir.Graph, rule: Rule, node: Node) -> bool:
+        patch = self._propose(rule, node)
+        if not patch.swaps or (rule.purpose in LEAST_SAVING and patch.saving() < LEAST_SAVING[rule.purpose]):
+            patch.discard()
+            return False
+        self.fired.append((rule, describe(node)))
+        patch.apply(graph)
+        return True
+
+    def _refold(self, graph: ir.Graph, node: Node) -> bool:
+        """Fold a node whose inputs a rule has made constant."""
+        if node.op_type in RANDOM or not all(map(is_constant, operands(node))):
+            return False
+        op = Builder(self.pool, str(node.name))
+        Patch(node, op.emit(node.op_type, node.inputs, attributes(node), len(node.outputs)), []).apply(graph)
+        return True
+
+    def _propose(self, rule: Rule, node: Node) -> Patch:
+        op = Builder(self.pool, str(node.name))
+        with _blaming(rule, node):
+            replacement: Replacement = rule.function(node, op)
+            return Patch(node, replacement, op.nodes)
+
+    def _rules_for(self, node: Node) -> list[Rule]:
+        operator = f"{node.domain}.{node.op_type}".lstrip(".")
+        if operator not in self._by_operator:
+            matching = [r for r in self.rules if operator in r.operators or ANY_OPERATOR in r.operators]
+            # A node is mended before it is made cheaper; the user's rules stay ahead within a purpose.
+            matching.sort(
+                key=lambda rule: (list(Purpose).index(rule.purpose), ANY_OPERATOR not in rule.operators)
+            )
+            self._by_operator[operator] = matching
+        return self._by_operator[operator]
+
+
+@contextmanager
+def _blaming(rule: Rule, node: Node) -> Iterator[None]:
+    try:
+        yield
+    except SurgeonError as error:
+        error.advice = (
+            error.advice or f"This arose in the rule {rule.name}; check the sizes, or try --skip {rule.name}."
+        )
+        raise
+    except Exception as error:  # a user's rule can raise anything
+        raise CannotFix(
+            f"the rule {rule.name} failed at {describe(node)}: {error or type(error).__name__}.",
+            f"Leave it out with --skip {rule.name}.",
+        ) from error

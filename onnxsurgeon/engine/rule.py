@@ -1,0 +1,97 @@
+"""What a rule is."""
+
+import enum
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+import onnx.parser
+from onnx_ir import Node, Value
+
+from onnxsurgeon.files.load import OPSET
+from onnxsurgeon.graph.builder import Builder
+
+EZKL, TRACT = "ezkl", "tract"
+ANY_OPERATOR = "*"
+
+# For the node's output; for each of its outputs; for any values that come after it; or no change.
+Replacement = Value | Sequence[Value | None] | Mapping[Value, Value] | None
+RuleFunction = Callable[[Node, Builder], Replacement]
+
+
+class Purpose(enum.Enum):
+    NEEDED = "needed"  # without it the target refuses the node or gets it wrong
+    TIDY = "tidy"  # one spelling in place of many, so that other rules can match
+    ACCURACY = "accuracy"  # keeps values within what fixed point and lookup tables resolve
+    PREPARE = "prepare"  # opens the way for cost rules, and is kept only where it adds no rows
+    COST = "cost"  # kept only where the cost model predicts fewer rows
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    function: RuleFunction
+    operators: tuple[str, ...]
+    targets: tuple[str, ...]
+    purpose: Purpose
+    example: str
+    opset: int
+    assumes: str
+    bound: float
+    hides_positions: bool
+    opt_in: bool
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def safety(self) -> str:
+        return "approximate" if self.bound else "conditional" if self.assumes else "exact"
+
+    def example_model(self) -> onnx.ModelProto:
+        opsets = f'"" : {self.opset}, "com.microsoft" : 1'
+        return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {self.example}")
+
+
+def rule(
+    *operators: str,
+    example: str,
+    targets: Sequence[str] = (EZKL,),
+    purpose: Purpose = Purpose.NEEDED,
+    assumes: str = "",
+    bound: float = 0.0,
+    hides_positions: bool = False,
+    opt_in: bool = False,
+    opset: int = OPSET,
+) -> Callable[[RuleFunction], Rule]:
+    """Make a rule of a function, which gives it its name and description.
+
+    The function sees each node of the given operators ("com.microsoft.Gelu" for another domain's).
+    It builds a replacement with the builder and returns it, or returns None; it never edits the graph.
+
+    example: a graph in ONNX's text syntax, at `opset`, on which the rule fires.
+    assumes: what must hold for the result to be exact; for an approximate rule, what it changes.
+    bound: how far an approximate rule may move an output, as a share of its largest magnitude.
+    hides_positions: values at positions that a mask hides may change, so verification leaves them out.
+    opt_in: the rule runs only with --enable.
+    """
+
+    def decorate(function: RuleFunction) -> Rule:
+        name = function.__name__.replace("_", "-")
+        return Rule(
+            name,
+            function,
+            operators,
+            tuple(targets),
+            purpose,
+            example,
+            opset,
+            assumes,
+            bound,
+            hides_positions,
+            opt_in,
+        )
+
+    return decorate

@@ -1,0 +1,53 @@
+"""The errors that users see, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class SurgeonError(Exception):
+    """What went wrong and why, then what to do about it."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, advice: str = "") -> None:
+        super().__init__(message, advice)
+        self.message = message
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.advice}".rstrip()
+
+
+class CannotFix(SurgeonError):
+    """The model cannot be fixed, or the result failed verification."""
+
+
+class BadInput(SurgeonError):
+    """Wrong usage, or a file that cannot be read or written."""
+
+    exit_code = 2
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    every = list(names)
+    rest = f" and {len(every) - most} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Advice for a name that is not among the known ones."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]}?"
+    return f"Choose from: {listed(by_lower_case.values(), 12)}." if by_lower_case else "There are none."
+
+
+def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            raise BadInput(f"there is no {kind} named {name}.", nearest(name, choices))

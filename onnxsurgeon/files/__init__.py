@@ -1,0 +1,1 @@
+"""Reading and writing models, with their large weights left on disk."""

@@ -1,0 +1,50 @@
+"""Files that appear whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from onnxsurgeon.errors import BadInput
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """A path to write in place of `destination`.
+
+    On success it is renamed to `destination`, after any files that were written beside it.
+    """
+    if destination.exists() and not destination.is_file():
+        raise BadInput(f"cannot write {destination}: it is not a regular file.", "Name a file to write.")
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".onnxsurgeon-", dir=destination.parent) as folder:
+            draft = Path(folder, "draft.part")
+            yield draft
+            for companion in sorted(set(Path(folder).iterdir()) - {draft}):
+                _publish(companion, destination.with_name(companion.name))
+            _publish(draft, destination)
+    except OSError as error:
+        raise BadInput(
+            f"cannot write {destination}: {error.strerror}.",
+            "Free some space or choose another place; an earlier file of that name is untouched.",
+        ) from error
+
+
+def write_text(destination: Path, text: str) -> None:
+    with staged(destination) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def refuse_overwriting(destination: Path, precious: set[Path], flag: str) -> None:
+    if destination.resolve() in {path.resolve() for path in precious}:
+        raise BadInput(
+            f"{flag} would overwrite {destination}, which this command uses.", "Choose another name."
+        )
+
+
+def _publish(draft: Path, destination: Path) -> None:
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())  # a full disk may show only now
+    draft.replace(destination)

@@ -1,0 +1,125 @@
+"""The only module that knows protobuf's wire format.
+
+Protobuf parses and serializes a message whole, weights and all. These functions cut the large
+tensors' bytes out before it parses, and frame them so that they can be streamed back in.
+"""
+
+from collections.abc import Iterator
+from mmap import mmap
+from typing import NamedTuple
+
+import onnx
+
+from onnxsurgeon import limits
+
+Buffer = bytes | mmap
+
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+MODEL_GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
+GRAPH_INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
+TENSOR_RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
+# Packed floats have the same bytes as raw data.
+TENSOR_PAYLOADS = (TENSOR_RAW_DATA, onnx.TensorProto.FLOAT_DATA_FIELD_NUMBER)
+# The fields through which a tensor can be reached: message -> field number -> message.
+PATHS_TO_TENSORS = {
+    "model": {MODEL_GRAPH: "graph", onnx.ModelProto.FUNCTIONS_FIELD_NUMBER: "function"},
+    "function": {onnx.FunctionProto.NODE_FIELD_NUMBER: "node"},
+    "graph": {onnx.GraphProto.NODE_FIELD_NUMBER: "node", GRAPH_INITIALIZER: "tensor"},
+    "node": {onnx.NodeProto.ATTRIBUTE_FIELD_NUMBER: "attribute"},
+    "attribute": {onnx.AttributeProto.T_FIELD_NUMBER: "tensor", onnx.AttributeProto.G_FIELD_NUMBER: "graph"},
+    "tensor": {},
+}
+MAX_DEPTH = 100  # as in protobuf's parser
+MAX_FIELDS = 10 * limits.NODES
+
+
+class Malformed(Exception):
+    """The bytes are not a whole protobuf message."""
+
+
+class Field(NamedTuple):
+    number: int
+    start: int
+    payload: int
+    end: int
+
+
+def without_weights(data: Buffer, file_name: str) -> bytes:
+    """The serialized model, with each large tensor turned into a reference to its place in the file."""
+
+    def strip(message: str, start: int, end: int, depth: int) -> bytes:
+        if depth > MAX_DEPTH:
+            raise Malformed("its messages are nested too deeply")
+        parts = []
+        for field in _fields(data, start, end):
+            size = field.end - field.payload
+            if size > limits.LARGE_BYTES and field.number in PATHS_TO_TENSORS[message]:
+                inner = strip(PATHS_TO_TENSORS[message][field.number], field.payload, field.end, depth + 1)
+                parts += [header(field.number, len(inner)), inner]
+            elif size > limits.LARGE_BYTES and message == "tensor" and field.number in TENSOR_PAYLOADS:
+                reference = external_reference(file_name, field.payload, size)
+                return b"".join([*parts, _rest_of_tensor(data, field, end), reference.SerializeToString()])
+            else:
+                parts.append(data[field.start : field.end])
+        return b"".join(parts)
+
+    return strip("model", 0, len(data), 0)
+
+
+def external_reference(location: str, offset: int, length: int) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def header(number: int, size: int) -> bytes:
+    """What precedes `size` bytes of field `number`."""
+    return _encode_varint(number << 3 | DELIMITED) + _encode_varint(size)
+
+
+def _rest_of_tensor(data: Buffer, payload: Field, end: int) -> bytes:
+    if any(field.number == payload.number for field in _fields(data, payload.end, end)):
+        raise Malformed("a tensor holds its data twice")
+    return data[payload.end : end]
+
+
+def _fields(data: Buffer, position: int, end: int) -> Iterator[Field]:
+    for _ in range(MAX_FIELDS):
+        if position == end:
+            return
+        key, payload = _decode_varint(data, position, end)
+        number, wire_type = key >> 3, key & 7
+        if wire_type == VARINT:
+            stop = _decode_varint(data, payload, end)[1]
+        elif wire_type == DELIMITED:
+            size, payload = _decode_varint(data, payload, end)
+            stop = payload + size
+        elif wire_type in (FIXED32, FIXED64):
+            stop = payload + (4 if wire_type == FIXED32 else 8)
+        else:
+            raise Malformed(f"byte {position} starts no field")
+        if number == 0:
+            raise Malformed(f"byte {position} starts no field")
+        if stop > end:
+            raise Malformed(f"it ends {stop - end:,} bytes early")
+        yield Field(number, position, payload, stop)
+        position = stop
+    raise Malformed(f"a message has more than {MAX_FIELDS:,} fields")
+
+
+def _decode_varint(data: Buffer, position: int, end: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[position : min(position + 10, end)]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise Malformed(f"the number at byte {position} does not end")
+
+
+def _encode_varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])

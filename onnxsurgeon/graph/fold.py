@@ -1,0 +1,193 @@
+"""One walk from a file's graph to a static one at opset 18.
+
+Every node goes through the builder, which knows its shape and folds it if it is constant. `Shape`
+of a static tensor is constant, so shape arithmetic of any depth falls as the walk passes it.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from onnxsurgeon import limits
+from onnxsurgeon.errors import BadInput, CannotFix, nearest
+from onnxsurgeon.files.load import OPSET
+from onnxsurgeon.files.protos import label, needed_nodes
+from onnxsurgeon.files.spelling import standard_operators
+from onnxsurgeon.graph import control
+from onnxsurgeon.graph.builder import Builder, detach
+from onnxsurgeon.graph.control import Item
+from onnxsurgeon.graph.infer import DependsOnData, WrongType
+from onnxsurgeon.graph.opset import attributes_at_18, definition
+from onnxsurgeon.graph.values import describe, is_constant, operands, shape
+
+Scope = MutableMapping[str, Item]
+Lowering = Callable[[Node, Builder], Sequence[Value | None] | None]
+CONSTANT_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+class Folder:
+    def __init__(
+        self,
+        op: Builder,
+        opset: int,
+        read_tensor: Callable[[onnx.TensorProto], ir.TensorProtocol] = ir.serde.deserialize_tensor,
+        lower: Lowering = lambda node, op: None,
+    ) -> None:
+        self.op, self.opset, self._read_tensor, self._lower = op, opset, read_tensor, lower
+        self.names_read: set[str] = set()
+        self._steps = 0
+
+    def graph(self, graph: onnx.GraphProto, outer: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
+        """Build what the named outputs need."""
+        weights: dict[str, Item] = {
+            t.name: self.op.literal(self._read_tensor(t), t.name) for t in graph.initializer
+        }
+        scope = ChainMap(weights, dict(outer) if not isinstance(outer, ChainMap) else outer)
+        self.walk(needed_nodes(graph, outputs), scope, rename=True)
+        self.names_read.update(outputs)
+        return [scope[name] for name in outputs]
+
+    def walk(self, nodes: Iterable[onnx.NodeProto], scope: Scope, rename: bool) -> None:
+        for proto in nodes:
+            if rename:
+                self.op.name = label(proto)
+            self._count_step()
+            self.names_read.update(proto.input)
+            inputs = [scope[name] if name else None for name in proto.input]
+            for name, item in zip(proto.output, self._outputs(proto, inputs, scope)):
+                if name and item is not None:
+                    scope[name] = item
+                    if (
+                        rename
+                        and isinstance(item, Value)
+                        and item.name == self.op.name
+                        and item not in inputs
+                    ):
+                        item.name = name
+            if missing := [name for name in proto.output if name and name not in scope]:
+                raise CannotFix(
+                    f"{label(proto)} ({proto.op_type}) has an output, {missing[0]}, that cannot be computed.",
+                    "Export the model without it.",
+                )
+
+    def operator(self, node: Node) -> Sequence[Value | None]:
+        """Build a node of the file's opset out of nodes at opset 18."""
+        failure = None
+        if (
+            node.op_type == "CastLike" and len(values := operands(node)) == 2
+        ):  # it reads no element of the second
+            return [self.op.cast(*values)]
+        if node.op_type == "EyeLike" and not all(map(is_constant, values := operands(node))):
+            node.replace_input_with(0, self.op.expand(self.op.const(0, like=values[0]), shape(values[0])))
+        if (attrs := attributes_at_18(node, self.opset)) is not None:
+            try:
+                return self.op.emit(node.op_type, node.inputs, attrs, len(node.outputs))
+            except (WrongType, DependsOnData) as error:
+                failure = error
+        lowered = self._lower(node, self.op) or (
+            None if failure else expand_definition(node, self.op, self.opset, self._lower)
+        )
+        if lowered is None:
+            raise failure or _unknown(node)
+        return lowered
+
+    def _outputs(
+        self, proto: onnx.NodeProto, inputs: list[Item | None], scope: Scope
+    ) -> Sequence[Item | None]:
+        if proto.op_type == "Constant" and not proto.domain:
+            return [self._constant(proto)]
+        if not proto.domain and control.handles(proto, inputs):
+
+            def run(body: onnx.GraphProto, arguments: Sequence[Item]) -> list[Item]:
+                self._count_step()
+                name, bound = self.op.name, {v.name: item for v, item in zip(body.input, arguments)}
+                results = self.graph(body, ChainMap(bound, scope), [value.name for value in body.output])
+                self.op.name = name
+                return results
+
+            return control.unroll(proto, inputs, self.op, run)
+        tensors = [item for item in inputs if not isinstance(item, list)]
+        if len(tensors) != len(inputs):
+            raise CannotFix(
+                f"{label(proto)} ({proto.op_type}) cannot take a sequence.", "Export the model without it."
+            )
+        outputs = max((index + 1 for index, name in enumerate(proto.output) if name), default=1)
+        attrs = [self._attribute(attr) for attr in proto.attribute]
+        node = Node(
+            proto.domain,
+            proto.op_type,
+            tensors,
+            attrs,
+            num_outputs=outputs,
+            name=self.op.name,
+            version=self.opset,
+        )
+        built = self.operator(node)
+        detach(node)
+        return built
+
+    def _attribute(self, attr: onnx.AttributeProto) -> ir.Attr:
+        if attr.HasField("t"):
+            return ir.AttrTensor(attr.name, self._read_tensor(attr.t))
+        try:
+            return ir.serde.deserialize_attribute(attr)
+        except (ir.serde.SerdeError, ValueError) as error:
+            raise BadInput(
+                f"{self.op.name} has a damaged attribute, {attr.name}.", "Export the model again."
+            ) from error
+
+    def _constant(self, proto: onnx.NodeProto) -> Value:
+        for attr in proto.attribute:
+            if attr.name == "value":
+                return self.op.literal(self._read_tensor(attr.t))
+            if attr.name in CONSTANT_TYPES:
+                elements: Any = onnx.helper.get_attribute_value(attr)
+                return self.op.const(np.array(elements, CONSTANT_TYPES[attr.name]))
+        raise CannotFix(
+            f"{label(proto)} (Constant) is not a dense tensor of numbers.", "Export the model without it."
+        )
+
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps > limits.NODES:
+            raise CannotFix(
+                f"with its loops unrolled, the model passes the limit of {limits.NODES:,} nodes at {self.op.name}.",
+                "Choose smaller sizes.",
+            )
+
+
+def expand_definition(
+    node: Node, op: Builder, opset: int = OPSET, lower: Lowering = lambda node, op: None
+) -> list[Value | None] | None:
+    """The node as the function body that ONNX defines it by, if it has one."""
+    body = definition(node, opset)
+    if body is None:
+        return None
+    absent = set(body.input) - {name for name, value in zip(body.input, node.inputs) if value is not None}
+    for inner in body.node:
+        inner.input[:] = ["" if name in absent else name for name in inner.input]
+    scope: Scope = {name: value for name, value in zip(body.input, node.inputs) if value is not None}
+    body_opset = max(OPSET, *(entry.version for entry in body.opset_import if not entry.domain))
+    Folder(op, body_opset, lower=lower).walk(body.node, scope, rename=False)
+    return [item if isinstance(item := scope.get(name), Value) else None for name in body.output]
+
+
+def _unknown(node: Node) -> CannotFix:
+    own_rule = "A rule of your own (--rules FILE.py) can express it in other operators."
+    if node.domain or node.op_type in standard_operators():
+        origin = f"the domain {node.domain}" if node.domain else f"opset {node.version}"
+        return CannotFix(f"{describe(node)}, of {origin}, has no rule that lowers it in this form.", own_rule)
+    advice = nearest(node.op_type, standard_operators())
+    return CannotFix(
+        f"{describe(node)} is an unknown operator.", advice if advice.startswith("Did") else own_rule
+    )

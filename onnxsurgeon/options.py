@@ -1,0 +1,82 @@
+"""What the user asks of `fix`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+from onnxsurgeon import limits
+from onnxsurgeon.errors import BadInput, require_known
+
+TARGETS = ("ezkl", "tract")
+
+
+@dataclass(frozen=True)
+class Options:
+    """One field per flag; docs/commands.md describes them."""
+
+    batch: int | None = None
+    seq: int | None = None
+    past: int | None = None
+    encoder_seq: int | None = None
+    dim: Mapping[str, int] = field(default_factory=dict)
+    shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    pin: Mapping[str, float | Sequence[float]] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    target: str = "ezkl"
+    last_token: bool = False
+    embeddings_outside: bool = False
+    resize: bool = False
+    exact: bool = False
+    skip: Sequence[str] = ()
+    enable: Sequence[str] = ()
+    rules: Sequence[Path] = ()
+    data: Path | None = None
+    verify: bool = True
+
+    def __post_init__(self) -> None:
+        require_known("target", [self.target], TARGETS)
+        for flag, size in self.size_flags.items():
+            _check_size(flag, size, least=0 if flag == "--past" else 1)
+        for name, size in self.dim.items():
+            _check_size(f"--dim {name}", size, least=0)
+        for name, sizes in self.shape.items():
+            for size in sizes:
+                _check_size(f"each size of --shape {name}", size, least=0)
+        if len(set(self.outputs)) != len(self.outputs):
+            raise BadInput("--outputs names an output twice.", "Name each once.")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """As Python callers write them: paths as strings, and one name in place of a list of one."""
+        require_known("option", keywords, [option.name for option in fields(cls)])
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for name in given.keys() & {"outputs", "skip", "enable", "rules"}:
+            given[name] = [given[name]] if isinstance(given[name], str | Path) else list(given[name])
+        paths = {
+            "rules": [Path(path) for path in given.get("rules", ())],
+            "data": given.get("data") and Path(given["data"]),
+        }
+        return cls(**{**given, **paths})
+
+    @property
+    def files(self) -> set[Path]:
+        return {*self.rules, *filter(None, [self.data])}
+
+    @property
+    def size_flags(self) -> dict[str, int]:
+        flags = {
+            "--batch": self.batch,
+            "--seq": self.seq,
+            "--past": self.past,
+            "--encoder-seq": self.encoder_seq,
+        }
+        return {flag: size for flag, size in flags.items() if size is not None}
+
+
+def _check_size(what: str, size: object, least: int) -> None:
+    if not isinstance(size, Integral) or not least <= int(size) <= limits.DIMENSION:
+        raise BadInput(
+            f"{what} cannot be {size}.", f"Give a whole number from {least} to {limits.DIMENSION:,}."
+        )

@@ -1,0 +1,149 @@
+"""The way of a model: bind, fold, simplify and rewrite. Nothing here writes or prints."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnxsurgeon import limits
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.circuit import cost, support
+from onnxsurgeon.engine.catalogue import select
+from onnxsurgeon.engine.rewrite import Rewriter
+from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
+from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.files.load import Source
+from onnxsurgeon.files.save import SplitModel
+from onnxsurgeon.graph.builder import Pool, detach
+from onnxsurgeon.graph.export import export
+from onnxsurgeon.graph.simplify import simplify
+from onnxsurgeon.graph.values import describe, is_constant, is_used, size, upstream
+from onnxsurgeon.options import Options
+from onnxsurgeon.report import Rows
+from onnxsurgeon.sizes.resolve import Resolved, Resolver
+from onnxsurgeon.verify.roles import Input, describe_input
+from onnxsurgeon.verify.samples import check_position_tables
+
+MENDING = {Purpose.NEEDED, Purpose.TIDY}
+
+
+@dataclass
+class Operation:
+    """A model on the table: its static graph, and what has been done to it."""
+
+    source: Source
+    options: Options
+    resolved: Resolved
+    rewriter: Rewriter
+    graph: ir.Graph
+    output_names: list[str]
+    original_inputs: list[Input]
+    rows: Rows | None = None
+    changes: list[str] = field(default_factory=list)
+
+    @property
+    def pinned(self) -> Tensors:
+        return self.resolved.pinned
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [value for value in self.graph.inputs if is_used(value)]
+
+    @property
+    def original_inputs_in_use(self) -> list[Input]:
+        names = {value.name for value in self.inputs}
+        return [x for x in self.original_inputs if x.name in names]
+
+    @property
+    def fired(self) -> list[tuple[Rule, str]]:
+        return self.rewriter.fired
+
+    @property
+    def lowered_on_load(self) -> list[tuple[Rule, str]]:
+        return list(dict.fromkeys(self.rewriter.lowered_on_load))
+
+    @property
+    def rules_used(self) -> list[Rule]:
+        """Once per firing."""
+        return [rule for rule, _ in [*self.lowered_on_load, *self.fired]]
+
+    def feeds(self, original: Tensors) -> Tensors:
+        """The result's inputs, from the original's."""
+        return {str(value.name): original[str(value.name)] for value in self.inputs}
+
+    def results(self, original: Tensors) -> Tensors:
+        """The result's outputs, from the original's."""
+        return original
+
+    def export(self) -> SplitModel:
+        return export(
+            self.inputs, dict(zip(self.output_names, self.graph.outputs, strict=True)), self.source.model
+        )
+
+
+def operate(source: Source, options: Options, fuel: float = math.inf) -> Operation:
+    rules, turned_off = select(options)
+    operation = make_static(source, options, rules, fuel)
+    graph, rewriter = operation.graph, operation.rewriter
+    simplify(graph)
+    rewriter.run(graph, MENDING)
+    if options.target == EZKL and fuel == math.inf:
+        _refuse_for_ezkl(operation, turned_off)
+    rewriter.run(graph, {*MENDING, Purpose.ACCURACY})
+    before = cost.total_rows(graph) if options.target == EZKL else 0
+    rewriter.run(graph, set(Purpose))
+    if options.target == EZKL and fuel == math.inf:
+        _refuse_for_ezkl(operation, turned_off)
+        operation.rows = Rows(before, cost.total_rows(graph), cost.logrows(graph))
+    return operation
+
+
+def make_static(source: Source, options: Options, rules: Sequence[Rule], fuel: float = math.inf) -> Operation:
+    """Bind and fold. Of the rules, only those run without which a node has no place in the graph."""
+    rewriter = Rewriter(rules, Pool(), fuel)
+    resolved = Resolver(source, options, rewriter.pool, rewriter.lower).resolve()
+    outputs = {name: value for name, value in resolved.outputs.items() if size(value)}
+    if not outputs:
+        raise CannotFix("at these sizes no output has any elements.", "Check the sizes.")
+    nodes = list(upstream(outputs.values(), is_constant))
+    for dead in set(resolved.folder.op.nodes).difference(nodes):
+        detach(dead)
+    graph = ir.Graph(list(resolved.inputs.values()), list(outputs.values()), nodes=nodes)
+    inputs = [describe_input(value) for value in resolved.inputs.values()]
+    check_position_tables(graph, inputs)
+    return Operation(source, options, resolved, rewriter, graph, list(outputs), inputs)
+
+
+def _refuse_for_ezkl(operation: Operation, turned_off: Sequence[Rule]) -> None:
+    needed = [rule for rule in turned_off if rule.purpose is Purpose.NEEDED and not rule.bound]
+    for rule, node in Rewriter(needed, operation.rewriter.pool).proposals(operation.graph):
+        raise CannotFix(
+            f"without the rule {rule.name}, ezkl would refuse {describe(node)} or get it wrong.",
+            f"Drop --skip {rule.name}, or mend the node with a rule of your own (--rules FILE.py).",
+        )
+    for node, cause in support.objections(operation.graph):
+        raise CannotFix(
+            f"{describe(node)} cannot go into a circuit: {cause}.",
+            "Keep only what comes before it with --outputs, express it in other operators with --rules FILE.py, "
+            "or use --target tract.",
+        )
+    for name, value in [
+        *((x.name, x) for x in operation.inputs),
+        *zip(operation.output_names, operation.graph.outputs),
+    ]:
+        if cause := support.type_objection(value):
+            raise CannotFix(
+                f"{name} cannot enter or leave a circuit: {cause}.", "Export the model in float32."
+            )
+
+
+def refuse_oversized(model: SplitModel) -> None:
+    if model.nbytes > limits.FILE_BYTES:
+        largest = sorted(model.weights, key=lambda name: -model.weights[name].nbytes)
+        raise CannotFix(
+            f"the result would take {model.nbytes / limits.GIB:.1f} GB, and ezkl reads at most 2 GB. "
+            f"Its largest weights are {listed(largest, 3)}.",
+            "Shrink it with --embeddings-outside or --outputs, or use --target tract.",
+        )

@@ -1,0 +1,1 @@
+"""From flags and annotations to a number for every dimension."""

@@ -1,0 +1,66 @@
+"""Runs the original model, in the most literal way that works."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
+from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
+from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files.load import Source
+from onnxsurgeon.files.save import save_repaired
+from onnxsurgeon.verify.roles import Input, Role
+
+TOO_NEW = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version")
+
+
+class Original:
+    def __init__(self, source: Source, outputs: Sequence[str], scratch: Path) -> None:
+        self._source, self._outputs, self._scratch = source, outputs, scratch
+        self._runner, self._path = run_onnxruntime, source.path
+        self.description = "the original"
+
+    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        while True:
+            try:
+                return call(self._runner, self._path, samples, self._outputs)
+            except BackendFailure as failure:
+                self._fall_back(failure.message)
+
+    def hidden_elements(self, feeds: Tensors, results: Tensors, inputs: Sequence[Input]) -> Tensors:
+        """The elements of each output that belong to masked positions: those that change with the masked tokens."""
+        masks = [feeds[x.name] for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
+        changed = dict(feeds)
+        for x in inputs:
+            fitting = [
+                m for m in masks if len(x.shape) > 1 and m.shape[0] == x.shape[0] and m.shape[1] >= x.shape[1]
+            ]
+            if fitting and x.role in (Role.TOKENS, Role.NUMBERS):
+                hidden = min(fitting, key=lambda mask: mask.shape[1])[:, -x.shape[1] :] == 0
+                other = (feeds[x.name] + 1) % x.limit if x.limit else np.flip(feeds[x.name], -1) + 1
+                changed[x.name] = feeds[x.name].copy()
+                changed[x.name][hidden] = other[hidden]
+        rerun = self.run([changed])[0]
+        moved = {name: np.asarray(rerun[name] != value) for name, value in results.items()}
+        # A few elements of a masked position can stay equal by chance, and an output that moves whole is not masked.
+        rows = {
+            name: np.broadcast_to(m.mean(-1, keepdims=True) > 0.9, m.shape) | m
+            for name, m in moved.items()
+            if m.ndim
+        }
+        return {name: hidden for name, hidden in rows.items() if not hidden.all()}
+
+    def _fall_back(self, cause: str) -> None:
+        if self._path == self._source.path and OUT_OF_MEMORY not in cause:
+            self._path = self._scratch / "repaired.onnx"
+            save_repaired(self._source, self._path)
+            repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
+            self.description = f"the original {repaired} (onnxruntime cannot run the file as it is)"
+        elif self._runner is run_onnxruntime and any(word in cause for word in TOO_NEW):
+            self._runner, self.description = run_reference, "the original in ONNX's reference evaluator"
+        else:
+            raise CannotFix(
+                f"the original does not run, so nothing can be verified against it: {cause}.",
+                "Check the sizes, or give inputs that the model accepts with --data.",
+            )

@@ -1,0 +1,152 @@
+"""What each input is for, worked out from how the graph uses it.
+
+Names settle only what the graph cannot, such as which of two lookups is by position.
+"""
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from onnx_ir import DataType, Node, Value
+
+from onnxsurgeon.graph.evaluate import RESHAPES, scalar
+from onnxsurgeon.graph.values import (
+    attribute,
+    axis_of,
+    dtype,
+    is_constant,
+    is_float,
+    operands,
+    rank,
+    readers,
+    result,
+    shape,
+    size,
+)
+
+MOVES = (*RESHAPES, "Cast", "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
+MIXES = ("Conv", "Einsum", "Gemm", "MatMul")
+
+
+class Role(enum.Enum):
+    TOKENS = "token ids"
+    TOKEN_TYPES = "token types"
+    POSITIONS = "positions"
+    MASK = "mask"
+    LENGTHS = "lengths"
+    CACHE = "cache"
+    NUMBERS = "numbers"
+    UNUSED = "unused"
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    type: DataType
+    shape: tuple[int, ...]
+    role: Role
+    limit: int | None = None  # entries in the table that it indexes; for a cache, the tokens that it holds
+
+
+def describe_input(value: Value) -> Input:
+    return Input(str(value.name), dtype(value), shape(value), *_role(value))
+
+
+def _role(value: Value) -> tuple[Role, int | None]:
+    name = str(value.name).lower()
+    if "mask" in name and not readers(value):
+        return Role.MASK, None
+    if not readers(value) and not value.is_graph_output():
+        return Role.UNUSED, None
+    moved = list(_reached(value, lambda node: node.op_type in MOVES))
+    if is_float(value):
+        if "mask" in name or (any(map(_is_complement, moved)) and _feeds(value, "Softmax")):
+            return Role.MASK, None
+        for node in moved if rank(value) > 2 else []:
+            if (
+                node.op_type == "Concat"
+                and rank(result(node)) > 2
+                and not any(map(is_constant, operands(node)))
+            ):
+                return Role.CACHE, shape(operands(node)[0])[axis_of(node)]
+        return Role.NUMBERS, None
+    limit = min(_table_sizes(value), default=None)
+    if "position" in name or name in ("pos", "pos_ids") or (limit is None and _turns_rotors(value)):
+        return Role.POSITIONS, limit
+    if limit is not None:
+        return Role.TOKEN_TYPES if "type" in name or "segment" in name else Role.TOKENS, limit
+    rulers = [
+        x
+        for node in moved
+        if node.op_type == "Less"
+        for x in operands(node)
+        if is_constant(x) and size(x) > 1
+    ]
+    if rulers and rank(value) == 1:
+        return Role.LENGTHS, size(rulers[0])
+    return Role.MASK if "mask" in name or (
+        _feeds(value, "Softmax", "Exp") and rank(value) > 1
+    ) else Role.NUMBERS, None
+
+
+def _reached(value: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
+    """The nodes that read the value, directly or through nodes that pass it on."""
+    seen, stack = set(), [value]
+    while stack:
+        for node in readers(stack.pop()):
+            if node not in seen:
+                seen.add(node)
+                yield node
+                stack += node.outputs if passes(node) else []
+
+
+def _feeds(value: Value, *op_types: str) -> bool:
+    return any(node.op_type in op_types for node in _reached(value, lambda node: node.op_type not in MIXES))
+
+
+def _is_complement(node: Node) -> bool:
+    return node.op_type == "Sub" and scalar(node.inputs[0]) == 1
+
+
+def _turns_rotors(value: Value) -> bool:
+    reached = _reached(value, lambda node: node.op_type in (*MOVES, "MatMul", "Mul"))
+    return {"Sin", "Cos"} <= {node.op_type for node in reached}
+
+
+def _table_sizes(start: Value) -> Iterator[int]:
+    seen, stack = set(), [(start, 0)]
+    while stack:
+        value, offset = stack.pop()
+        for node in readers(value):
+            if (entries := _entries_indexed(node, value)) is not None:
+                yield entries - offset
+            elif node not in seen and not is_float(result(node)):
+                seen.add(node)
+                addends = [number for x in operands(node) if (number := scalar(x)) is not None]
+                if node.op_type in ("Add", "Sub") and addends and not _only_wraps(node):
+                    stack.append(
+                        (result(node), offset + int(addends[0]) * (1 if node.op_type == "Add" else -1))
+                    )
+                elif (
+                    node.op_type in (*MOVES, "Clip", "Max", "Min", "Where")
+                    and dtype(result(node)) != DataType.BOOL
+                ):
+                    stack += [(output, offset) for output in node.outputs]
+
+
+def _only_wraps(node: Node) -> bool:
+    """The branch of Where(i < 0, i + n, i) that valid ids never take."""
+    return all(reader.op_type == "Where" for reader in readers(result(node)))
+
+
+def _entries_indexed(node: Node, indices: Value) -> int | None:
+    data, *rest = operands(node)
+    if node.op_type == "OneHot" and data is indices:
+        return shape(result(node))[attribute(node, "axis", -1)]
+    if not rest or rest[0] is not indices:
+        return None
+    if node.op_type in ("Gather", "GatherElements", "ScatterElements"):
+        return shape(data)[axis_of(node)]
+    if node.op_type in ("GatherND", "ScatterND"):
+        return min(shape(data)[attribute(node, "batch_dims", 0) :][: shape(indices)[-1]], default=1)
+    return shape(data)[1] if node.op_type.endswith("Loss") else None

@@ -1,0 +1,89 @@
+"""Random inputs that are valid for the model's task."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.graph.evaluate import OutOfBounds, check_indices, run
+from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
+from onnxsurgeon.sizes.conflicts import too_long
+from onnxsurgeon.verify.roles import Input, Role
+
+SPECIAL_TOKENS = 3  # the lowest ids usually mean padding, start and end
+DEVIATION = 0.5
+
+
+def sample(inputs: Sequence[Input], seed: int, padded: bool = False, positive: bool = False) -> Tensors:
+    """`positive` is for a model that takes a root or a logarithm of its input."""
+    rng, past = np.random.default_rng(seed), cached_tokens(inputs)
+    return {
+        x.name: np.array(_values(x, rng, past, padded, positive), x.type.numpy()).reshape(x.shape)
+        for x in inputs
+    }
+
+
+def cached_tokens(inputs: Sequence[Input]) -> int:
+    """How many tokens come before the new ones."""
+
+    def lengths(role: Role) -> list[int]:
+        return [x.shape[-1] for x in inputs if x.role is role and x.shape and "encoder" not in x.name]
+
+    masked_ahead = [max(total - new, 0) for total in lengths(Role.MASK) for new in lengths(Role.POSITIONS)]
+    return next((x.limit or 0 for x in inputs if x.role is Role.CACHE), min(masked_ahead, default=0))
+
+
+def _values(x: Input, rng: np.random.Generator, past: int, padded: bool, positive: bool) -> Any:
+    length, limit = x.shape[-1] if x.shape else 1, max(x.limit or 0, 1)
+    match x.role:
+        case Role.UNUSED:
+            return np.zeros(x.shape)
+        case Role.MASK:
+            rows = math.prod(x.shape[:-1])
+            hidden = (
+                rng.integers(1, max(length // 4, 1) + 1, (rows, 1))
+                if padded and length > 1
+                else np.zeros((rows, 1))
+            )
+            return np.arange(length) < length - hidden
+        case Role.POSITIONS:
+            return np.broadcast_to(np.arange(past, past + length), x.shape or (1,))
+        case Role.LENGTHS:
+            return np.maximum(limit - padded - np.arange(length) * limit // length, 1)
+        case Role.TOKENS | Role.TOKEN_TYPES:
+            lowest = SPECIAL_TOKENS if limit > 4 * SPECIAL_TOKENS and not padded else 0
+            return rng.integers(lowest, min(limit, np.iinfo(x.type.numpy()).max), x.shape)
+    if x.type == DataType.BOOL:
+        return rng.random(x.shape) < 0.5
+    if x.type.is_integer():
+        signs = rng.choice([-1, 1], x.shape) if padded and x.type.is_signed() and not positive else 1
+        return rng.integers(1, 8, x.shape) * signs
+    return (
+        rng.uniform(0.1, 0.9, x.shape) if positive else rng.standard_normal(x.shape, np.float32) * DEVIATION
+    )
+
+
+def check_position_tables(graph: ir.Graph, inputs: Sequence[Input]) -> None:
+    """Refuse a length for which the graph would look up a position that its table lacks."""
+    counted = [x for x in inputs if x.role in (Role.MASK, Role.POSITIONS, Role.TOKENS)]
+    feeds = sample([*counted, *(x for x in inputs if x.role is Role.CACHE and x.limit)], seed=0)
+    given = {value: feeds[x.name] for x in counted for value in graph.inputs if value.name == x.name}
+    for node in graph:
+        if node.op_type != "Gather" or not is_constant(operands(node)[0]):
+            continue
+        table, indices = operands(node)
+        read = [indices, *(x for earlier in upstream([indices], is_float) for x in operands(earlier))]
+        if all(is_constant(x) or x in given or (x.producer() is not None and not is_float(x)) for x in read):
+            try:
+                check_indices(node, given[indices] if indices in given else run(indices, given))
+            except OutOfBounds as error:
+                longest = max(
+                    x.shape[-1] + cached_tokens(inputs) * (x.role is not Role.MASK) for x in counted
+                )
+                raise too_long(
+                    str(table.name), error.entries, error.index + 1, describe(node), longest
+                ) from None

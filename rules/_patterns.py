@@ -1,0 +1,96 @@
+"""Ways to read a node that several families share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    LOOKUPS,
+    Builder,
+    Node,
+    Value,
+    array,
+    attribute,
+    axis_of,
+    integers,
+    is_constant,
+    made_by,
+    operands,
+    optional,
+    rank,
+    result,
+    shape,
+    size,
+)
+
+BINARY = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Xor"
+UNARY = "Abs Cast Ceil Floor LeakyRelu Neg Not Reciprocal Relu Round Sign Sqrt"
+ELEMENTWISE = frozenset([*LOOKUPS, *BINARY.split(), *UNARY.split(), "Where"])
+
+
+class Selection(NamedTuple):
+    axis: int
+    positions: tuple[int, ...]
+
+
+def selection(node: Node) -> Selection | None:
+    """What a Slice or Gather keeps, if it has the plain form that `Builder.take` writes."""
+    if node.op_type not in ("Slice", "Gather") or not all(map(is_constant, operands(node)[1:])):
+        return None
+    x, *parameters = operands(node)
+    if node.op_type == "Gather":
+        plain = rank(parameters[0]) == 1 and array(parameters[0]).min(initial=0) >= 0
+        return Selection(axis_of(node), tuple(array(parameters[0]).tolist())) if plain else None
+    if len(node.inputs) != 4 or len(parameters) != 3 or size(parameters[0]) != 1:
+        return None
+    start, end, axis = (integers(parameter)[0] for parameter in parameters)
+    return (
+        Selection(axis, tuple(range(start, end)))
+        if axis >= 0 and 0 <= start < end <= shape(x)[axis]
+        else None
+    )
+
+
+def with_constant(node: Node | None) -> tuple[Value, Value] | None:
+    """The computed operand of a binary node and the constant one, in that order."""
+    if node is None or len(values := operands(node)) != 2 or is_constant(values[0]) == is_constant(values[1]):
+        return None
+    return (values[1], values[0]) if is_constant(values[0]) else (values[0], values[1])
+
+
+def both_orders(node: Node | None) -> list[tuple[Value, Value]]:
+    if node is None or len(values := operands(node)) != 2:
+        return []
+    return [(values[0], values[1]), (values[1], values[0])]
+
+
+def source(value: Value, *op_types: str) -> Value | None:
+    """The first operand of the node that makes the value, if that is one of these operators."""
+    node = made_by(value, *op_types)
+    return None if node is None else node.inputs[0]
+
+
+def squared(value: Value) -> Value | None:
+    """x, if the value is x * x."""
+    node = made_by(value, "Mul")
+    return node.inputs[0] if node is not None and node.inputs[0] is node.inputs[1] else None
+
+
+def reduced_axes(node: Node) -> list[int]:
+    x, given = operands(node)[0], optional(node, 1)
+    if given is not None and size(given):
+        return sorted({axis % rank(x) for axis in integers(given)})
+    return [] if attribute(node, "noop_with_empty_axes", 0) else list(range(rank(x)))
+
+
+def permutation(node: Node) -> list[int]:
+    return list(attribute(node, "perm", range(rank(result(node)))[::-1]))
+
+
+def along(op: Builder, vector: Value, axis: int, like: Value) -> Value:
+    """A vector, shaped to broadcast along one axis of `like`."""
+    return op.reshape(vector, [size(vector)] + [1] * (rank(like) - 1 - axis % rank(like)))
+
+
+def positions_along(op: Builder, axis: int, like: Value) -> Value:
+    return along(op, op.const(np.arange(shape(like)[axis])), axis, like)

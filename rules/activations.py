@@ -1,0 +1,79 @@
+"""Activations, and other operators that are formulas over simpler ones."""
+
+import math
+
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    Builder,
+    Node,
+    Replacement,
+    attribute,
+    expand_definition,
+    operands,
+    optional,
+    result,
+    rule,
+)
+
+
+@rule(
+    "Celu",
+    "CenterCropPad",
+    "HardSigmoid",
+    "LogSoftmax",
+    "MeanVarianceNormalization",
+    "Mish",
+    "NegativeLogLikelihoodLoss",
+    "PRelu",
+    "Shrink",
+    "SoftmaxCrossEntropyLoss",
+    "Softsign",
+    "ThresholdedRelu",
+    example="(float[2,4] x) => (y) { y = LogSoftmax(x) }",
+)
+def expand_by_definition(node: Node, op: Builder) -> Replacement:
+    """Put in the function body by which ONNX defines the operator.
+
+    Operators newer than opset 18 get the same treatment as the model is read.
+    """
+    return None if result(node).shape is None else expand_definition(node, op)
+
+
+@rule("Elu", "Selu", example="(float[6] x) => (y) { y = Selu(x) }")
+def exponential_unit(node: Node, op: Builder) -> Replacement:
+    """Take Exp of the negative part only, so that a large input cannot overflow it."""
+    x = operands(node)[0]
+    is_selu = node.op_type == "Selu"
+    alpha = attribute(node, "alpha", 1.67326319217681884765625 if is_selu else 1.0)
+    positive = op.Relu(x)
+    y = op.Add(positive, op.times(op.Sub(op.Exp(op.Sub(x, positive)), 1), alpha))
+    return op.times(y, attribute(node, "gamma", 1.05070102214813232421875 if is_selu else 1.0))
+
+
+@rule("Softplus", example="(float[6] x) => (y) { y = Softplus(x) }")
+def stable_softplus(node: Node, op: Builder) -> Replacement:
+    """log(1 + exp(x)) would look up the logarithm of a huge number. Here it stays below 2."""
+    x = operands(node)[0]
+    positive = op.Relu(x)
+    minus_size = op.Sub(op.Sub(x, positive), positive)
+    return op.Add(positive, op.Log(op.Add(op.Exp(minus_size), 1)))
+
+
+@rule(
+    "com.microsoft.Gelu",
+    "com.microsoft.BiasGelu",
+    "com.microsoft.FastGelu",
+    "com.microsoft.QuickGelu",
+    targets=ALL_TARGETS,
+    example="(float[2,3] x) => (y) <float[3] b = {0.5, -1, 0}> { y = com.microsoft.FastGelu(x, b) }",
+)
+def fused_gelu(node: Node, op: Builder) -> Replacement:
+    """onnxruntime's four forms of GELU."""
+    x = op.plus(operands(node)[0], optional(node, 1))
+    if node.op_type == "QuickGelu":
+        return op.Mul(x, op.Sigmoid(op.times(x, attribute(node, "alpha", 1.702))))
+    if node.op_type == "FastGelu":
+        curve = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Pow(x, 3), 0.044715)), math.sqrt(2 / math.pi)))
+    else:
+        curve = op.Erf(op.Mul(x, math.sqrt(0.5)))
+    return op.Mul(op.Mul(x, op.Add(curve, 1)), 0.5)

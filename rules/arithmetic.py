@@ -1,0 +1,167 @@
+"""Elementwise arithmetic that ezkl lacks or gets wrong."""
+
+import functools
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    Builder,
+    Node,
+    Purpose,
+    Replacement,
+    Value,
+    array,
+    dtype,
+    is_constant,
+    is_float,
+    operands,
+    optional,
+    result,
+    rule,
+    scalar,
+    shape,
+    size,
+)
+
+from ._patterns import with_constant
+
+UNREACHABLE = 2.0**24  # no value in a circuit comes near a float bound of this size
+UNREACHABLE_INTEGER = 2**31 - 1
+MOST_EXPONENTS = 16
+
+
+@rule(
+    "Div",
+    purpose=Purpose.TIDY,
+    example="""(float[2,3] x, float[2,1] d) => (y) {
+        positive = Exp(d)
+        y = Div(x, positive)
+    }""",
+)
+def divide_by_reciprocal(node: Node, op: Builder) -> Replacement:
+    """Write a float division as the product that ezkl makes of it, so that rules see one form."""
+    x, divisor = operands(node)
+    if not is_float(x):
+        return None
+    inverse = op.Reciprocal(divisor)
+    return op.reshape(inverse, shape(result(node))) if scalar(x) == 1 else op.Mul(x, inverse)
+
+
+@rule(
+    "Pow",
+    example="""(float[4] x) => (y) <float[4] exponents = {-2, 0, 5, -0.5}> {
+        positive = Exp(x)
+        y = Pow(positive, exponents)
+    }""",
+)
+def constant_power(node: Node, op: Builder) -> Replacement:
+    """ezkl takes one exponent, casts it to unsigned, and overflows on a high one."""
+    x, exponents = operands(node)
+    if not is_constant(exponents) or len(distinct := np.unique(array(exponents))) > MOST_EXPONENTS:
+        return None
+    native = is_float(x) and dtype(x) == dtype(exponents) and size(exponents) == 1
+    if native and (distinct[0] == 3 or (distinct[0] % 1 and abs(distinct[0]) != 0.5)):
+        return None
+    if not is_float(x) and (distinct.min() < 0 or (distinct % 1).any()):
+        return None
+    y = _power(op, x, float(distinct[0]))
+    for exponent in distinct[1:]:
+        y = op.Where(op.const(array(exponents) == exponent), _power(op, x, float(exponent)), y)
+    return op.expand(y, shape(result(node)))
+
+
+def _power(op: Builder, x: Value, exponent: float) -> Value:
+    if exponent in (0, 1):
+        return x if exponent else op.const(1, like=x)
+    if abs(exponent) == 0.5:
+        return op.Sqrt(x) if exponent > 0 else op.Reciprocal(op.Sqrt(x))
+    if not exponent.is_integer():
+        return op.Pow(x, exponent)
+    if exponent < 0:
+        return _power(op, op.Reciprocal(x), -exponent)  # inverted first, a small x keeps its digits
+    half = _power(op, x, exponent // 2)
+    return op.Mul(op.Mul(half, half), x) if exponent % 2 else op.Mul(half, half)
+
+
+@rule(
+    "Sum", "Mean", "Max", "Min", example="(float[3] a, float[3] b, float[2,1] c) => (y) { y = Mean(a, b, c) }"
+)
+def two_operands_at_a_time(node: Node, op: Builder) -> Replacement:
+    """ezkl's arithmetic takes exactly two operands."""
+    values = operands(node)
+    if node.op_type in ("Max", "Min"):
+        return None if len(values) == 2 else functools.reduce(getattr(op, node.op_type), values)
+    return op.times(functools.reduce(op.Add, values), 1 / len(values) if node.op_type == "Mean" else 1)
+
+
+@rule(
+    "Clip",
+    example="(float[4] x) => (y) <float low = {-0.25}, float high = {0.5}> { y = Clip(x, low, high) }",
+)
+def clip_to_min_max(node: Node, op: Builder) -> Replacement:
+    """Treat each bound on its own, since one is often the largest float."""
+    x, low, high = operands(node)[0], optional(node, 1), optional(node, 2)
+    x = x if low is None else op.Max(x, op.reshape(low, []))
+    return x if high is None else op.Min(x, op.reshape(high, []))
+
+
+@rule(
+    "Max",
+    "Min",
+    assumes="values stay within fixed-point range, far from a bound of 2^24 or more",
+    example="(float[4] x) => (y) <float largest = {3.4028235e38}> { y = Min(x, largest) }",
+)
+def drop_unreachable_bound(node: Node, op: Builder) -> Replacement:
+    """ezkl cannot hold a bound such as the largest float, and no value that it can hold reaches one."""
+    if (pair := with_constant(node)) is None:
+        return None
+    x, bound = pair
+    outwards = array(bound).astype(np.float64) * (1 if node.op_type == "Min" else -1)
+    idle = outwards >= (UNREACHABLE if is_float(x) else UNREACHABLE_INTEGER)
+    if idle.all():
+        return op.expand(x, shape(result(node)))
+    return (
+        op.Where(op.const(idle), x, op.like(node, x, np.where(idle, 0, array(bound)))) if idle.any() else None
+    )
+
+
+@rule("Max", example="(float[2,3] x) => (y) <float[3] floor = {0, -0.5, 0.25}> { y = Max(x, floor) }")
+def max_by_min(node: Node, op: Builder) -> Replacement:
+    """ezkl refuses Max with a constant of more than one element, but takes Min."""
+    if (pair := with_constant(node)) is None or size(pair[1]) == 1 or not dtype(pair[0]).is_signed():
+        return None
+    return op.Neg(op.Min(op.Neg(pair[0]), op.Neg(pair[1])))
+
+
+@rule(
+    "IsNaN",
+    "IsInf",
+    assumes="no value is NaN or infinite, as none is in fixed point",
+    example="""(float[4] x) => (y) <float zero = {0}> {
+        bad = IsNaN(x)
+        y = Where(bad, zero, x)
+    }""",
+)
+def always_finite(node: Node, op: Builder) -> Replacement:
+    """ezkl has no IsNaN or IsInf."""
+    return op.expand(op.const(False), shape(result(node)))
+
+
+@rule(
+    "Where",
+    "And",
+    "Or",
+    purpose=Purpose.TIDY,
+    example="(float[2] a, float[2] b) => (y) <bool[2] always = {1, 1}> { y = Where(always, a, b) }",
+)
+def settled_condition(node: Node, op: Builder) -> Replacement:
+    """Drop a choice whose condition is the same everywhere."""
+    values = operands(node)
+    condition = values[0] if node.op_type == "Where" else next(filter(is_constant, values), values[0])
+    if not is_constant(condition) or (holds := bool(array(condition).any())) != array(condition).all():
+        return None
+    if node.op_type == "Where":
+        chosen = values[1 if holds else 2]
+    else:
+        chosen = values[values[0] is condition] if holds == (node.op_type == "And") else condition
+    return op.expand(chosen, shape(result(node)))

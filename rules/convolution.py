@@ -1,0 +1,107 @@
+"""Convolutions, and their passage to and from matrix products."""
+
+import math
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    Builder,
+    Node,
+    Purpose,
+    Replacement,
+    Value,
+    attribute,
+    is_constant,
+    is_tied,
+    operands,
+    optional,
+    rank,
+    result,
+    rule,
+    shape,
+)
+
+from ._windows import patches, tap_axes, windows
+from .padding import pad_axis
+
+
+@rule(
+    "Conv",
+    example="""(float[1,2,5] x) => (y) <float[2,1,2] w = {1, -0.5, 0.25, 2}> {
+        y = Conv<group = 2, dilations = [2], auto_pad = "NOTSET">(x, w)
+    }""",
+)
+def plain_conv(node: Node, op: Builder) -> Replacement:
+    """ezkl needs the strides written out, takes no dilation, and needs a constant bias."""
+    x, weights, bias = operands(node)[0], operands(node)[1], optional(node, 2)
+    axes = windows(node)
+    if any(window.dilation != 1 for window in axes) or (bias is not None and not is_constant(bias)):
+        return _as_matmul(op, node)
+    if "strides" in node.attributes and attribute(node, "auto_pad", "NOTSET") == "NOTSET":
+        return None
+    pads = [window.before for window in axes] + [window.after for window in axes]
+    return op.Conv(
+        x, weights, bias, group=attribute(node, "group", 1), pads=pads, strides=[w.stride for w in axes]
+    )
+
+
+@rule(
+    "ConvTranspose",
+    example="""(float[1,1,3] x) => (y) <float[1,2,3] w = {1, -0.5, 0.25, 2, 0, 1}> {
+        y = ConvTranspose<strides = [2], pads = [1, 0], output_padding = [1]>(x, w)
+    }""",
+)
+def transposed_conv(node: Node, op: Builder) -> Replacement:
+    """ezkl's ConvTranspose is right only in its plainest form. It is a Conv over the input spread out with zeros."""
+    x, weights, bias = operands(node)[0], operands(node)[1], optional(node, 2)
+    groups, count = attribute(node, "group", 1), rank(x) - 2
+    mode, extra = attribute(node, "auto_pad", "NOTSET"), attribute(node, "output_padding", [0] * count)
+    axes = windows(node)
+    for axis, w in enumerate(axes, start=2):
+        reach = (w.kernel - 1) * w.dilation
+        surplus = max((w.length - 1) * w.stride + extra[axis - 2] + reach + 1 - w.outputs, 0)
+        implied = mode.startswith("SAME") or "output_shape" in node.attributes
+        before = (surplus // 2 if mode == "SAME_UPPER" else surplus - surplus // 2) if implied else w.before
+        position, gap = np.divmod(np.arange(w.outputs + reach) + before - reach, w.stride)
+        present = (gap == 0) & (position >= 0) & (position < w.length)
+        x = op.take(pad_axis(op, x, axis, 0, 1), axis, np.where(present, position, w.length))
+        weights = op.take(weights, axis, np.arange(w.kernel)[::-1])
+    inputs, per_group, *kernel = shape(weights)
+    swapped = op.move_axis(op.reshape(weights, [groups, inputs // groups, per_group, -1]), 1, 2)
+    weights = op.reshape(swapped, [groups * per_group, inputs // groups, *kernel])
+    return op.Conv(x, weights, bias, group=groups, strides=[1] * count, dilations=[w.dilation for w in axes])
+
+
+@rule(
+    "Conv",
+    purpose=Purpose.COST,
+    example="""(float[1,2,4] x) => (y) <float[2,2,3] w = {1, -0.5, 0.25, 2, 0, 1, 0.5, 1, -1, 0, 0.75, 2}> {
+        y = Conv<strides = [1], pads = [1, 1]>(x, w)
+    }""",
+)
+def conv_to_matmul(node: Node, op: Builder) -> Replacement:
+    """ezkl spends rows on every multiplication of a Conv, and only on the results of a MatMul.
+
+    Gathering the windows is free. A 1x1 Conv needs only transposes, which cancel between layers.
+    """
+    return None if is_tied(operands(node)[1]) else _as_matmul(op, node)
+
+
+def _as_matmul(op: Builder, node: Node) -> Value:
+    x, weights, bias = operands(node)[0], operands(node)[1], optional(node, 2)
+    axes, groups = windows(node), attribute(node, "group", 1)
+    batch, filters, *spatial = shape(result(node))
+    taps = tap_axes(axes)
+    columns = op.transpose(
+        patches(op, x, axes, zero_padded=True), [0, *(axis - 1 for axis in taps), 1, *taps]
+    )
+    depth = math.prod(shape(weights)[1:])
+    kernels = op.transpose(op.reshape(weights, [groups, filters // groups, depth]), [0, 2, 1])
+    if groups == 1:
+        y = op.MatMul(op.reshape(columns, [batch, -1, depth]), op.reshape(kernels, [depth, filters]))
+    else:
+        y = op.move_axis(
+            op.MatMul(op.move_axis(op.reshape(columns, [-1, groups, depth]), 1, 0), kernels), 0, 1
+        )
+    y = op.plus(op.reshape(y, [batch, -1, filters]), bias)
+    return op.reshape(op.transpose(y, [0, 2, 1]), [batch, filters, *spatial])

@@ -1,0 +1,219 @@
+"""Gathers and scatters. With constant indices they cost ezkl nothing, so much else is written as one."""
+
+import math
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    Builder,
+    DataType,
+    Node,
+    Replacement,
+    Value,
+    array,
+    attribute,
+    axis_of,
+    dtype,
+    is_constant,
+    is_float,
+    made_by,
+    operands,
+    optional,
+    rank,
+    result,
+    rule,
+    scalar,
+    shape,
+    size,
+)
+
+from ._patterns import positions_along, selection
+
+
+@rule(
+    "Gather",
+    example="(float[2,4] x) => (y) <int64[2,1] at = {-2, 1}> { y = Gather<axis = -1>(x, at) }",
+)
+def plain_gather(node: Node, op: Builder) -> Replacement:
+    """Make constant indices a list of positions from the front. ezkl reads any below -1 as 0."""
+    (x, indices), axis = operands(node), axis_of(node)
+    if not is_constant(indices):
+        return None
+    if (kept := selection(node)) and (np.diff(kept.positions) != 1).any():
+        return None
+    return op.reshape(op.take(x, axis, array(indices) % shape(x)[axis]), shape(result(node)))
+
+
+@rule(
+    "Gather",
+    "GatherElements",
+    example="""(float[2,4] x, int64[3] i) => (y) {
+        at = Neg(i)
+        y = Gather<axis = 1>(x, at)
+    }""",
+)
+def wrap_negative_indices(node: Node, op: Builder) -> Replacement:
+    """Count run-time indices from the front; ezkl knows no others. Ids into a stored table are left alone."""
+    x, indices = operands(node)
+    is_lookup = node.op_type == "Gather" and is_constant(x) and axis_of(node) == 0
+    if is_constant(indices) or _is_wrapped(indices) or not _may_be_negative(indices, inputs=not is_lookup):
+        return None
+    return op.like(node, x, _wrapped(op, indices, shape(x)[axis_of(node)]))
+
+
+@rule(
+    "GatherElements",
+    "GatherND",
+    "DepthToSpace",
+    "SpaceToDepth",
+    "ReverseSequence",
+    example="(float[2,3] x) => (y) <int64[2,2] at = {1, -1, 0, 1}> { y = GatherND(x, at) }",
+)
+def rearrange_by_gather(node: Node, op: Builder) -> Replacement:
+    """Run a fixed rearrangement on the elements' own numbers, and gather in the order that comes out."""
+    x, *parameters = operands(node)
+    if not all(map(is_constant, parameters)):
+        return None
+    order = array(op.like(node, _numbered(op, x), *parameters))
+    return op.reshape(op.take(op.reshape(x, [-1]), 0, order), order.shape)
+
+
+@rule(
+    "ScatterElements",
+    "ScatterND",
+    example="(float[3,2] x, float[1,2] row) => (y) <int64[1,1] at = {-2}> { y = ScatterND(x, at, row) }",
+)
+def scatter_by_gather(node: Node, op: Builder) -> Replacement:
+    """With constant indices, each element of the result is one element of the data or of the updates."""
+    x, indices, updates = operands(node)
+    if not is_constant(indices) or attribute(node, "reduction", "none") != "none":
+        return None
+    order = array(op.like(node, _numbered(op, x), indices, _numbered(op, updates, first=size(x))))
+    if order.min() >= size(x):
+        return op.reshape(op.take(op.reshape(updates, [-1]), 0, order - size(x)), shape(x))
+    both = op.concat([op.reshape(x, [-1]), op.reshape(updates, [-1])], 0)
+    return op.reshape(op.take(both, 0, order), shape(x))
+
+
+@rule(
+    "ScatterElements",
+    "ScatterND",
+    example="""(float[3] x, float[3] more) => (y) <int64[3] at = {1, 1, -1}> {
+        y = ScatterElements<reduction = "add">(x, at, more)
+    }""",
+)
+def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
+    """ezkl ignores a scatter's reduction. Apply it in rounds, each with at most one update per element."""
+    x, indices, updates = operands(node)
+    reduction = attribute(node, "reduction", "none")
+    if not is_constant(indices) or reduction == "none":
+        return None
+    gather = (
+        op.GatherND if node.op_type == "ScatterND" else lambda *xs: op.GatherElements(*xs, axis=axis_of(node))
+    )
+    targets = array(gather(_numbered(op, x), indices)).astype(np.int64).ravel()
+    flat, flat_updates, waiting = op.reshape(x, [-1]), op.reshape(updates, [-1]), np.arange(targets.size)
+    while waiting.size:
+        hit, first = np.unique(targets[waiting], return_index=True)
+        combined = op.emit(
+            reduction.capitalize(), [op.take(flat, 0, hit), op.take(flat_updates, 0, waiting[first])], {}
+        )
+        order = np.arange(size(x))
+        order[hit] = size(x) + np.arange(hit.size)
+        flat, waiting = op.take(op.concat([flat, *combined], 0), 0, order), np.delete(waiting, first)
+    return op.reshape(flat, shape(x))
+
+
+@rule(
+    "GatherND",
+    example="(float[3,4,2] x, int64[2,2] at) => (y) { y = GatherND(x, at) }",
+)
+def gather_nd_by_offsets(node: Node, op: Builder) -> Replacement:
+    """Turn run-time coordinates into offsets for one Gather."""
+    x, coordinates = operands(node)
+    if is_constant(coordinates):
+        return None
+    batch = attribute(node, "batch_dims", 0)
+    indexed = batch + shape(coordinates)[-1]
+    batch_shape = shape(x)[:batch] + (1,) * (rank(coordinates) - 1 - batch)
+    offsets = op.const(np.arange(math.prod(batch_shape)).reshape(batch_shape))
+    for axis, length in enumerate(shape(x)[batch:indexed]):
+        offsets = op.Add(op.Mul(offsets, length), _wrapped(op, op.pick(coordinates, -1, axis), length))
+    return op.Gather(op.reshape(x, [-1, *shape(x)[indexed:]]), offsets)
+
+
+@rule("Tile", example="(float[2,3] x) => (y) <int64[2] times = {2, 3}> { y = Tile(x, times) }")
+def tile_by_gather(node: Node, op: Builder) -> Replacement:
+    """ezkl has no Tile."""
+    x = operands(node)[0]
+    for axis, length in enumerate(shape(result(node))):
+        x = op.take(x, axis, np.arange(length) % shape(x)[axis])
+    return x
+
+
+@rule("Trilu", example="(float[2,3,4] x) => (y) <int64 k = {-1}> { y = Trilu<upper = 0>(x, k) }")
+def triangle_by_where(node: Node, op: Builder) -> Replacement:
+    """Keep a triangle through a mask, which is right for every diagonal and rank."""
+    x, diagonal = operands(node)[0], optional(node, 1)
+    distance = op.Sub(positions_along(op, -1, x), positions_along(op, -2, x))
+    keep = (op.GreaterOrEqual if attribute(node, "upper", 1) else op.LessOrEqual)(distance, diagonal or 0)
+    return op.And(keep, x) if dtype(x) == DataType.BOOL else op.Where(keep, x, 0)
+
+
+@rule(
+    "OneHot",
+    example="(int64[3] i) => (y) <int64 depth = {5}, float[2] values = {-1, 2.5}> { y = OneHot(i, depth, values) }",
+)
+def one_hot_by_comparison(node: Node, op: Builder) -> Replacement:
+    """ezkl ignores OneHot's two values and fails on a negative index."""
+    indices, _, values = operands(node)
+    y = result(node)
+    axis = attribute(node, "axis", -1) % rank(y)
+    column = op.reshape(op.cast(indices, DataType.INT64), [*shape(y)[:axis], 1, *shape(y)[axis + 1 :]])
+    hot = op.Equal(_wrapped(op, column, shape(y)[axis]), positions_along(op, axis, y))
+    return op.Where(hot, op.pick(values, 0, 1), op.pick(values, 0, 0))
+
+
+def _numbered(op: Builder, x: Value, first: int = 0) -> Value:
+    """Doubles, because onnxruntime has every rearrangement for them."""
+    return op.const(np.arange(first, first + size(x), dtype=np.float64).reshape(shape(x)))
+
+
+def _wrapped(op: Builder, indices: Value, length: int) -> Value:
+    return op.Where(op.Less(indices, 0), op.Add(indices, length), indices)
+
+
+def _is_wrapped(indices: Value) -> bool:
+    choice = made_by(indices, "Where")
+    test = choice and made_by(operands(choice)[0], "Less")
+    return bool(choice and test and test.inputs[0] is choice.inputs[2] and scalar(test.inputs[1]) == 0)
+
+
+def _may_be_negative(value: Value, inputs: bool, depth: int = 12) -> bool:
+    node = value.producer()
+    if is_constant(value):
+        return bool((array(value) < 0).any())
+    if (
+        dtype(value) == DataType.BOOL
+        or _is_wrapped(value)
+        or made_by(value, "Abs", "ArgMax", "ArgMin", "Relu")
+    ):
+        return False
+    if node is None:
+        return inputs or is_float(value)
+    if depth == 0 or node.op_type not in (
+        "Add",
+        "Cast",
+        "Concat",
+        "Expand",
+        "Gather",
+        "Min",
+        "Mul",
+        "Reshape",
+        "Slice",
+        "Transpose",
+        "Where",
+    ):
+        return True
+    data = operands(node)[:1] if node.op_type in ("Expand", "Gather", "Reshape", "Slice") else operands(node)
+    return any(_may_be_negative(operand, inputs, depth - 1) for operand in data)

@@ -1,0 +1,141 @@
+"""Operators that only move elements, in the few plain forms that backends and other rules know."""
+
+import numpy as np
+
+from onnxsurgeon.graph.evaluate import slice_ranges
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    Builder,
+    Node,
+    Purpose,
+    Replacement,
+    array,
+    axis_of,
+    integers,
+    made_by,
+    operands,
+    optional,
+    rank,
+    result,
+    rule,
+    scalar,
+    shape,
+    size,
+)
+
+from ._patterns import permutation, selection, source
+
+
+@rule(
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
+    example="(float[1,2,4] x) => (y) <int64[4] to = {0, 0, -1, 1}> { y = Reshape(x, to) }",
+)
+def plain_reshape(node: Node, op: Builder) -> Replacement:
+    """Write each change of shape as one Reshape with its sizes spelt out.
+
+    The tract inside ezkl misreads a target that holds both 0 and -1.
+    """
+    x, dims = operands(node)[0], shape(result(node))
+    earlier = source(x, "Reshape")
+    spelt_out = (
+        node.op_type == "Reshape" and tuple(integers(operands(node)[1])) == dims and not node.attributes
+    )
+    return None if spelt_out and earlier is None and dims != shape(x) else op.reshape(earlier or x, dims)
+
+
+@rule(
+    "Transpose",
+    targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
+    example="""(float[2,3,4] x) => (y) <int64[4] to = {3, 1, 2, 4}> {
+        a = Transpose<perm = [1, 0, 2]>(x)
+        b = Reshape(a, to)
+        y = Transpose<perm = [2, 1, 3, 0]>(b)
+    }""",
+)
+def merge_transposes(node: Node, op: Builder) -> Replacement:
+    """Join two transposes, also across axes of size 1, and drop one that moves nothing."""
+    x, perm = operands(node)[0], permutation(node)
+    long_axes = [axis for axis in range(rank(x)) if shape(x)[axis] != 1]
+    order = [long_axes.index(axis) for axis in perm if axis in long_axes]
+    if order == sorted(order):
+        return op.reshape(x, shape(result(node)))
+    between = source(x, "Reshape") or x
+    first = made_by(between, "Transpose")
+    if first is None or [n for n in shape(between) if n != 1] != [n for n in shape(x) if n != 1]:
+        return None
+    start = operands(first)[0]
+    moved = [axis for axis in permutation(first) if shape(start)[axis] != 1]
+    units = [axis for axis in range(rank(start)) if axis not in moved]
+    return op.reshape(op.transpose(start, [*units, *(moved[axis] for axis in order)]), shape(result(node)))
+
+
+@rule(
+    "Split",
+    targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
+    example="(float[2,5] x) => (a, b) { a, b = Split<axis = 1, num_outputs = 2>(x) }",
+)
+def split_to_slices(node: Node, op: Builder) -> Replacement:
+    """Write a Split as slices, so that each part can move or go on its own."""
+    axis = axis_of(node)
+    lengths = [shape(output)[axis] for output in node.outputs]
+    return [
+        op.take(operands(node)[0], axis, range(end - n, end)) for end, n in zip(np.cumsum(lengths), lengths)
+    ]
+
+
+@rule(
+    "Slice",
+    targets=ALL_TARGETS,
+    example="""(float[4,5] x) => (y)
+    <int64[2] from = {-1, 1}, int64[2] to = {-9, 99}, int64[2] axes = {0, -1}, int64[2] steps = {-2, 1}> {
+        y = Slice(x, from, to, axes, steps)
+    }""",
+)
+def plain_slice(node: Node, op: Builder) -> Replacement:
+    """Slice one axis at a time, within its bounds. Steps become a Gather, which ezkl gets right."""
+    x = operands(node)[0]
+    if selection(node) and shape(result(node)) != shape(x):
+        return None
+    for axis, kept in slice_ranges(shape(x), [p and array(p) for p in node.inputs[1:]]).items():
+        x = op.take(x, axis, kept)
+    return x
+
+
+@rule(
+    "Expand",
+    targets=ALL_TARGETS,
+    example="(float[3,1] x) => (y) <int64[3] to = {2, 1, 4}> { y = Expand(x, to) }",
+)
+def plain_expand(node: Node, op: Builder) -> Replacement:
+    """Give Expand its result's shape and rank. ONNX broadcasts both ways, and tract does not."""
+    (x, target), dims = operands(node), shape(result(node))
+    if tuple(integers(target)) == dims and rank(x) == len(dims):
+        return None
+    return op.expand(x, dims)
+
+
+@rule(
+    "Concat",
+    targets=ALL_TARGETS,
+    example="(float[2,0] empty, float[2,3] x) => (y) { y = Concat<axis = 1>(empty, x) }",
+)
+def drop_empty_parts(node: Node, op: Builder) -> Replacement:
+    """Leave out the parts of a Concat that have no elements, such as a cache at --past 0."""
+    parts = operands(node)
+    return None if all(map(size, parts)) else op.concat(parts, axis_of(node))
+
+
+@rule("Dropout", targets=ALL_TARGETS, purpose=Purpose.TIDY, example="(float[4] x) => (y) { y = Dropout(x) }")
+def drop_dropout(node: Node, op: Builder) -> Replacement:
+    """Outside training, Dropout keeps everything."""
+    x, ratio, training = operands(node)[0], optional(node, 1), optional(node, 2)
+    if training is not None and scalar(training) != 0 and scalar(ratio) != 0:
+        return None
+    return [x, op.expand(op.const(True), shape(x))]

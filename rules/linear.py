@@ -1,0 +1,130 @@
+"""Matrix products, written as MatMul."""
+
+import math
+import string
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    Builder,
+    Node,
+    Purpose,
+    Replacement,
+    Value,
+    attribute,
+    is_constant,
+    is_float,
+    is_tied,
+    only_reader,
+    operands,
+    optional,
+    rank,
+    result,
+    rule,
+    shape,
+    size,
+)
+
+from ._patterns import source
+
+
+@rule(
+    "Gemm",
+    targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
+    example="""(float[1,2,3] x) => (y)
+    <int64[2] flat = {-1, 3}, int64[3] back = {1, 2, 2}, float[2,3] w = {1, -2, 3, 0.5, 1, -1}, float[2] b = {1, 2}> {
+        rows = Reshape(x, flat)
+        product = Gemm<alpha = 0.75, beta = 2.0, transB = 1>(rows, w, b)
+        y = Reshape(product, back)
+    }""",
+)
+def gemm_to_matmul(node: Node, op: Builder) -> Replacement:
+    """Gemm takes only matrices, so exporters wrap it in reshapes. MatMul and Add need none."""
+    a, b, bias = operands(node)[0], operands(node)[1], optional(node, 2)
+    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+    if not is_float(a) and (alpha != 1 or beta != 1):
+        return None
+    a = op.transpose(a, [1, 0]) if attribute(node, "transA", 0) else a
+    b = op.transpose(b, [1, 0]) if attribute(node, "transB", 0) else b
+    if is_constant(b) and not is_tied(b):
+        b, alpha = op.times(b, alpha), 1
+    rows = _unflattened_rows(node, a)
+    y = op.times(op.MatMul(op.reshape(a, [*rows, shape(a)[1]]), b), alpha)
+    if bias is not None and beta:
+        per_row = rank(bias) == 2 and shape(bias)[0] > 1
+        y = op.Add(y, op.times(op.reshape(bias, [*rows, shape(bias)[1]] if per_row else [size(bias)]), beta))
+    return op.reshape(y, shape(result(node)))
+
+
+def _unflattened_rows(gemm: Node, a: Value) -> tuple[int, ...]:
+    after, before = only_reader(result(gemm), "Reshape"), source(a, "Reshape")
+    for outer, flat in ((after and result(after), result(gemm)), (before, a)):
+        if outer is not None and rank(outer) > 1 and shape(outer)[-1] == shape(flat)[-1]:
+            return shape(outer)[:-1]
+    return shape(a)[:1]
+
+
+@rule("MatMul", example="(float[3] v, float[2,3,4] m) => (y) { y = MatMul(v, m) }")
+def matmul_of_matrices(node: Node, op: Builder) -> Replacement:
+    """Give a vector operand the axis that MatMul implies."""
+    a, b = operands(node)
+    if min(rank(a), rank(b)) > 1:
+        return None
+    column = op.reshape(b, [size(b), 1]) if rank(b) == 1 else b
+    return op.reshape(op.MatMul(op.with_rank(a, max(rank(a), 2)), column), shape(result(node)))
+
+
+@rule(
+    "Einsum",
+    example='(float[2,3,3] a, float[3,4] b) => (y) { y = Einsum<equation = "...ii,ij">(a, b) }',
+)
+def plain_einsum(node: Node, op: Builder) -> Replacement:
+    """ezkl's Einsum only multiplies operands that share axes. Take diagonals, sums and transposes out of it."""
+    equation = attribute(node, "equation").replace(" ", "")
+    terms, kept = _spelt_out(equation, operands(node))
+    plain = []
+    for index, (term, x) in enumerate(zip(terms, operands(node))):
+        elsewhere = kept + "".join(terms[:index] + terms[index + 1 :])
+        plain.append(_reduced(op, x, term, elsewhere))
+    scalars, tensors = [x for term, x in plain if not term], [(term, x) for term, x in plain if term]
+    kept = "".join(letter for letter in kept if any(letter in term for term, _ in tensors))
+    rewritten = f"{','.join(term for term, _ in tensors)}->{kept}"
+    if rewritten == equation and len(tensors) > 1:
+        return None
+    if len(tensors) > 1:
+        scalars.insert(0, op.Einsum(*(x for _, x in tensors), equation=rewritten))
+    elif tensors:
+        term, x = _reduced(op, tensors[0][1], tensors[0][0], kept)
+        scalars.insert(0, op.transpose(x, [term.index(letter) for letter in kept]))
+    y = scalars[0]
+    for factor in scalars[1:]:
+        y = op.Mul(y, factor)
+    return op.reshape(y, shape(result(node)))
+
+
+def _spelt_out(equation: str, values: list[Value]) -> tuple[list[str], str]:
+    """The terms and the result, with letters for an ellipsis and the result named."""
+    left, arrow, kept = equation.partition("->")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    widths = [rank(x) - len(term) + 3 if "..." in term else 0 for term, x in zip(left.split(","), values)]
+    batch = spare[: max(widths)]
+    terms = [term.replace("...", batch[len(batch) - width :]) for term, width in zip(left.split(","), widths)]
+    once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+    return terms, kept.replace("...", batch) if arrow else batch + "".join(once)
+
+
+def _reduced(op: Builder, x: Value, term: str, needed: str) -> tuple[str, Value]:
+    """The operand with each letter once, and without axes of size 1 or that only it has."""
+    lengths = dict(zip(term, shape(x)))
+    if len(lengths) < len(term):
+        numbers = np.arange(math.prod(shape(x))).reshape(shape(x))
+        x = op.take(op.reshape(x, [-1]), 0, np.einsum(f"{term}->{''.join(lengths)}", numbers))
+        x = op.reshape(x, list(lengths.values()))
+    if summed := [
+        axis for axis, letter in enumerate(lengths) if letter not in needed and lengths[letter] > 1
+    ]:
+        x = op.ReduceSum(x, summed)
+    letters = "".join(letter for letter in lengths if letter in needed and lengths[letter] > 1)
+    return letters, op.reshape(x, [lengths[letter] for letter in letters])

@@ -1,0 +1,95 @@
+"""Padding and resizing: fixed maps along one axis at a time."""
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    Builder,
+    Node,
+    Replacement,
+    Value,
+    array,
+    attribute,
+    integers,
+    is_constant,
+    is_float,
+    operands,
+    optional,
+    rank,
+    result,
+    rule,
+    shape,
+    size,
+)
+
+
+@rule(
+    "Pad",
+    targets=ALL_TARGETS,
+    example='(float[2,4] x) => (y) <int64[4] pads = {1, -1, 0, 2}> { y = Pad<mode = "reflect">(x, pads) }',
+)
+def pad_by_gather(node: Node, op: Builder) -> Replacement:
+    """ezkl pads with zeros only, and cannot crop. Gather the border from the data or from the fill value."""
+    x, pads, fill, axes = operands(node)[0], operands(node)[1], optional(node, 2), optional(node, 3)
+    if not is_constant(pads) or (axes is not None and not is_constant(axes)):
+        return None
+    mode = attribute(node, "mode", "constant")
+    for axis, (before, after) in zip(
+        integers(axes) if axes else range(rank(x)), array(pads).reshape(2, -1).T
+    ):
+        kept = np.arange(max(-before, 0), shape(x)[axis] - max(-after, 0))
+        widths = max(before, 0), max(after, 0)
+        if mode != "constant":
+            x = op.take(x, axis, np.pad(kept, widths, mode))
+        else:
+            x = pad_axis(op, op.take(x, axis, kept), axis, *widths, fill if fill and size(fill) else None)
+    return x
+
+
+def pad_axis(op: Builder, x: Value, axis: int, before: int, after: int, fill: Value | None = None) -> Value:
+    element = op.const(0, like=x) if fill is None else op.reshape(fill, [])
+
+    def border(width: int) -> list[Value]:
+        dims = list(shape(x))
+        dims[axis] = int(width)
+        return [op.expand(element, dims)] if width else []
+
+    return op.concat([*border(before), x, *border(after)], axis)
+
+
+@rule(
+    "Resize",
+    targets=ALL_TARGETS,
+    example="""(float[1,1,3,4] x) => (y) <float[4] scales = {1, 1, 2, 1.5}> {
+        y = Resize<mode = "linear">(x, "", scales)
+    }""",
+)
+def resize_by_weights(node: Node, op: Builder) -> Replacement:
+    """ezkl resizes only by whole factors and one way of rounding.
+
+    Along each axis Resize is a fixed linear map. Resizing an identity matrix gives that map, which
+    becomes a Gather where it only copies, and a MatMul otherwise.
+    """
+    x, scales, sizes = operands(node)[0], optional(node, 2), optional(node, 3)
+    mode = attribute(node, "coordinate_transformation_mode", "half_pixel")
+    if result(node).shape is None or mode == "tf_crop_and_resize":
+        return None
+    if attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    attrs = {name: attr for name, attr in node.attributes.items() if name != "axes"}
+    for index, axis in enumerate(attribute(node, "axes", range(rank(x)))):
+        old, new = shape(x)[axis], shape(result(node))[axis]
+        factor = array(scales)[index] if scales is not None and size(scales) else None
+        if new == old and factor in (None, 1):
+            continue
+        by_sizes = [None, [1, 1, old, new]] if sizes is not None and size(sizes) else None
+        target = by_sizes or [np.array([1, 1, 1, factor], np.float32)]
+        identity = np.eye(old, dtype=np.float32)[None, None]
+        weights = array(op.emit("Resize", [identity, None, *target], attrs)[0])[0, 0]
+        if np.isin(weights, (0, 1)).all():
+            x = op.take(x, axis, weights.argmax(axis=0))
+        elif is_float(x):
+            x = op.move_axis(op.MatMul(op.move_axis(x, axis, -1), op.const(weights, like=x)), -1, axis)
+        else:
+            return None
+    return x

@@ -1,0 +1,68 @@
+"""Pools, as reductions over gathered windows."""
+
+import functools
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    Builder,
+    Node,
+    Replacement,
+    attribute,
+    is_used,
+    operands,
+    rank,
+    result,
+    rule,
+    shape,
+)
+
+from ._windows import patches, tap_axes, windows
+
+
+@rule(
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    example="(float[1,2,3,3] x) => (y) { y = GlobalAveragePool(x) }",
+)
+def global_pool(node: Node, op: Builder) -> Replacement:
+    """A global pool is a reduction over the spatial axes."""
+    x = operands(node)[0]
+    return (op.ReduceMax if node.op_type == "GlobalMaxPool" else op.ReduceMean)(x, list(range(2, rank(x))))
+
+
+@rule(
+    "MaxPool",
+    example="""(float[1,1,4,5] x) => (y) {
+        y = MaxPool<kernel_shape = [3, 2], pads = [1, 0, 1, 0], strides = [2, 2], ceil_mode = 1>(x)
+    }""",
+)
+def max_pool(node: Node, op: Builder) -> Replacement:
+    """ezkl's MaxPool pads with zeros, which beat negative values, and ignores dilation and ceil_mode."""
+    if any(map(is_used, node.outputs[1:])):
+        return None
+    axes = windows(node)
+    y = op.ReduceMax(patches(op, operands(node)[0], axes, zero_padded=False), tap_axes(axes))
+    return op.reshape(y, shape(result(node)))
+
+
+@rule(
+    "AveragePool",
+    "LpPool",
+    example="(float[1,1,4,5] x) => (y) { y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x) }",
+)
+def average_pool(node: Node, op: Builder) -> Replacement:
+    """ezkl's AveragePool always counts the padding, and ignores ceil_mode."""
+    if result(node).shape is None:
+        return None
+    x, axes, power = operands(node)[0], windows(node), attribute(node, "p", 2)
+    terms = op.Pow(op.Abs(x), power) if node.op_type == "LpPool" else x
+    total = op.reshape(
+        op.ReduceSum(patches(op, terms, axes, zero_padded=True), tap_axes(axes)), shape(result(node))
+    )
+    if node.op_type == "LpPool":
+        return op.Pow(total, 1 / power)
+    with_padding = attribute(node, "count_include_pad", 0)
+    counts = [(w.taps < w.length + w.after if with_padding else w.inside).sum(axis=1) for w in axes]
+    count = functools.reduce(np.multiply.outer, counts)
+    return op.Mul(total, op.const(1 / (count.flat[0] if np.ptp(count) == 0 else count), like=x))

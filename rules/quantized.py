@@ -1,0 +1,287 @@
+"""Quantized and half-precision files, back to float32 inside. ezkl does its own rounding."""
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    ANY_OPERATOR,
+    Array,
+    Builder,
+    DataType,
+    Node,
+    Replacement,
+    Value,
+    array,
+    attribute,
+    dtype,
+    is_constant,
+    is_float,
+    made_by,
+    only_reader,
+    operands,
+    optional,
+    rank,
+    readers,
+    result,
+    rule,
+    shape,
+    size,
+)
+
+from ._patterns import along, both_orders
+
+HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
+QUANTIZATION_BOUND = 0.1
+UNROUNDED = "activations are no longer rounded to 8 bits"
+INTEGER_PRODUCTS = {
+    "MatMulInteger": "MatMul",
+    "ConvInteger": "Conv",
+    "QLinearMatMul": "MatMul",
+    "QLinearConv": "Conv",
+}
+
+
+@rule(
+    ANY_OPERATOR,
+    targets=ALL_TARGETS,
+    bound=0.02,
+    assumes="intermediate results are no longer rounded to 16 bits",
+    example="""(float16[2,3] x) => (y) {
+        square = Mul(x, x)
+        y = Tanh(square)
+    }""",
+)
+def float32_inside(node: Node, op: Builder) -> Replacement:
+    """Compute in float32, and convert only at the model's inputs and outputs."""
+    values = operands(node)
+    if not any(dtype(value) in HALVES for value in values):
+        return None
+    if node.op_type == "Cast":
+        narrowing = made_by(values[0], "Cast")
+        return narrowing and op.cast(operands(narrowing)[0], result(node))
+    wide = op.emit(
+        node.op_type, [x and _widened(op, x) for x in node.inputs], dict(node.attributes), len(node.outputs)
+    )
+    return [op.cast(new, old) for new, old in zip(wide, node.outputs)]
+
+
+def _widened(op: Builder, x: Value) -> Value:
+    if dtype(x) not in HALVES:
+        return x
+    node = x.producer()
+    if (
+        node is not None and node.op_type == "Transpose" and is_constant(x)
+    ):  # so that a tied weight stays tied
+        return op.like(node, _widened(op, operands(node)[0]))
+    return op.cast(operands(node)[0] if node is not None and node.op_type == "Cast" else x, DataType.FLOAT)
+
+
+def dequantized(
+    op: Builder, x: Value, step: Value | None, zero: Value | None, axis: int, block: int = 0
+) -> Value:
+    y = _as_float(op, x)
+    if zero is not None and not (is_constant(zero) and not array(zero).astype(np.float32).any()):
+        y = op.Sub(y, _spread(op, _as_float(op, zero), x, axis, block))
+    return y if step is None else op.Mul(y, _spread(op, _as_float(op, step), x, axis, block))
+
+
+def _as_float(op: Builder, x: Value) -> Value:
+    if is_constant(x) and (
+        dtype(x).bitwidth < 8 or dtype(x).name.startswith("FLOAT8")
+    ):  # opset 18 cannot cast these
+        return op.lazy(lambda: array(x).astype(np.float32), DataType.FLOAT, shape(x))
+    return op.cast(x, DataType.FLOAT)
+
+
+def _spread(op: Builder, parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A parameter per tensor, per entry of an axis or per block, shaped to broadcast over x."""
+    if block:
+        return op.take(parameter, axis, np.arange(shape(x)[axis]) // block)
+    if size(parameter) == 1:
+        return op.reshape(parameter, [])
+    return along(op, parameter, axis, x) if rank(parameter) == 1 else parameter
+
+
+@rule(
+    "DynamicQuantizeLinear",
+    targets=ALL_TARGETS,
+    bound=QUANTIZATION_BOUND,
+    assumes=UNROUNDED,
+    example="""(float[2,3] x) => (y) <int8[3,2] w = {100, -20, 30, 127, -90, 5}, float w_step = {0.01}> {
+        q, step, zero = DynamicQuantizeLinear(x)
+        sums = MatMulInteger(q, w, zero)
+        floats = Cast<to = 1>(sums)
+        both_steps = Mul(step, w_step)
+        y = Mul(floats, both_steps)
+    }""",
+)
+def drop_dynamic_quantization(node: Node, op: Builder) -> Replacement:
+    """Multiply the float activations by the dequantized weights."""
+    x, (rounded, step, _) = operands(node)[0], node.outputs
+    swaps = {}
+    for product in readers(rounded):
+        cast = (
+            only_reader(result(product), "Cast")
+            if product.op_type in ("MatMulInteger", "ConvInteger")
+            else None
+        )
+        scaling = cast and only_reader(result(cast), "Mul")
+        steps = [made_by(other, "Mul") for own, other in both_orders(scaling) if cast and own is result(cast)]
+        weight_steps = [other for own, other in both_orders(steps[0] if steps else None) if own is step]
+        if scaling is None or not weight_steps or product.inputs[0] is not rounded:
+            return None
+        is_conv = product.op_type == "ConvInteger"
+        weight_step = op.reshape(weight_steps[0], [-1]) if is_conv else weight_steps[0]
+        weights = dequantized(
+            op, operands(product)[1], weight_step, optional(product, 3), 0 if is_conv else -1
+        )
+        swaps[result(scaling)] = op.emit(
+            INTEGER_PRODUCTS[product.op_type], [x, weights], dict(product.attributes)
+        )[0]
+    return swaps
+
+
+@rule(
+    "com.microsoft.DynamicQuantizeMatMul",
+    targets=ALL_TARGETS,
+    bound=QUANTIZATION_BOUND,
+    assumes=UNROUNDED,
+    example="""(float[2,3] x) => (y) <int8[3,2] w = {50, -20, 30, 60, -45, 5}, float step = {0.01}> {
+        y = com.microsoft.DynamicQuantizeMatMul(x, w, step)
+    }""",
+)
+def fused_dynamic_quantization(node: Node, op: Builder) -> Replacement:
+    """The same, where onnxruntime has fused the steps."""
+    x, weights, step = operands(node)[:3]
+    return op.plus(op.MatMul(x, dequantized(op, weights, step, optional(node, 3), -1)), optional(node, 4))
+
+
+@rule(
+    "QuantizeLinear",
+    targets=ALL_TARGETS,
+    bound=QUANTIZATION_BOUND,
+    assumes=UNROUNDED,
+    example="""(float[6] x) => (y) <float step = {0.005}, uint8 zero = {20}> {
+        q = QuantizeLinear(x, step, zero)
+        y = DequantizeLinear(q, step, zero)
+    }""",
+)
+def drop_quantization_pair(node: Node, op: Builder) -> Replacement:
+    """Of quantizing and dequantizing keep only the clipping, into which quantizers fold Relu."""
+    x, step, zero = operands(node)[0], operands(node)[1], optional(node, 2)
+    if result(node).shape is None or size(step) != 1:
+        return None
+    undoing = [
+        r
+        for r in readers(result(node))
+        if r.op_type == "DequantizeLinear" and r.inputs[1:] == node.inputs[1:]
+    ]
+    limits = np.iinfo(dtype(result(node)).numpy())
+    low, high = (
+        dequantized(op, op.const(end, like=result(node)), step, zero, 0) for end in (limits.min, limits.max)
+    )
+    return {result(reader): op.Clip(op.cast(x, DataType.FLOAT), low, high) for reader in undoing}
+
+
+@rule(
+    "QuantizeLinear",
+    example="(float[6] x) => (y) <float step = {0.0625}, uint8 zero = {8}> { y = QuantizeLinear(x, step, zero) }",
+)
+def quantize(node: Node, op: Builder) -> Replacement:
+    """ezkl takes QuantizeLinear for a no-op."""
+    x, step, zero = operands(node)[0], operands(node)[1], optional(node, 2)
+    to = dtype(zero) if zero is not None else DataType(attribute(node, "output_dtype", 0) or DataType.UINT8)
+    if not to.is_integer() or to.bitwidth < 8:
+        return None
+    place, limits = (attribute(node, "axis", 1), attribute(node, "block_size", 0)), np.iinfo(to.numpy())
+    y = op.Round(op.Div(_as_float(op, x), _spread(op, _as_float(op, step), x, *place)))
+    y = op.plus(y, zero and _spread(op, _as_float(op, zero), x, *place))
+    return op.cast(op.Clip(y, limits.min, limits.max), to)
+
+
+@rule(
+    "DequantizeLinear",
+    targets=ALL_TARGETS,
+    example="""(int64[2] ids) => (y) <uint8[3,2] table = {0, 255, 100, 30, 7, 128}, float step = {0.01}, uint8 zero = {128}> {
+        rows = Gather(table, ids)
+        y = DequantizeLinear(rows, step, zero)
+    }""",
+)
+def dequantize(node: Node, op: Builder) -> Replacement:
+    """ezkl takes DequantizeLinear for a no-op. A quantized table is dequantized whole, ahead of its lookup."""
+    x, step, zero = operands(node)[0], operands(node)[1], optional(node, 2)
+    to = DataType(attribute(node, "output_dtype", 0) or dtype(step))
+    lookup = made_by(x, "Gather")
+    if lookup is not None and is_constant(table := operands(lookup)[0]) and size(step) == 1:
+        return op.cast(op.like(lookup, dequantized(op, table, step, zero, 0), lookup.inputs[1]), to)
+    return op.cast(
+        dequantized(op, x, step, zero, attribute(node, "axis", 1), attribute(node, "block_size", 0)), to
+    )
+
+
+@rule(
+    "MatMulInteger",
+    "ConvInteger",
+    example="""(uint8[2,3] x) => (y) <uint8[3,2] w = {1, 2, 30, 4, 5, 60}, uint8 zero = {2}> {
+        y = MatMulInteger(x, w, zero)
+    }""",
+)
+def integer_product(node: Node, op: Builder) -> Replacement:
+    """ezkl has no integer MatMul or Conv."""
+    is_conv = node.op_type == "ConvInteger"
+    a = dequantized(op, operands(node)[0], None, optional(node, 2), -2)
+    b = dequantized(op, operands(node)[1], None, optional(node, 3), 0 if is_conv else -1)
+    return op.cast(op.emit(INTEGER_PRODUCTS[node.op_type], [a, b], dict(node.attributes))[0], DataType.INT32)
+
+
+@rule(
+    "QLinearMatMul",
+    "QLinearConv",
+    "com.microsoft.QLinearAdd",
+    "com.microsoft.QLinearMul",
+    targets=ALL_TARGETS,
+    example="""(uint8[2,3] x) => (y) <uint8[3,2] w = {1, 2, 30, 4, 5, 60}, float step = {0.5}, uint8 zero = {2}, float wide = {0.75}> {
+        y = QLinearMatMul(x, step, zero, w, step, zero, wide, zero)
+    }""",
+)
+def quantized_operator(node: Node, op: Builder) -> Replacement:
+    """Dequantize, compute in floats and quantize, so that neighbouring operators' conversions cancel."""
+    a, a_step, a_zero, b, b_step, b_zero, step, zero, bias = (optional(node, index) for index in range(9))
+    assert a is not None and b is not None
+    op_type = node.op_type.removeprefix("QLinear")
+    values = [op.DequantizeLinear(a, a_step, a_zero, axis=-2 if rank(a) > 1 else 0)]
+    values.append(op.DequantizeLinear(b, b_step, b_zero, axis=0 if op_type == "Conv" else -1))
+    if bias is not None:
+        values.append(dequantized(op, bias, op.Mul(a_step, b_step), None, 0))
+    y = op.emit(op_type, values, dict(node.attributes))[0]
+    return op.QuantizeLinear(y, step, zero or op.const(0, like=a))
+
+
+@rule(
+    "com.microsoft.MatMulNBits",
+    targets=ALL_TARGETS,
+    example="""(float[2,16] x) => (y) <uint8[1,1,8] w = {1, 35, 69, 103, 137, 171, 205, 239}, float[1] step = {0.125}> {
+        y = com.microsoft.MatMulNBits<K = 16, N = 1, bits = 4, block_size = 16>(x, w, step)
+    }""",
+)
+def unpack_weights(node: Node, op: Builder) -> Replacement:
+    """Unpack weights that are stored as blocks of 2, 4 or 8 bits."""
+    x, packed, steps = operands(node)[:3]
+    zeros, bits, block = optional(node, 3), attribute(node, "bits", 4), attribute(node, "block_size")
+    depth, width = attribute(node, "K"), attribute(node, "N")
+    if optional(node, 4) or 8 % bits or not all(map(is_constant, operands(node)[1:])):
+        return None
+
+    def unpacked(value: Value) -> Array:
+        data = array(value).reshape(width, -1, 1)
+        return (data if is_float(value) else data >> np.arange(0, 8, bits, np.uint8) & 2**bits - 1).reshape(
+            width, -1
+        )
+
+    def weights() -> Array:
+        blocks = np.arange(depth) // block
+        middle = 2 ** (bits - 1) if zeros is None else unpacked(zeros)[:, blocks]
+        centred = unpacked(packed)[:, :depth].astype(np.float32) - middle
+        return np.asarray((centred * array(steps).reshape(width, -1)[:, blocks]).T, dtype(x).numpy())
+
+    return op.plus(op.MatMul(x, op.lazy(weights, dtype(x), [depth, width])), optional(node, 5))

@@ -1,0 +1,167 @@
+"""Reductions, running sums and rankings."""
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    WORKING_SCALE,
+    Builder,
+    DataType,
+    Node,
+    Replacement,
+    Value,
+    attribute,
+    axis_of,
+    dtype,
+    integers,
+    is_constant,
+    is_float,
+    is_used,
+    only_reader,
+    operands,
+    optional,
+    result,
+    rule,
+    scale,
+    shape,
+    size,
+)
+
+from ._patterns import positions_along, reduced_axes, squared
+
+NATIVE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+
+
+@rule(*NATIVE, example="(float[2,3] x) => (y) { y = ReduceMax<keepdims = 0>(x) }")
+def plain_reduction(node: Node, op: Builder) -> Replacement:
+    """Name the axes and keep them. The tract inside ezkl misreads some ways of leaving them out."""
+    x, given = operands(node)[0], optional(node, 1)
+    if result(node).shape is None:
+        return None
+    axes = [axis for axis in reduced_axes(node) if shape(x)[axis] != 1]
+    if axes and given is not None and integers(given) == axes and not node.attributes:
+        return None
+    return op.reshape(op.emit(node.op_type, [x, axes], {})[0] if axes else x, shape(result(node)))
+
+
+@rule("ReduceMean", example="(float[2,6] x) => (y) <int64[1] axes = {1}> { y = ReduceMean(x, axes) }")
+def mean_by_sum(node: Node, op: Builder) -> Replacement:
+    """Bring the factor 1/n into the open, where other rules keep it from rounding away.
+
+    A mean of squares stays, since ezkl divides that one exactly.
+    """
+    x = operands(node)[0]
+    if result(node).shape is None:
+        return None
+    base = squared(x)
+    if base is not None and only_reader(x) and scale(base) >= WORKING_SCALE and is_float(x):
+        return None
+    count, total = size(x) // size(result(node)), op.ReduceSum(x, reduced_axes(node) or None)
+    if count == 1:
+        return op.reshape(x, shape(result(node)))
+    return op.reshape(op.Mul(total, 1 / count) if is_float(x) else op.Div(total, count), shape(result(node)))
+
+
+@rule(
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "ReduceSumSquare",
+    example="(float[2,3] x) => (y) <int64[1] axes = {1}> { y = ReduceLogSumExp(x, axes) }",
+)
+def compound_reduction(node: Node, op: Builder) -> Replacement:
+    """Spell these out around a sum. ONNX's own definitions go through double, and let Exp overflow."""
+    x, axes = operands(node)[0], reduced_axes(node)
+
+    def total(terms: Value) -> Value:
+        return op.ReduceSum(terms, axes) if axes else terms
+
+    if node.op_type == "ReduceLogSumExp":
+        peak = op.ReduceMax(x, axes) if axes else x
+        y = op.Add(op.Log(total(op.Exp(op.Sub(x, peak)))), peak)
+    elif node.op_type in ("ReduceL1", "ReduceLogSum"):
+        y = total(op.Abs(x)) if node.op_type == "ReduceL1" else op.Log(total(x))
+    else:
+        y = total(op.Mul(x, x))
+        y = (
+            op.cast(op.Sqrt(op.cast(y, y if is_float(y) else DataType.FLOAT)), x)
+            if node.op_type == "ReduceL2"
+            else y
+        )
+    return op.reshape(y, shape(result(node)))
+
+
+@rule("ReduceProd", example="(float[2,5] x) => (y) <int64[1] axes = {1}> { y = ReduceProd(x, axes) }")
+def product_by_halves(node: Node, op: Builder) -> Replacement:
+    """ezkl rescales a product only at its end, by when it has overflowed."""
+    x = operands(node)[0]
+    for axis in reduced_axes(node):
+        while (length := shape(x)[axis]) > 1:
+            half = length // 2
+            pairs = op.Mul(op.take(x, axis, range(half)), op.take(x, axis, range(half, 2 * half)))
+            x = op.concat([pairs, op.take(x, axis, range(2 * half, length))], axis)
+    return op.reshape(x, shape(result(node)))
+
+
+@rule(
+    "CumSum",
+    "CumProd",
+    example="(float[2,5] x) => (y) <int64 axis = {-1}> { y = CumSum<exclusive = 1, reverse = 1>(x, axis) }",
+)
+def running_total_by_doubling(node: Node, op: Builder) -> Replacement:
+    """tract makes a loop of CumSum. Adding shifted copies, each twice as far, needs none."""
+    x, given_axis = operands(node)
+    if not is_constant(given_axis):
+        return None
+    axis = integers(given_axis)[0]
+    length, (combine, neutral) = shape(x)[axis], (op.Add, 0) if node.op_type == "CumSum" else (op.Mul, 1)
+    order = np.arange(length)[:: -1 if attribute(node, "reverse", 0) else 1]
+    x = op.take(x, axis, order)
+    if attribute(node, "exclusive", 0):
+        start = op.expand(op.const(neutral, like=x), shape(op.take(x, axis, [0])))
+        x = op.concat([start, op.take(x, axis, range(length - 1))], axis)
+    for shift in (2**step for step in range((length - 1).bit_length())):
+        later = combine(op.take(x, axis, range(shift, length)), op.take(x, axis, range(length - shift)))
+        x = op.concat([op.take(x, axis, range(shift)), later], axis)
+    return op.take(x, axis, order)
+
+
+@rule(
+    "ArgMax",
+    "ArgMin",
+    example="""(float[2,6] x) => (y) {
+        ties = Sign(x)
+        y = ArgMax<axis = 1, select_last_index = 1>(ties)
+    }""",
+)
+def last_index_by_reversal(node: Node, op: Builder) -> Replacement:
+    """ezkl finds only the first of equal entries."""
+    if not attribute(node, "select_last_index", 0):
+        return None
+    x, axis = operands(node)[0], axis_of(node)
+    last = shape(x)[axis] - 1
+    first = op.emit(node.op_type, [op.take(x, axis, range(last, -1, -1))], {"axis": axis})[0]
+    return op.reshape(op.Sub(last, first), shape(result(node)))
+
+
+@rule("Hardmax", example="(float[2,4] x) => (y) { y = Hardmax(x) }")
+def hardmax_by_argmax(node: Node, op: Builder) -> Replacement:
+    """ezkl has no Hardmax."""
+    x, axis = operands(node)[0], axis_of(node, -1)
+    return op.cast(op.Equal(op.ArgMax(x, axis=axis), positions_along(op, axis, x)), x)
+
+
+@rule("TopK", example="(float[2,5] x) => (top, at) <int64[1] k = {3}> { top, at = TopK(x, k) }")
+def top_k_by_argmax(node: Node, op: Builder) -> Replacement:
+    """ezkl's TopK has no indices. Find the best entry k times, and push each below the rest."""
+    x, axis = operands(node)[0], axis_of(node, -1)
+    if not is_used(node.outputs[1]):
+        return None
+    rest = x if is_float(x) or dtype(x) == DataType.INT64 else op.cast(x, DataType.INT32)
+    rest = rest if attribute(node, "largest", 1) else op.Neg(rest)
+    below, found = op.Sub(op.Neg(op.Add(peak := op.ReduceMax(op.Abs(rest), [axis]), peak)), 1), []
+    for _ in range(shape(result(node))[axis]):
+        found.append(op.ArgMax(rest, axis=axis))
+        rest = op.Where(op.Equal(found[-1], positions_along(op, axis, x)), below, rest)
+    indices = op.concat(found, axis)
+    return [op.GatherElements(x, indices, axis=axis), indices]
