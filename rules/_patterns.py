@@ -1,5 +1,6 @@
 """Ways to read a node that several families share."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from onnxsurgeon.rulekit import (
     optional,
     rank,
     result,
+    scalar,
     shape,
     size,
 )
@@ -94,3 +96,18 @@ def along(op: Builder, vector: Value, axis: int, like: Value) -> Value:
 
 def positions_along(op: Builder, axis: int, like: Value) -> Value:
     return along(op, op.const(np.arange(shape(like)[axis])), axis, like)
+
+
+def mean_axes(x: Value, mean: Value) -> list[int] | None:
+    """The axes, if `mean` is the mean of x in the form that other rules leave."""
+    factor = 1.0
+    while (pair := with_constant(made_by(mean, "Mul"))) and (number := scalar(pair[1])) is not None:
+        mean, factor = pair[0], factor * number
+    total = made_by(mean, "ReduceSum")
+    if (
+        total is None
+        or total.inputs[0] is not x
+        or not math.isclose(factor * size(x), size(mean), rel_tol=1e-6)
+    ):
+        return None
+    return reduced_axes(total) if rank(mean) == rank(x) else None

@@ -14,6 +14,7 @@ from onnxsurgeon.rulekit import (
     Node,
     Replacement,
     Value,
+    array,
     axis_of,
     is_constant,
     is_float,
@@ -29,7 +30,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._fills import FILL, FillSplitter
-from ._patterns import positions_along, reduced_axes
+from ._patterns import positions_along, reduced_axes, source
 from .arithmetic import UNREACHABLE
 
 ASSUMPTION = (
@@ -81,8 +82,40 @@ def masked_softmax(node: Node, op: Builder) -> Replacement:
 
 def masked_exp(op: Builder, scores: Value, visible: Value, axis: int, counted: Value | None = None) -> Value:
     """exp(score - largest visible score) where visible, and 0 elsewhere."""
+    if is_constant(visible) and array(visible).all():
+        return op.Exp(op.Sub(scores, op.ReduceMax(scores, [axis])))
     level, _ = _levelled(op, scores, visible, axis)
     return _only(op, op.Exp(op.Sub(level, op.ReduceMax(level, [axis]))), counted or visible)
+
+
+def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
+    """The scores and the mask, if the node ends a `masked_exp` over the last axis with a constant mask."""
+
+    def zero_unless(value: Value | None) -> tuple[Value, Value] | tuple[None, None]:
+        choice = value and made_by(value, "Where")
+        condition, kept, zero = operands(choice) if choice else (None, None, None)
+        return (
+            (condition, kept)
+            if condition and kept and is_constant(condition) and scalar(zero) == 0
+            else (None, None)
+        )
+
+    def less_its(reduction: str, value: Value | None) -> tuple[Value, Value] | tuple[None, None]:
+        difference = value and made_by(value, "Sub")
+        reduced = difference and made_by(operands(difference)[1], reduction)
+        if difference and reduced and reduced_axes(reduced) == [rank(result(node)) - 1]:
+            return operands(difference)[0], operands(reduced)[0]
+        return None, None
+
+    visible, weights = zero_unless(result(node))
+    level, peaked = less_its("ReduceMax", weights and source(weights, "Exp"))
+    same_mask, relative = zero_unless(level)
+    scores, picked = less_its("ReduceSum", relative)
+    first, same_scores = zero_unless(picked)
+    if not (visible and scores and first) or (same_mask, peaked, same_scores) != (visible, level, scores):
+        return None
+    is_one_visible = (array(first).sum(-1) == 1).all() and (array(first) <= array(visible)).all()
+    return (scores, visible) if is_one_visible and rank(visible) == rank(scores) > 1 else None
 
 
 @rule(

@@ -90,6 +90,19 @@ def witness_at(model: Path, feeds: Tensors, arguments: Mapping[str, Any]) -> Wit
         return witnesses(model, Path(folder, "settings.json"), [feeds])[0]
 
 
+def calibrated_witness(model: Path, feeds: Tensors, scale: int, legs: int, mock: bool) -> Witness:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Path(folder, "settings.json")
+        make_settings(model, settings, precision(scale, legs))
+        if feeds:
+            calibrate(model, settings, [feeds], scale, margin=1.0)
+        return witnesses(model, settings, [feeds], mock)[0]
+
+
+def precision(scale: int, legs: int) -> dict[str, int]:
+    return {"input_scale": scale, "param_scale": scale, "decomp_legs": legs}
+
+
 def read_witness(path: Path) -> Witness:
     content = json.loads(path.read_text())
     outputs = [np.array(values, np.float64) for values in content["pretty_elements"]["rescaled_outputs"]]

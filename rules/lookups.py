@@ -1,0 +1,69 @@
+"""Narrows what lookup tables must cover. The widest range sets logrows, however few rows there are."""
+
+from onnxsurgeon.circuit.cost import PER_OUTPUT, total_rows
+from onnxsurgeon.rulekit import (
+    Builder,
+    Node,
+    Purpose,
+    Replacement,
+    Value,
+    axis_of,
+    made_by,
+    magnitude,
+    operands,
+    rule,
+    size,
+)
+
+from ._factors import REFERENCE_SCALE
+from ._patterns import source, with_constant
+
+# Past these arguments the function is within float32 rounding of its limit.
+FLAT_BEYOND = {"Erf": 4.0, "Tanh": 9.0, "Sigmoid": 17.0, "Exp": 20.0, "Softmax": 20.0}
+SPREAD = 8  # the range of a tensor, in units of its root mean square
+SMALLEST_CIRCUIT = 2**17
+ROWS = "rows before lookups were narrowed"
+
+
+@rule(
+    *FLAT_BEYOND,
+    purpose=Purpose.ACCURACY,
+    example="""(float[2,4] x) => (y) <float steep = {300}> {
+        wide = Mul(x, steep)
+        y = Tanh(wide)
+    }""",
+)
+def clamp_wide_lookup(node: Node, op: Builder) -> Replacement:
+    """Clamp an argument where its function is flat, if its table looks longer than the circuit with the clamp."""
+    x, graph = operands(node)[0], node.graph
+    table = SPREAD * magnitude(x) * 2**REFERENCE_SCALE
+    if graph is None or magnitude(x) < FLAT_BEYOND[node.op_type] or table < 2 * SMALLEST_CIRCUIT:
+        return None
+    if ROWS not in graph.meta:
+        graph.meta[ROWS] = total_rows(graph)
+    return _clamped(op, node) if table > 2 * (graph.meta[ROWS] + 2 * PER_OUTPUT["Max"] * size(x)) else None
+
+
+@rule(
+    *FLAT_BEYOND,
+    purpose=Purpose.ACCURACY,
+    opt_in=True,
+    example="(float[2,4] x) => (y) { y = Softmax(x) }",
+)
+def clamp_every_lookup(node: Node, op: Builder) -> Replacement:
+    """Clamp them all, for a model whose large values come from its data and so cannot be foreseen."""
+    return _clamped(op, node)
+
+
+def _clamped(op: Builder, node: Node) -> Value | None:
+    x, flat = operands(node)[0], FLAT_BEYOND[node.op_type]
+    if with_constant(made_by(source(x, "Min") or x, "Max")):
+        return None
+    if node.op_type == "Softmax":
+        return op.like(node, op.Max(op.Sub(x, op.ReduceMax(x, [axis_of(node, -1)])), -flat))
+    if node.op_type != "Exp":
+        return op.like(node, op.Min(op.Max(x, -flat), flat))
+    # exp(-20) is negligible only beside a 1, which a row has once its maximum is subtracted.
+    shift = made_by(x, "Sub")
+    is_shifted = shift is not None and source(operands(shift)[1], "ReduceMax") is shift.inputs[0]
+    return op.Exp(op.Max(x, -flat)) if is_shifted else None

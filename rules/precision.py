@@ -1,0 +1,138 @@
+"""Keeps numbers where fixed point resolves them, mostly by moving powers of two."""
+
+import math
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    WORKING_SCALE,
+    Builder,
+    Node,
+    Purpose,
+    Replacement,
+    Value,
+    array,
+    halvings,
+    is_constant,
+    is_float,
+    is_tied,
+    made_by,
+    magnitude,
+    operands,
+    optional,
+    readers,
+    result,
+    rule,
+    scale,
+    shape,
+)
+
+from ._factors import HEALTHY_WEIGHT, MOST_HALVINGS, Upstream, halved, shift_for, times
+from ._patterns import both_orders, mean_axes, source, squared, with_constant
+
+SMALL_WEIGHT = 2.0**-7  # rounded to scale 12, such weights are 1% off
+SMALL_DEVIATION = 2.0**-3  # its square has 64 steps at scale 12
+LARGE_DIVISOR = 2.0**5
+
+
+@rule(
+    "Mul",
+    purpose=Purpose.ACCURACY,
+    example="""(float[4] x) => (y) <float tiny = {0.0001}, float large = {500}, float one = {1}> {
+        wide = Mul(x, large)
+        shifted = Add(wide, one)
+        y = Mul(shifted, tiny)
+    }""",
+)
+def raise_small_factor(node: Node, op: Builder) -> Replacement:
+    """ezkl rounds a factor to its scale, a tiny one to 0. Multiply by a power of two first, which is exact."""
+    pair = with_constant(node)
+    if pair is None or not is_float(pair[0]) or halvings(node) or not shift_for(array(pair[1])):
+        return None
+    earlier = made_by(pair[0], "Mul")
+    if earlier is not None and halvings(earlier) >= MOST_HALVINGS:
+        return None
+    return op.expand(times(op, pair[0], array(pair[1])), shape(result(node)))
+
+
+@rule(
+    "MatMul",
+    "Conv",
+    purpose=Purpose.ACCURACY,
+    example="""(float[2,2] x) => (y) <float[2,2] w = {0.0003, -0.0001, 0.0002, 0.0004}, float large = {200}> {
+        square = Mul(x, x)
+        wide = Mul(square, large)
+        positive = Relu(wide)
+        y = MatMul(positive, w)
+    }""",
+)
+def raise_small_weights(node: Node, op: Builder) -> Replacement:
+    """The same for a layer whose weights are all small."""
+    x, weights = operands(node)[:2]
+    if not is_constant(weights) or not is_float(x) or scale(x) > WORKING_SCALE or is_tied(weights):
+        return None
+    if not 2.0**-30 < magnitude(weights) < SMALL_WEIGHT:
+        return None
+    shift = min(round(math.log2(HEALTHY_WEIGHT / magnitude(weights))), MOST_HALVINGS)
+    return op.like(node, halved(op, x, shift), op.Mul(weights, 2.0**shift), optional(node, 2))
+
+
+@rule(
+    "Mul",
+    purpose=Purpose.ACCURACY,
+    example="""(float[2,4] x) => (y) <float small = {0.004}, float[4] gain = {1, 0.5, 2, 1}> {
+        faint = Mul(x, small)
+        y = LayerNormalization<epsilon = 1e-12>(faint, gain)
+    }""",
+)
+def raise_small_variance(node: Node, op: Builder) -> Replacement:
+    """The variance of small values rounds to 0. A norm gives the same for a multiple of them, with epsilon scaled."""
+    for x, inverse in both_orders(node):
+        root = source(inverse, "Reciprocal")
+        variance = root and source(root, "Sqrt")
+        if variance is None:
+            continue
+        mean, epsilon = with_constant(made_by(variance, "Add")) or (variance, None)
+        average = made_by(mean, "ReduceMean", "ReduceSum")
+        if average is None or squared(operands(average)[0]) is not x:
+            continue
+        if not 2.0**-20 < (deviation := math.sqrt(magnitude(variance))) < SMALL_DEVIATION:
+            return None
+        shift = round(-math.log2(deviation))
+        larger = _doubled(op, x, shift)
+        new_variance = op.like(average, op.Mul(larger, larger), *operands(average)[1:])
+        return op.Mul(
+            larger, op.Reciprocal(op.Sqrt(op.plus(new_variance, epsilon and op.Mul(epsilon, 4.0**shift))))
+        )
+    return None
+
+
+def _doubled(op: Builder, x: Value, shift: int) -> Value:
+    """x * 2^shift: from larger constants where it can be, since x has already lost digits, or else by additions."""
+    centring = made_by(x, "Sub")
+    mean = centring and mean_axes(*operands(centring))
+    uncentred = operands(centring)[0] if centring and mean else x
+    shared = uncentred.is_graph_output() or len(readers(uncentred)) > 2
+    larger = None if shared else Upstream(op).scaled(uncentred, np.array(2.0**shift))
+    if larger is None:
+        larger = uncentred
+        for _ in range(shift):
+            larger = op.Add(larger, larger)
+    return op.Sub(larger, op.ReduceMean(larger, mean)) if mean else larger
+
+
+@rule(
+    "Reciprocal",
+    purpose=Purpose.ACCURACY,
+    example="""(float[4] x) => (y) <float offset = {900}> {
+        large = Add(x, offset)
+        y = Div(large, large)
+    }""",
+)
+def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
+    """The reciprocal of a large value has few digits. Invert a fraction of it, and leave the rest to the scale."""
+    x = operands(node)[0]
+    if not LARGE_DIVISOR < magnitude(x) < 2.0**20 or scale(x) > WORKING_SCALE:
+        return None
+    fraction = 2.0 ** -min(round(math.log2(magnitude(x))) - 2, MOST_HALVINGS)
+    return op.Mul(op.Reciprocal(op.Mul(x, fraction)), fraction)
