@@ -10,18 +10,21 @@ from typing import Any
 
 import onnx
 
-from onnxsurgeon.engine.rule import EZKL
+from onnxsurgeon import embeddings
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.files.atomic import refuse_overwriting, staged
 from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.files.save import save
 from onnxsurgeon.options import Options
-from onnxsurgeon.pipeline import operate, refuse_oversized
+from onnxsurgeon.pipeline import operate
 from onnxsurgeon.report import Report
 from onnxsurgeon.reporting import describe_files, describe_operation
 from onnxsurgeon.verify.checks import Verification
 
 StrPath = str | os.PathLike[str]
+NOT_RUN = (
+    "the resized model's values are unverified: constants were rewritten, and verification was turned off"
+)
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,19 @@ def fix_file(
     progress("folding and rewriting")
     operation = operate(source, options)
     model = operation.export()
-    if options.target == EZKL:
-        refuse_oversized(model)
     with staged(output) as draft, tempfile.TemporaryDirectory(prefix="onnxsurgeon-") as scratch:
         verification = Verification(operation, Path(scratch)) if options.verify else None
         progress("writing")
         save(model, draft, output.name)
+        if operation.lookups:
+            embeddings.save_tables(operation.lookups, draft.with_name(embeddings.tables_path(output).name))
         progress("verifying")
         checks = verification.run(model, draft) if verification else []
-        return describe_operation(operation, checks, *describe_files(source, model, draft, output, digests))
+        caveat = (
+            verification.caveat
+            if verification
+            else operation.resize and operation.resize.rewritten and NOT_RUN
+        )
+        return describe_operation(
+            operation, checks, caveat or None, *describe_files(source, model, draft, output, digests)
+        )

@@ -7,26 +7,36 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnxsurgeon import limits
+from onnxsurgeon import embeddings, limits
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.circuit import cost, support
 from onnxsurgeon.engine.catalogue import select
 from onnxsurgeon.engine.rewrite import Rewriter
 from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
-from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.errors import CannotFix, listed, shape_text
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import SplitModel
-from onnxsurgeon.graph.builder import Pool, detach
+from onnxsurgeon.graph.builder import Builder, Pool, detach
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.simplify import simplify
-from onnxsurgeon.graph.values import describe, is_constant, is_used, size, upstream
+from onnxsurgeon.graph.values import (
+    describe,
+    is_constant,
+    is_used,
+    nbytes,
+    operands,
+    rank,
+    shape,
+    size,
+    upstream,
+)
 from onnxsurgeon.options import Options
 from onnxsurgeon.report import Rows
+from onnxsurgeon.sizes.bind import Binding
+from onnxsurgeon.sizes.resize import Resize, resize
 from onnxsurgeon.sizes.resolve import Resolved, Resolver
 from onnxsurgeon.verify.roles import Input, describe_input
 from onnxsurgeon.verify.samples import check_position_tables
-
-MENDING = {Purpose.NEEDED, Purpose.TIDY}
 
 
 @dataclass
@@ -40,8 +50,10 @@ class Operation:
     graph: ir.Graph
     output_names: list[str]
     original_inputs: list[Input]
+    resize: Resize | None
+    last_token_outputs: list[str] = field(default_factory=list)
+    lookups: list[embeddings.Lookup] = field(default_factory=list)
     rows: Rows | None = None
-    changes: list[str] = field(default_factory=list)
 
     @property
     def pinned(self) -> Tensors:
@@ -53,7 +65,7 @@ class Operation:
 
     @property
     def original_inputs_in_use(self) -> list[Input]:
-        names = {value.name for value in self.inputs}
+        names = {*(value.name for value in self.inputs), *(lookup.ids.name for lookup in self.lookups)}
         return [x for x in self.original_inputs if x.name in names]
 
     @property
@@ -71,31 +83,41 @@ class Operation:
 
     def feeds(self, original: Tensors) -> Tensors:
         """The result's inputs, from the original's."""
-        return {str(value.name): original[str(value.name)] for value in self.inputs}
+        feeds = embeddings.look_up(self.lookups, original)
+        return {str(value.name): feeds[str(value.name)] for value in self.inputs}
 
     def results(self, original: Tensors) -> Tensors:
         """The result's outputs, from the original's."""
-        return original
+        return {name: x[:, -1:] if name in self.last_token_outputs else x for name, x in original.items()}
 
-    def export(self) -> SplitModel:
-        return export(
-            self.inputs, dict(zip(self.output_names, self.graph.outputs, strict=True)), self.source.model
-        )
+    def export(self, keep_interface: bool = False) -> SplitModel:
+        outputs = dict(zip(self.output_names, self.graph.outputs, strict=True))
+        model = export(self.graph.inputs if keep_interface else self.inputs, outputs, self.source.model)
+        if self.lookups:
+            model.proto.metadata_props.add(key=embeddings.METADATA_KEY, value="1")
+        return model
 
 
 def operate(source: Source, options: Options, fuel: float = math.inf) -> Operation:
     rules, turned_off = select(options)
     operation = make_static(source, options, rules, fuel)
     graph, rewriter = operation.graph, operation.rewriter
+    is_for_ezkl = options.target == EZKL and fuel == math.inf
     simplify(graph)
-    rewriter.run(graph, MENDING)
-    if options.target == EZKL and fuel == math.inf:
-        _refuse_for_ezkl(operation, turned_off)
-    rewriter.run(graph, {*MENDING, Purpose.ACCURACY})
-    before = cost.total_rows(graph) if options.target == EZKL else 0
-    rewriter.run(graph, set(Purpose))
-    if options.target == EZKL and fuel == math.inf:
-        _refuse_for_ezkl(operation, turned_off)
+    rewriter.run(graph, up_to=Purpose.TIDY)
+    if options.last_token:
+        _keep_last_token(operation)
+    if options.embeddings_outside:
+        operation.lookups = embeddings.move_outside(graph, operation.original_inputs)
+        simplify(graph)
+    if is_for_ezkl:  # before any weight is read for a model that cannot be written anyway
+        refuse_for_ezkl(operation, turned_off)
+    rewriter.run(graph, up_to=Purpose.ACCURACY)
+    before = cost.total_rows(graph) if is_for_ezkl else 0
+    rewriter.run(graph, up_to=Purpose.COST)
+    rewriter.run(graph, up_to=Purpose.FUSION)
+    if is_for_ezkl:
+        refuse_for_ezkl(operation, turned_off)
         operation.rows = Rows(before, cost.total_rows(graph), cost.logrows(graph))
     return operation
 
@@ -103,7 +125,13 @@ def operate(source: Source, options: Options, fuel: float = math.inf) -> Operati
 def make_static(source: Source, options: Options, rules: Sequence[Rule], fuel: float = math.inf) -> Operation:
     """Bind and fold. Of the rules, only those run without which a node has no place in the graph."""
     rewriter = Rewriter(rules, Pool(), fuel)
-    resolved = Resolver(source, options, rewriter.pool, rewriter.lower).resolve()
+    resolver, binding = (
+        Resolver(source, options, rewriter.pool, rewriter.lower),
+        Binding(source.inputs, options, {}),
+    )
+    resolved, resized = (
+        resize(resolver, binding) if options.resize and binding.contradicted else (resolver.resolve(), None)
+    )
     outputs = {name: value for name, value in resolved.outputs.items() if size(value)}
     if not outputs:
         raise CannotFix("at these sizes no output has any elements.", "Check the sizes.")
@@ -113,10 +141,10 @@ def make_static(source: Source, options: Options, rules: Sequence[Rule], fuel: f
     graph = ir.Graph(list(resolved.inputs.values()), list(outputs.values()), nodes=nodes)
     inputs = [describe_input(value) for value in resolved.inputs.values()]
     check_position_tables(graph, inputs)
-    return Operation(source, options, resolved, rewriter, graph, list(outputs), inputs)
+    return Operation(source, options, resolved, rewriter, graph, list(outputs), inputs, resized)
 
 
-def _refuse_for_ezkl(operation: Operation, turned_off: Sequence[Rule]) -> None:
+def refuse_for_ezkl(operation: Operation, turned_off: Sequence[Rule]) -> None:
     needed = [rule for rule in turned_off if rule.purpose is Purpose.NEEDED and not rule.bound]
     for rule, node in Rewriter(needed, operation.rewriter.pool).proposals(operation.graph):
         raise CannotFix(
@@ -137,13 +165,35 @@ def _refuse_for_ezkl(operation: Operation, turned_off: Sequence[Rule]) -> None:
             raise CannotFix(
                 f"{name} cannot enter or leave a circuit: {cause}.", "Export the model in float32."
             )
+    _refuse_oversized(operation)
 
 
-def refuse_oversized(model: SplitModel) -> None:
-    if model.nbytes > limits.FILE_BYTES:
-        largest = sorted(model.weights, key=lambda name: -model.weights[name].nbytes)
+def _refuse_oversized(operation: Operation) -> None:
+    constants = {x for node in operation.graph for x in operands(node) if is_constant(x)}
+    if (
+        sum(map(nbytes, constants)) < limits.FILE_BYTES // 2
+        or (model := operation.export()).nbytes <= limits.FILE_BYTES
+    ):
+        return
+    largest = sorted(model.weights, key=lambda name: -model.weights[name].nbytes)
+    raise CannotFix(
+        f"the result would take {model.nbytes / 1e9:.1f} GB, and ezkl reads no model over 2 GB. "
+        f"Its largest weights are {listed(largest, 3)}.",
+        "Shrink it with --embeddings-outside or --outputs, or use --target tract.",
+    )
+
+
+def _keep_last_token(operation: Operation) -> None:
+    graph, names = operation.graph, operation.output_names
+    logits = [name for name in names if "logits" in name] or names[:1]
+    operation.last_token_outputs = [name for name in logits if rank(graph.outputs[names.index(name)]) == 3]
+    if not operation.last_token_outputs:
         raise CannotFix(
-            f"the result would take {model.nbytes / limits.GIB:.1f} GB, and ezkl reads at most 2 GB. "
-            f"Its largest weights are {listed(largest, 3)}.",
-            "Shrink it with --embeddings-outside or --outputs, or use --target tract.",
+            f"--last-token needs logits of the shape batch x positions x tokens, and {logits[0]} is "
+            f"{shape_text(shape(graph.outputs[names.index(logits[0])]))}.",
+            "Leave it out.",
         )
+    op = Builder(operation.rewriter.pool, "last_token")
+    for index in map(names.index, operation.last_token_outputs):
+        graph.outputs[index] = op.take(graph.outputs[index], 1, [shape(graph.outputs[index])[1] - 1])
+    graph.extend(op.nodes)

@@ -9,18 +9,23 @@ from pathlib import Path
 from onnx_ir import Value
 
 import onnxsurgeon
+from onnxsurgeon import embeddings
 from onnxsurgeon.backends.child import is_installed
+from onnxsurgeon.circuit import profile
 from onnxsurgeon.errors import listed
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import SplitModel, sha256
 from onnxsurgeon.graph.values import dtype, shape, size
 from onnxsurgeon.pipeline import Operation
 from onnxsurgeon.report import Check, File, Report, RuleUse, Tensor
+from onnxsurgeon.unreached import unreached
 
 LIBRARIES = ("ezkl", "numpy", "onnx", "onnx_ir", "onnxruntime", "onnxsim", "tract")
 
 
-def describe_operation(operation: Operation, checks: list[Check], original: File, result: File) -> Report:
+def describe_operation(
+    operation: Operation, checks: list[Check], caveat: str | None, original: File, result: File
+) -> Report:
     binding = operation.resolved.binding
     return Report(
         original=original,
@@ -30,14 +35,20 @@ def describe_operation(operation: Operation, checks: list[Check], original: File
         sizes=[*binding.symbols.values(), *binding.notes.values()],
         inputs=[tensor(str(value.name), value) for value in operation.inputs],
         outputs=[tensor(*pair) for pair in zip(operation.output_names, operation.graph.outputs, strict=True)],
-        changes=[*operation.source.repairs, *operation.changes, *_dropped(operation)],
+        changes=[*operation.source.repairs, *_interface_changes(operation), *_dropped(operation)],
         rules=[
             RuleUse(r.name, count, r.safety, r.assumes, r.bound)
             for r, count in Counter(operation.rules_used).items()
         ],
         rows=operation.rows,
         checks=checks,
-        warnings=binding.warnings,
+        warnings=[
+            *binding.warnings,
+            *unreached(operation.source),
+            *filter(
+                None, [caveat, operation.lookups and embeddings.NOT_PROVED, _beyond_one_machine(operation)]
+            ),
+        ],
         versions=versions(),
     )
 
@@ -67,6 +78,28 @@ def tensor(name: str, value: Value) -> Tensor:
 def versions() -> dict[str, str]:
     libraries = {name: importlib.metadata.version(name) for name in LIBRARIES if is_installed(name)}
     return {"onnxsurgeon": onnxsurgeon.__version__, "python": platform.python_version(), **libraries}
+
+
+def _beyond_one_machine(operation: Operation) -> str | None:
+    if operation.rows is None or operation.rows.logrows <= profile.PROVABLE_LOGROWS:
+        return None
+    return (
+        f"this circuit is beyond what one machine can prove: logrows {operation.rows.logrows} takes about "
+        f"{profile.proving_bytes(operation.rows.logrows) / 1e9:,.0f} GB. "
+        f"What would help most: {', '.join(profile.cheaper_flags(operation.graph, operation.output_names))}"
+    )
+
+
+def _interface_changes(operation: Operation) -> list[str]:
+    rewritten = operation.resize.rewritten if operation.resize else []
+    return [
+        *[f"resized by rewriting the constants of {listed(rewritten, 3)}"] * bool(rewritten),
+        *(f"{name} holds the last position only" for name in operation.last_token_outputs),
+        *(
+            f"{x.input} takes the rows that {x.ids.name} selected; that lookup is not proved"
+            for x in operation.lookups
+        ),
+    ]
 
 
 def _dropped(operation: Operation) -> list[str]:

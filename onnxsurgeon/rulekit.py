@@ -28,6 +28,7 @@ from onnxsurgeon.graph.values import (
     result,
     shape,
     size,
+    upstream,
 )
 
 ALL_TARGETS = (EZKL, TRACT)
@@ -37,5 +38,5 @@ __all__ = [
     "Array", "Builder", "DataType", "Fact", "Node", "Purpose", "Replacement", "Value",
     "array", "attribute", "axis_of", "dtype", "expand_definition", "halvings", "integers", "is_constant",
     "is_float", "is_integer", "is_tied", "is_used", "made_by", "magnitude", "only_reader", "operands",
-    "optional", "rank", "readers", "result", "rule", "scalar", "scale", "shape", "size",
+    "optional", "rank", "readers", "result", "rule", "scalar", "scale", "shape", "size", "upstream",
 ]  # fmt: skip

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
     Builder,
     Node,
     Purpose,
@@ -12,15 +13,19 @@ from onnxsurgeon.rulekit import (
     Value,
     attribute,
     is_constant,
+    is_float,
     is_tied,
+    only_reader,
     operands,
     optional,
     rank,
     result,
     rule,
     shape,
+    size,
 )
 
+from ._patterns import with_constant
 from ._windows import patches, tap_axes, windows
 from .padding import pad_axis
 
@@ -105,3 +110,35 @@ def _as_matmul(op: Builder, node: Node) -> Value:
         )
     y = op.plus(op.reshape(y, [batch, -1, filters]), bias)
     return op.reshape(op.transpose(y, [0, 2, 1]), [batch, filters, *spatial])
+
+
+@rule(
+    "MatMul",
+    purpose=Purpose.TIDY,
+    targets=ALL_TARGETS,
+    opt_in=True,
+    example="""(float[1,3,2] x) => (y) <float[2,3] w = {1, -0.5, 0.25, 2, 0, 1}, float[3] b = {1, 0, -1}> {
+        product = MatMul(x, w)
+        y = Add(product, b)
+    }""",
+)
+def linear_to_conv(node: Node, op: Builder) -> Replacement:
+    """Write a linear layer as a 1x1 Conv on (batch, channels, 1, sequence), the layout of Apple's Neural Engine."""
+    x, weights = operands(node)
+    if not is_constant(weights) or not is_float(x) or rank(weights) != 2 or rank(x) < 2:
+        return None
+    (depth, filters), batch = shape(weights), shape(x)[0] if rank(x) > 2 else 1
+    addition = only_reader(result(node), "Add")
+    pair = with_constant(addition)
+    bias = pair[1] if pair and shape(pair[1])[-1:] == (filters,) and size(pair[1]) == filters else None
+    channels_first = op.reshape(
+        op.transpose(op.reshape(x, [batch, -1, depth]), [0, 2, 1]), [batch, depth, 1, -1]
+    )
+    kernels = op.reshape(op.transpose(weights, [1, 0]), [filters, depth, 1, 1])
+    y = op.Conv(
+        channels_first, kernels, bias and op.reshape(bias, [filters]), kernel_shape=[1, 1], strides=[1, 1]
+    )
+    replaced = result(addition) if addition and bias else result(node)
+    return {
+        replaced: op.reshape(op.transpose(op.reshape(y, [batch, filters, -1]), [0, 2, 1]), shape(replaced))
+    }

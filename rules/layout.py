@@ -9,21 +9,26 @@ from onnxsurgeon.rulekit import (
     Node,
     Purpose,
     Replacement,
+    Value,
     array,
     axis_of,
     integers,
+    is_constant,
     made_by,
+    only_reader,
     operands,
     optional,
     rank,
+    readers,
     result,
     rule,
     scalar,
     shape,
     size,
+    upstream,
 )
 
-from ._patterns import permutation, selection, source
+from ._patterns import ELEMENTWISE, permutation, selection, source
 
 
 @rule(
@@ -67,7 +72,7 @@ def merge_transposes(node: Node, op: Builder) -> Replacement:
         return op.reshape(x, shape(result(node)))
     between = source(x, "Reshape") or x
     first = made_by(between, "Transpose")
-    if first is None or [n for n in shape(between) if n != 1] != [n for n in shape(x) if n != 1]:
+    if first is None or _long(between) != _long(x):
         return None
     start = operands(first)[0]
     moved = [axis for axis in permutation(first) if shape(start)[axis] != 1]
@@ -139,3 +144,55 @@ def drop_dropout(node: Node, op: Builder) -> Replacement:
     if training is not None and scalar(training) != 0 and scalar(ratio) != 0:
         return None
     return [x, op.expand(op.const(True), shape(x))]
+
+
+@rule(
+    "Transpose",
+    targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
+    example="""(float[2,3] x) => (y) {
+        turned = Transpose(x)
+        active = Tanh(turned)
+        gated = Mul(active, turned)
+        y = Transpose(gated)
+    }""",
+)
+def cancel_transposes(node: Node, op: Builder) -> Replacement:
+    """Cancel a transpose against those before it, across the elementwise operators between two layers."""
+    x, perm = operands(node)[0], permutation(node)
+    start = source(x, "Reshape") or x
+    if (
+        not made_by(start, *ELEMENTWISE)
+        or not only_reader(x)
+        or not only_reader(start)
+        or _long(start) != _long(x)
+    ):
+        return None
+    inside = list(
+        upstream([start], lambda value: not made_by(value, *ELEMENTWISE) or shape(value) != shape(start))
+    )
+    if any(result(n).is_graph_output() or not set(readers(result(n))) <= set(inside) for n in inside[:-1]):
+        return None
+    turned: dict[Value, Value] = {}
+    for earlier in inside:
+        for value in [value for value in operands(earlier) if value not in turned]:
+            before = made_by(source(value, "Reshape") or value, "Transpose")
+            if size(value) == 1:
+                turned[value] = op.reshape(value, [])
+            elif is_constant(value) or (
+                before and shape(value) == shape(start) and _long(operands(before)[0]) == _long(result(node))
+            ):
+                long_sizes = iter(
+                    n for n, full in zip(shape(op.with_rank(value, rank(start))), shape(start)) if full != 1
+                )
+                turned[value] = op.transpose(
+                    op.reshape(value, [n if n == 1 else next(long_sizes) for n in shape(x)]), perm
+                )
+            else:
+                return None
+        turned[result(earlier)] = op.like(earlier, *(turned[value] for value in operands(earlier)))
+    return turned[start]
+
+
+def _long(x: Value) -> list[int]:
+    return [n for n in shape(x) if n != 1]

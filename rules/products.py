@@ -28,7 +28,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import both_orders, with_constant
+from ._patterns import both_orders
 
 TANH_LINEAR = math.sqrt(2 / math.pi)
 TANH_CUBIC = 0.044715
@@ -71,7 +71,7 @@ def _polynomial(value: Value, depth: int) -> tuple[Value | None, Array]:
 
 @rule(
     "Mul",
-    purpose=Purpose.COST,
+    purpose=Purpose.FUSION,
     example="""(float[2,3] a, float[2,1] b, float[3] c) => (y) {
         ab = Mul(a, b)
         y = Mul(ab, c)
@@ -83,19 +83,14 @@ def triple_product(node: Node, op: Builder) -> Replacement:
         first = made_by(inner, "Mul")
         if first is not None and only_reader(inner) and inner is not third and size(result(node)) > 1:
             factors = [*operands(first), third]
-            if all(scale(x) == WORKING_SCALE and size(x) > 1 for x in factors) and _is_unfoldable(node):
+            if all(scale(x) == WORKING_SCALE and size(x) > 1 for x in factors):
                 return _einsum(op, factors, shape(result(node)))
     return None
 
 
-def _is_unfoldable(node: Node) -> bool:
-    """A factor that follows could still be folded through two Muls, and not through an Einsum."""
-    return with_constant(only_reader(result(node), "Mul")) is None
-
-
 @rule(
     "Add",
-    purpose=Purpose.COST,
+    purpose=Purpose.FUSION,
     example="""(float[2,3] a, float[3] cos, float[2,3] b, float[3] sin) => (y) {
         first = Mul(a, cos)
         second = Mul(b, sin)
@@ -120,7 +115,7 @@ def sum_of_products(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "ReduceSum",
-    purpose=Purpose.COST,
+    purpose=Purpose.FUSION,
     example="""(float[2,6] a, float[2,6] b) => (y) <int64[1] axes = {1}> {
         product = Mul(a, b)
         y = ReduceSum(product, axes)
@@ -181,7 +176,7 @@ def scale_rows_afterwards(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "MatMul",
-    purpose=Purpose.COST,
+    purpose=Purpose.FUSION,
     example="(float[1,64] x, float[64,3] w) => (y) { y = MatMul(x, w) }",
 )
 def pair_single_row(node: Node, op: Builder) -> Replacement:

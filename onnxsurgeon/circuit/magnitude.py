@@ -13,6 +13,7 @@ from onnxsurgeon.graph.values import Fact, is_float, operands, result, shape, si
 
 SAMPLE_RUNS, RUN_LENGTH = 16, 256  # what is read of a large weight
 BOUNDED = {"Cos": 0.7, "Sin": 0.7, "Erf": 1.0, "Tanh": 1.0}
+ASSUMED = "assumed magnitude"
 SMALLEST, LARGEST = 1e-30, 1e30
 
 
@@ -24,8 +25,13 @@ def magnitude(value: Value) -> float:
     elif (node := value.producer()) is not None and is_float(value) and node.inputs:
         estimate = _propagated(node, [magnitude(operand) for operand in operands(node)])
     else:
-        estimate = 1.0
+        estimate = value.meta.get(ASSUMED, 1.0)
     return min(max(estimate, SMALLEST), LARGEST) if estimate == estimate else 1.0
+
+
+def assume_magnitude(value: Value, estimate: float) -> None:
+    """For an input of which more is known."""
+    value.meta[ASSUMED] = estimate
 
 
 def _sampled(value: Value) -> float:

@@ -22,7 +22,7 @@ from onnxsurgeon.graph.values import (
     rank,
 )
 
-OPERATORS = LOOKUPS | set(
+OPERATORS = LOOKUPS | frozenset(
     [
         "Abs",
         "Add",

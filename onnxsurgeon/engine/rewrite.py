@@ -1,7 +1,7 @@
 """Applies rules until none fires."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import onnx_ir as ir
@@ -15,7 +15,7 @@ from onnxsurgeon.graph.simplify import simplify
 from onnxsurgeon.graph.values import attributes, describe, is_constant, operands
 
 FIRINGS_PER_NODE, SPARE_FIRINGS = 20, 20_000  # more than these means that rules undo each other
-LEAST_SAVING = {Purpose.PREPARE: 0.0, Purpose.COST: 0.25}
+LEAST_SAVING = {Purpose.PREPARE: 0.0, Purpose.COST: 0.25, Purpose.FUSION: 0.25}
 
 
 class Rewriter:
@@ -38,7 +38,9 @@ class Rewriter:
                     return [replacement] if isinstance(replacement, Value) else replacement
         return None
 
-    def run(self, graph: ir.Graph, purposes: Collection[Purpose]) -> None:
+    def run(self, graph: ir.Graph, up_to: Purpose) -> None:
+        """Apply the rules of that purpose and of those before it."""
+        purposes = list(Purpose)[: list(Purpose).index(up_to) + 1]
         most = len(self.fired) + FIRINGS_PER_NODE * len(graph) + SPARE_FIRINGS
         while self._sweep(graph, lambda rule: rule.purpose in purposes, most):
             simplify(graph)

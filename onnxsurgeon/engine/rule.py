@@ -26,6 +26,7 @@ class Purpose(enum.Enum):
     ACCURACY = "accuracy"  # keeps values within what fixed point and lookup tables resolve
     PREPARE = "prepare"  # opens the way for cost rules, and is kept only where it adds no rows
     COST = "cost"  # kept only where the cost model predicts fewer rows
+    FUSION = "fusion"  # likewise, but last, since other rules cannot see into what it makes
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from onnxsurgeon.report import Check
 from onnxsurgeon.verify.compare import TOLERANCE, Agreement, compare
 from onnxsurgeon.verify.data import read_data
 from onnxsurgeon.verify.original import Original
+from onnxsurgeon.verify.resized import reference_for
 from onnxsurgeon.verify.samples import sample
 
 SIDE_BY_SIDE_BYTES = 1 * limits.GIB  # larger models go through the backends one at a time
@@ -28,17 +29,20 @@ SIDE_BY_SIDE_BYTES = 1 * limits.GIB  # larger models go through the backends one
 class Verification:
     def __init__(self, operation: Operation, scratch: Path) -> None:
         self._operation, self._scratch = operation, scratch
-        self._original = Original(operation.source, operation.output_names, scratch)
+        self._original, self.caveat = (
+            reference_for(operation, scratch)
+            if operation.resize
+            else (Original(operation.source, operation.output_names, scratch), None)
+        )
         self._tolerance = TOLERANCE + sum({rule.name: rule.bound for rule in operation.rules_used}.values())
-        self._ignored: list[Tensors] = []
+        self._hidden: list[Tensors] = []
         self._samples = self._own_data() or self._generated()
 
     def run(self, model: SplitModel, path: Path) -> list[Check]:
         operation = self._operation
-        self._raw = self._original.run(self._samples)
+        self._run_original(self._samples)
         if operation.options.data is None and not all(map(_is_finite, self._raw)):
-            self._samples = self._generated(positive=True)
-            self._raw = self._original.run(self._samples)
+            self._run_original(self._generated(positive=True))
         if not all(any(np.isfinite(x).any() for x in results.values()) for results in self._raw):
             raise CannotFix(
                 "the original gives only NaN on these inputs, which verifies nothing.",
@@ -57,6 +61,10 @@ class Verification:
             in_tract, in_onnxruntime = start(run_tract), start(run_onnxruntime)
             return [self._onnxruntime(in_onnxruntime), *self._ezkl(model), self._tract(in_tract)]
 
+    def _run_original(self, samples: list[Tensors]) -> None:
+        self._samples = [self._original.prepare(feeds) for feeds in samples]
+        self._raw = self._original.run(self._samples)
+
     def _own_data(self) -> list[Tensors]:
         operation, path = self._operation, self._operation.options.data
         if path is None:
@@ -71,18 +79,23 @@ class Verification:
     def _compare(self, got: list[Tensors]) -> Agreement:
         operation = self._operation
         expected = [operation.results(raw) for raw in self._raw]
-        agreement = compare(got, expected, self._tolerance, self._ignored)
+        unknown = self._original.unknown_elements()
+        marks = [
+            {**unknown, **{k: v | unknown.get(k, False) for k, v in hidden.items()}}
+            for hidden in self._hidden
+        ]
+        ignored = [operation.results(mark) for mark in marks or [unknown] * len(got)]
+        agreement = compare(got, expected, self._tolerance, ignored)
         if (
             agreement.mismatch
-            and not self._ignored
+            and not self._hidden
             and any(rule.hides_positions for rule in operation.rules_used)
         ):
-            hidden = [
+            self._hidden = [
                 self._original.hidden_elements(*pair, operation.original_inputs)
                 for pair in zip(self._samples, self._raw)
             ]
-            self._ignored = [operation.results(marks) for marks in hidden]
-            return compare(got, expected, self._tolerance, self._ignored)
+            return self._compare(got)
         return agreement
 
     def _onnxruntime(self, results: Callable[[], list[Tensors]]) -> Check:
@@ -97,7 +110,7 @@ class Verification:
         inputs = "your data" if self._operation.options.data else "2 input sets"
         masked = (
             ", masked positions left out"
-            if any(x.any() for marks in self._ignored for x in marks.values())
+            if any(x.any() for marks in self._hidden for x in marks.values())
             else ""
         )
         detail = f"matches {self._original.description} on {inputs}{masked}"
@@ -160,6 +173,8 @@ class Verification:
         if wrong > 0:
             rule, node = operation.fired[wrong - 1]
             return f"The results first differ after the rule {rule.name}, at {node}. Leave it out with --skip {rule.name}."
+        if operation.resize:
+            return "Resizing changed what the model computes. Export it again at the new size, or with a dynamic one."
         if suspects := list(dict.fromkeys(rule.name for rule, _ in operation.lowered_on_load)):
             return f"They differ as soon as the model is read, by {', '.join(suspects)}. --skip {suspects[0]} lets a rule of your own take its place."
         return "They differ before any rule has run. If the model draws random numbers, export it in evaluation mode."

@@ -28,6 +28,18 @@ class Original:
             except BackendFailure as failure:
                 self._fall_back(failure.message)
 
+    def prepare(self, feeds: Tensors) -> Tensors:
+        """The nearest inputs for which `run` has an answer."""
+        return feeds
+
+    def unknown_elements(self) -> Tensors:
+        """Marks the elements of each output for which it has none."""
+        return {}
+
+    def use_repaired(self, description: str) -> None:
+        self._path, self.description = self._scratch / "repaired.onnx", description
+        save_repaired(self._source, self._path)
+
     def hidden_elements(self, feeds: Tensors, results: Tensors, inputs: Sequence[Input]) -> Tensors:
         """The elements of each output that belong to masked positions: those that change with the masked tokens."""
         masks = [feeds[x.name] for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
@@ -53,10 +65,8 @@ class Original:
 
     def _fall_back(self, cause: str) -> None:
         if self._path == self._source.path and OUT_OF_MEMORY not in cause:
-            self._path = self._scratch / "repaired.onnx"
-            save_repaired(self._source, self._path)
             repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
-            self.description = f"the original {repaired} (onnxruntime cannot run the file as it is)"
+            self.use_repaired(f"the original {repaired} (onnxruntime cannot run the file as it is)")
         elif self._runner is run_onnxruntime and any(word in cause for word in TOO_NEW):
             self._runner, self.description = run_reference, "the original in ONNX's reference evaluator"
         else:
