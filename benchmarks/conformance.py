@@ -24,6 +24,9 @@ import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
+from onnxsurgeon.commands.interface import static_interface
+from onnxsurgeon.commands.ranges import Ranges
+from onnxsurgeon.files.load import load
 from onnxsurgeon.reporting import versions
 
 RIGHT, REFUSED, OUT_OF_RANGE, WRONG = VERDICTS = "right", "refused", "outside range", "wrong"
@@ -123,6 +126,14 @@ def fault_in_ezkl(model: Path, feeds: Tensors, expected: Tensors, mock: bool) ->
     return ""
 
 
+def is_unresolvable(expected: Tensors) -> bool:
+    return any(y.dtype.kind == "f" and 0 < np.abs(y).max() < 4 / 2**SCALE for y in expected.values())
+
+
+def largest_inside(model: Path, feeds: Tensors) -> float:
+    return Ranges(static_interface(load(model)).operation, [feeds], model.parent).largest()[1]
+
+
 def judge(name: str, mock: bool = True) -> Outcome:
     case = CASES[name]
     operator = unexpanded(case).model.graph.node[-1].op_type
@@ -158,6 +169,8 @@ def judge(name: str, mock: bool = True) -> Outcome:
             {x.name: expected[x.name] for x in report.outputs},
         )
         fault = fault_in_ezkl(fixed, kept_feeds, kept, mock)
+        if fault and (is_unresolvable(kept) or largest_inside(fixed, kept_feeds) > LARGEST):
+            return Outcome(name, operator, OUT_OF_RANGE, fault)
         return Outcome(name, operator, WRONG if fault else RIGHT, fault)
 
 
@@ -187,7 +200,7 @@ runs `fix`, calibrates at that scale with {LEGS} legs, and runs `mock`.
 | --- | --- | --- |
 | {RIGHT} | integers equal; floats within {TOLERANCE:.0%} of the largest, plus {SLACK_STEPS} fixed-point steps | {totals[RIGHT]} |
 | {REFUSED} | `fix` wrote nothing and said why | {totals[REFUSED]} |
-| {OUT_OF_RANGE} | an input or output is NaN, infinite or above {LARGEST:,} | {totals[OUT_OF_RANGE]} |
+| {OUT_OF_RANGE} | an input or output is NaN, infinite or above {LARGEST:,}; or ezkl is wrong where a tensor inside is above that, or a whole output is below 4 steps | {totals[OUT_OF_RANGE]} |
 | {WRONG} | `fix` succeeded, and ezkl then failed or gave another result | {totals[WRONG]} |
 
 Of the refused cases, ezkl computes {len(needless)} correctly as they are{": " + ", ".join(needless) if needless else ""}.

@@ -29,7 +29,10 @@ class BadInput(SurgeonError):
 
 
 def shape_text(shape: Sequence[object]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+    sizes = [str(size) for size in shape]
+    if all(size.isdecimal() or size in "N?" for size in sizes):
+        return "x".join(sizes) or "scalar"
+    return f"[{', '.join(sizes)}]"
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

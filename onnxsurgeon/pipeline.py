@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import onnx
 import onnx_ir as ir
 from onnx_ir import Value
 
@@ -37,6 +38,8 @@ from onnxsurgeon.sizes.resize import Resize, resize
 from onnxsurgeon.sizes.resolve import Resolved, Resolver
 from onnxsurgeon.verify.roles import Input, describe_input
 from onnxsurgeon.verify.samples import check_position_tables
+
+APPROXIMATE_KEY = "onnxsurgeon.approximate_rules"
 
 
 @dataclass
@@ -93,9 +96,29 @@ class Operation:
     def export(self, keep_interface: bool = False) -> SplitModel:
         outputs = dict(zip(self.output_names, self.graph.outputs, strict=True))
         model = export(self.graph.inputs if keep_interface else self.inputs, outputs, self.source.model)
-        if self.lookups:
-            model.proto.metadata_props.add(key=embeddings.METADATA_KEY, value="1")
+        approximate = {
+            *approximate_rules(self.source.model),
+            *(rule.name for rule in self.rules_used if rule.bound),
+        }
+        notes = {
+            APPROXIMATE_KEY: ",".join(sorted(approximate)),
+            embeddings.METADATA_KEY: "1" if self.lookups else "",
+        }
+        known = {entry.key: entry.value for entry in model.proto.metadata_props}
+        onnx.helper.set_model_props(
+            model.proto, {**known, **{key: note for key, note in notes.items() if note}}
+        )
         return model
+
+
+def approximate_rules(model: onnx.ModelProto) -> list[str]:
+    """Those that a fixed model says were applied to it."""
+    return [
+        name
+        for entry in model.metadata_props
+        if entry.key == APPROXIMATE_KEY
+        for name in entry.value.split(",")
+    ]
 
 
 def operate(source: Source, options: Options, fuel: float = math.inf) -> Operation:

@@ -1,6 +1,7 @@
 """What `fix` did. `--report` writes it as JSON; docs/formats.md describes the format."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
@@ -27,7 +28,7 @@ class Size:
 class Tensor:
     name: str
     type: str
-    shape: list[int]
+    shape: Sequence[int | str]
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,13 @@ import numpy as np
 from onnxsurgeon.circuit.cost import rows
 from onnxsurgeon.rulekit import (
     Builder,
+    DataType,
     Node,
     Value,
     axis_of,
+    dtype,
     is_constant,
+    is_float,
     is_tied,
     operands,
     rank,
@@ -50,6 +53,8 @@ def step_back(op: Builder, node: Node, wanted: Selection) -> Step | None:
         return op.like(node, *parts)
 
     match node.op_type:
+        case "Cast" if is_float(x) and dtype(x) != DataType.FLOAT:
+            return None  # nothing is computed in another precision
         case name if name in ELEMENTWISE:
             return Step([aligned(value) for value in values], same)
         case "Expand":

@@ -11,7 +11,6 @@ from onnxsurgeon.rulekit import (
     expand_definition,
     operands,
     optional,
-    result,
     rule,
 )
 
@@ -36,7 +35,7 @@ def expand_by_definition(node: Node, op: Builder) -> Replacement:
 
     Operators newer than opset 18 get the same treatment as the model is read.
     """
-    return None if result(node).shape is None else expand_definition(node, op)
+    return expand_definition(node, op)
 
 
 @rule("Elu", "Selu", example="(float[6] x) => (y) { y = Selu(x) }")
@@ -77,3 +76,10 @@ def fused_gelu(node: Node, op: Builder) -> Replacement:
     else:
         curve = op.Erf(op.Mul(x, math.sqrt(0.5)))
     return op.Mul(op.Mul(x, op.Add(curve, 1)), 0.5)
+
+
+@rule("Expm1", "Log1p", targets=ALL_TARGETS, opset=29, example="(float[4] x) => (y) { y = Expm1(x) }")
+def offset_by_one(node: Node, op: Builder) -> Replacement:
+    """These keep digits near 0 that fixed point does not have."""
+    x = operands(node)[0]
+    return op.Sub(op.Exp(x), 1) if node.op_type == "Expm1" else op.Log(op.Add(x, 1))

@@ -47,6 +47,13 @@ def divide_by_reciprocal(node: Node, op: Builder) -> Replacement:
     return op.reshape(inverse, shape(result(node))) if scalar(x) == 1 else op.Mul(x, inverse)
 
 
+@rule("Pow", purpose=Purpose.TIDY, example="(float[4] x) => (y) <float two = {2}> { y = Pow(x, two) }")
+def square_by_product(node: Node, op: Builder) -> Replacement:
+    """Write a square as x * x, so that rules see one form."""
+    x, exponent = operands(node)
+    return op.expand(op.Mul(x, x), shape(result(node))) if scalar(exponent) == 2 else None
+
+
 @rule(
     "Pow",
     example="""(float[4] x) => (y) <float[4] exponents = {-2, 0, 5, -0.5}> {
@@ -60,7 +67,7 @@ def constant_power(node: Node, op: Builder) -> Replacement:
     if not is_constant(exponents) or len(distinct := np.unique(array(exponents))) > MOST_EXPONENTS:
         return None
     native = is_float(x) and dtype(x) == dtype(exponents) and size(exponents) == 1
-    if native and (distinct[0] == 3 or (distinct[0] % 1 and abs(distinct[0]) != 0.5)):
+    if native and (distinct[0] in (2, 3) or (distinct[0] % 1 and abs(distinct[0]) != 0.5)):
         return None
     if not is_float(x) and (distinct.min() < 0 or (distinct % 1).any()):
         return None

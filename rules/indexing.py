@@ -8,6 +8,7 @@ from onnxsurgeon.rulekit import (
     Builder,
     DataType,
     Node,
+    Purpose,
     Replacement,
     Value,
     array,
@@ -30,12 +31,22 @@ from onnxsurgeon.rulekit import (
 from ._patterns import positions_along, selection
 
 
+@rule("Gather", example="(float[2,4] x) => (y) <int64[2] at = {-2, 1}> { y = Gather<axis = 1>(x, at) }")
+def gather_from_front(node: Node, op: Builder) -> Replacement:
+    """ezkl reads a constant index below -1 as 0."""
+    x, indices = operands(node)
+    if not is_constant(indices) or array(indices).min() >= -1:
+        return None
+    return op.like(node, x, array(indices) % shape(x)[axis_of(node)])
+
+
 @rule(
     "Gather",
-    example="(float[2,4] x) => (y) <int64[2,1] at = {-2, 1}> { y = Gather<axis = -1>(x, at) }",
+    purpose=Purpose.TIDY,
+    example="(float[2,4] x) => (y) <int64[2,1] at = {-1, 1}> { y = Gather<axis = -1>(x, at) }",
 )
 def plain_gather(node: Node, op: Builder) -> Replacement:
-    """Make constant indices a list of positions from the front. ezkl reads any below -1 as 0."""
+    """Make constant indices a list of positions, and a Slice where they are consecutive."""
     (x, indices), axis = operands(node), axis_of(node)
     if not is_constant(indices):
         return None
@@ -106,7 +117,7 @@ def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
     """ezkl ignores a scatter's reduction. Apply it in rounds, each with at most one update per element."""
     x, indices, updates = operands(node)
     reduction = attribute(node, "reduction", "none")
-    if not is_constant(indices) or reduction == "none":
+    if not is_constant(indices) or reduction not in ("add", "max", "min", "mul"):
         return None
     gather = (
         op.GatherND if node.op_type == "ScatterND" else lambda *xs: op.GatherElements(*xs, axis=axis_of(node))

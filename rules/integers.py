@@ -31,7 +31,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import ELEMENTWISE
+from ._patterns import ELEMENTWISE, squared
 
 BITS = 28  # what ezkl's comparisons span at its default settings
 FLOAT_BITS = 16  # what that leaves before the point at scale 12
@@ -125,6 +125,16 @@ def refine_integer_scale(node: Node, op: Builder) -> Replacement:
         return x
     refined = op.Sub(op.Add(x, 0.5), 0.5)
     return op.like(node, *(refined if value is x else value for value in values))
+
+
+@rule("Mul", example="(int64[4] x) => (y) { y = Mul(x, x) }")
+def square_integers(node: Node, op: Builder) -> Replacement:
+    """The tract inside ezkl turns x * x into an operator that it can run only on floats."""
+    x = squared(result(node))
+    if x is None or not is_integer(x):
+        return None
+    signed = _signed(op, x)
+    return op.cast(op.Neg(op.Mul(signed, op.Neg(signed))), x)
 
 
 @rule(

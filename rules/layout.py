@@ -31,6 +31,13 @@ from onnxsurgeon.rulekit import (
 from ._patterns import ELEMENTWISE, permutation, selection, source
 
 
+@rule("Reshape", example="(float[1,2,4] x) => (y) <int64[4] to = {0, 0, -1, 1}> { y = Reshape(x, to) }")
+def reshape_without_wildcards(node: Node, op: Builder) -> Replacement:
+    """The tract inside ezkl misreads a Reshape target that holds both 0 and -1."""
+    x, target = operands(node)
+    return op.reshape(x, shape(result(node))) if {0, -1} <= set(integers(target)) else None
+
+
 @rule(
     "Reshape",
     "Flatten",
@@ -38,13 +45,10 @@ from ._patterns import ELEMENTWISE, permutation, selection, source
     "Unsqueeze",
     targets=ALL_TARGETS,
     purpose=Purpose.TIDY,
-    example="(float[1,2,4] x) => (y) <int64[4] to = {0, 0, -1, 1}> { y = Reshape(x, to) }",
+    example="(float[1,2,4] x) => (y) { y = Flatten<axis = 2>(x) }",
 )
 def plain_reshape(node: Node, op: Builder) -> Replacement:
-    """Write each change of shape as one Reshape with its sizes spelt out.
-
-    The tract inside ezkl misreads a target that holds both 0 and -1.
-    """
+    """Write each change of shape as one Reshape with its sizes spelt out."""
     x, dims = operands(node)[0], shape(result(node))
     earlier = source(x, "Reshape")
     spelt_out = (
@@ -98,13 +102,14 @@ def split_to_slices(node: Node, op: Builder) -> Replacement:
 @rule(
     "Slice",
     targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
     example="""(float[4,5] x) => (y)
     <int64[2] from = {-1, 1}, int64[2] to = {-9, 99}, int64[2] axes = {0, -1}, int64[2] steps = {-2, 1}> {
         y = Slice(x, from, to, axes, steps)
     }""",
 )
 def plain_slice(node: Node, op: Builder) -> Replacement:
-    """Slice one axis at a time, within its bounds. Steps become a Gather, which ezkl gets right."""
+    """Slice one axis at a time, within its bounds. Steps become a Gather."""
     x = operands(node)[0]
     if selection(node) and shape(result(node)) != shape(x):
         return None

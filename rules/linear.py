@@ -1,5 +1,6 @@
 """Matrix products, written as MatMul."""
 
+import itertools
 import math
 import string
 
@@ -68,12 +69,22 @@ def _unflattened_rows(gemm: Node, a: Value) -> tuple[int, ...]:
 
 @rule("MatMul", example="(float[3] v, float[2,3,4] m) => (y) { y = MatMul(v, m) }")
 def matmul_of_matrices(node: Node, op: Builder) -> Replacement:
-    """Give a vector operand the axis that MatMul implies."""
+    """Spell out what MatMul implies and ezkl misreads: the axis that a vector lacks, and broadcast batch axes."""
     a, b = operands(node)
     if min(rank(a), rank(b)) > 1:
-        return None
+        if all(m == n for m, n in zip(shape(a)[-3::-1], shape(b)[-3::-1])):
+            return None
+        return op.reshape(
+            op.MatMul(*(_with_batch(op, x, shape(result(node))[:-2]) for x in (a, b))), shape(result(node))
+        )
     column = op.reshape(b, [size(b), 1]) if rank(b) == 1 else b
     return op.reshape(op.MatMul(op.with_rank(a, max(rank(a), 2)), column), shape(result(node)))
+
+
+def _with_batch(op: Builder, x: Value, batch: tuple[int, ...]) -> Value:
+    """Without its leading axes of size 1, and broadcast along the others."""
+    kept = len(list(itertools.dropwhile(lambda n: n == 1, shape(x)[:-2])))
+    return op.expand(op.reshape(x, shape(x)[-2 - kept :]), batch[len(batch) - kept :] + shape(x)[-2:])
 
 
 @rule(

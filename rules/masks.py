@@ -59,9 +59,9 @@ COMPARISONS = {
     }""",
 )
 def masked_softmax(node: Node, op: Builder) -> Replacement:
-    """Compute a softmax over the visible scores alone, right however large the hidden ones are.
+    """A mask's fill is beyond ezkl's integers or its Exp table, and no small one is right at every score.
 
-    Each hidden score is replaced by the row's first visible one. That changes neither the row's
+    So the softmax runs over the visible scores alone. Each hidden score is replaced by the row's first visible one. That changes neither the row's
     maximum nor the range that Exp looks up, and after Exp the mask sets it to zero.
     """
     x, axis = operands(node)[0], axis_of(node, -1)
@@ -146,7 +146,7 @@ def masked_max(node: Node, op: Builder) -> Replacement:
     }""",
 )
 def compare_with_fill(node: Node, op: Builder) -> Replacement:
-    """Exporters find a mask again by comparing its fills, or by casting them to bool."""
+    """Exporters find a mask again by comparing its fills, or by casting them to bool, and ezkl cannot hold them."""
     a, b = operands(node)
     x, other = (a, b) if scalar(b) is not None else (b, a)
     if (number := scalar(other)) is None or not is_float(x):

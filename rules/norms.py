@@ -107,6 +107,7 @@ def embed_layer_norm(node: Node, op: Builder) -> Replacement:
     "InstanceNormalization",
     "GroupNormalization",
     targets=ALL_TARGETS,
+    any_opset=True,
     example="""(float[1,2,5] x) => (y) <float[2] gain = {1, 0.5}, float[2] bias = {0, 1}> {
         y = InstanceNormalization(x, gain, bias)
     }""",

@@ -26,6 +26,7 @@ from onnxsurgeon.rulekit import (
 @rule(
     "Pad",
     targets=ALL_TARGETS,
+    any_opset=True,
     example='(float[2,4] x) => (y) <int64[4] pads = {1, -1, 0, 2}> { y = Pad<mode = "reflect">(x, pads) }',
 )
 def pad_by_gather(node: Node, op: Builder) -> Replacement:
@@ -42,7 +43,8 @@ def pad_by_gather(node: Node, op: Builder) -> Replacement:
         if mode != "constant":
             x = op.take(x, axis, np.pad(kept, widths, mode))
         else:
-            x = pad_axis(op, op.take(x, axis, kept), axis, *widths, fill if fill and size(fill) else None)
+            padded = pad_axis(op, x, axis, *widths, fill if fill and size(fill) else None)
+            x = op.take(padded, axis, range(max(-before, 0), shape(padded)[axis] - max(-after, 0)))
     return x
 
 
@@ -72,7 +74,7 @@ def resize_by_weights(node: Node, op: Builder) -> Replacement:
     """
     x, scales, sizes = operands(node)[0], optional(node, 2), optional(node, 3)
     mode = attribute(node, "coordinate_transformation_mode", "half_pixel")
-    if result(node).shape is None or mode == "tf_crop_and_resize":
+    if mode == "tf_crop_and_resize":
         return None
     if attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
         return None

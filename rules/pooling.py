@@ -22,13 +22,17 @@ from ._windows import patches, tap_axes, windows
 
 @rule(
     "GlobalAveragePool",
+    "GlobalLpPool",
     "GlobalMaxPool",
     example="(float[1,2,3,3] x) => (y) { y = GlobalAveragePool(x) }",
 )
 def global_pool(node: Node, op: Builder) -> Replacement:
     """A global pool is a reduction over the spatial axes."""
-    x = operands(node)[0]
-    return (op.ReduceMax if node.op_type == "GlobalMaxPool" else op.ReduceMean)(x, list(range(2, rank(x))))
+    x, power = operands(node)[0], attribute(node, "p", 2)
+    axes = list(range(2, rank(x)))
+    if node.op_type == "GlobalLpPool":
+        return op.Pow(op.ReduceSum(op.Pow(op.Abs(x), power), axes), 1 / power)
+    return (op.ReduceMax if node.op_type == "GlobalMaxPool" else op.ReduceMean)(x, axes)
 
 
 @rule(
@@ -53,8 +57,6 @@ def max_pool(node: Node, op: Builder) -> Replacement:
 )
 def average_pool(node: Node, op: Builder) -> Replacement:
     """ezkl's AveragePool always counts the padding, and ignores ceil_mode."""
-    if result(node).shape is None:
-        return None
     x, axes, power = operands(node)[0], windows(node), attribute(node, "p", 2)
     terms = op.Pow(op.Abs(x), power) if node.op_type == "LpPool" else x
     total = op.reshape(

@@ -5,6 +5,7 @@ import string
 
 import numpy as np
 
+from onnxsurgeon.circuit.cost import joined_parts
 from onnxsurgeon.rulekit import (
     WORKING_SCALE,
     Array,
@@ -110,7 +111,8 @@ def sum_of_products(node: Node, op: Builder) -> Replacement:
         op.stack([op.expand(x, np.broadcast_shapes(*map(shape, pair), (1,) * len(dims))) for x in pair], -1)
         for pair in pairs
     ]
-    return op.reshape(_einsum(op, stacks, (*dims, 1)), dims) if size(result(node)) > 1 else None
+    swapped = [op.take(stack, -1, [1, 0]) for stack in stacks]  # or tract would split the product again
+    return op.reshape(_einsum(op, swapped, (*dims, 1)), dims) if size(result(node)) > 1 else None
 
 
 @rule(
@@ -187,3 +189,24 @@ def pair_single_row(node: Node, op: Builder) -> Replacement:
 
 def paired_matmul(op: Builder, row: Value, b: Value) -> Value:
     return op.take(op.MatMul(op.take(row, -2, [0, 0]), b), -2, [0])
+
+
+@rule(
+    "MatMul",
+    purpose=Purpose.FUSION,
+    example="""(float[2,5] p, float[3,4] cached, float[2,4] new) => (y) {
+        values = Concat<axis = 0>(cached, new)
+        y = MatMul(p, values)
+    }""",
+)
+def keep_product_whole(node: Node, op: Builder) -> Replacement:
+    """tract splits a product over a Concat, such as a cache, and each part is rescaled. It cannot see through a Gather."""
+    a, b = operands(node)
+    if min(rank(a), rank(b)) < 2:
+        return None
+    backwards = np.arange(shape(a)[-1])[::-1]
+
+    def veiled(x: Value, axis: int) -> Value:
+        return op.take(op.take(x, axis, backwards), axis, backwards) if joined_parts(x, axis) > 1 else x
+
+    return op.MatMul(veiled(a, -1), veiled(b, -2))

@@ -1,4 +1,4 @@
-"""Quantized and half-precision files, back to float32 inside. ezkl does its own rounding."""
+"""Quantized files and those of other precisions, back to float32 inside. ezkl does its own rounding."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import along, both_orders
+from ._patterns import along, both_orders, source
 
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 QUANTIZATION_BOUND = 0.1
@@ -53,27 +53,41 @@ INTEGER_PRODUCTS = {
 )
 def float32_inside(node: Node, op: Builder) -> Replacement:
     """Compute in float32, and convert only at the model's inputs and outputs."""
+    return _in_float32(op, node, HALVES)
+
+
+@rule(
+    ANY_OPERATOR,
+    example="""(double[2,3] x) => (y) {
+        square = Mul(x, x)
+        y = Tanh(square)
+    }""",
+)
+def float32_for_double(node: Node, op: Builder) -> Replacement:
+    """The same for doubles: fixed point has fewer digits than either, and tract lacks some operators for them."""
+    return _in_float32(op, node, (DataType.DOUBLE,))
+
+
+def _in_float32(op: Builder, node: Node, types: tuple[DataType, ...]) -> Replacement:
+    def converted(x: Value) -> Value:
+        if dtype(x) not in types:
+            return x
+        maker = x.producer()
+        if (
+            maker is not None and maker.op_type == "Transpose" and is_constant(x)
+        ):  # so that a tied weight stays tied
+            return op.like(maker, converted(operands(maker)[0]))
+        return op.cast(source(x, "Cast") or x, DataType.FLOAT)
+
     values = operands(node)
-    if not any(dtype(value) in HALVES for value in values):
+    if not any(dtype(value) in types for value in values):
         return None
     if node.op_type == "Cast":
-        narrowing = made_by(values[0], "Cast")
-        return narrowing and op.cast(operands(narrowing)[0], result(node))
-    wide = op.emit(
-        node.op_type, [x and _widened(op, x) for x in node.inputs], dict(node.attributes), len(node.outputs)
+        return (earlier := source(values[0], "Cast")) and op.cast(earlier, result(node))
+    new = op.emit(
+        node.op_type, [x and converted(x) for x in node.inputs], dict(node.attributes), len(node.outputs)
     )
-    return [op.cast(new, old) for new, old in zip(wide, node.outputs)]
-
-
-def _widened(op: Builder, x: Value) -> Value:
-    if dtype(x) not in HALVES:
-        return x
-    node = x.producer()
-    if (
-        node is not None and node.op_type == "Transpose" and is_constant(x)
-    ):  # so that a tied weight stays tied
-        return op.like(node, _widened(op, operands(node)[0]))
-    return op.cast(operands(node)[0] if node is not None and node.op_type == "Cast" else x, DataType.FLOAT)
+    return [op.cast(value, old) for value, old in zip(new, node.outputs)]
 
 
 def dequantized(
@@ -169,7 +183,7 @@ def fused_dynamic_quantization(node: Node, op: Builder) -> Replacement:
 def drop_quantization_pair(node: Node, op: Builder) -> Replacement:
     """Of quantizing and dequantizing keep only the clipping, into which quantizers fold Relu."""
     x, step, zero = operands(node)[0], operands(node)[1], optional(node, 2)
-    if result(node).shape is None or size(step) != 1:
+    if size(step) != 1:
         return None
     undoing = [
         r
@@ -185,6 +199,7 @@ def drop_quantization_pair(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "QuantizeLinear",
+    any_opset=True,
     example="(float[6] x) => (y) <float step = {0.0625}, uint8 zero = {8}> { y = QuantizeLinear(x, step, zero) }",
 )
 def quantize(node: Node, op: Builder) -> Replacement:
@@ -202,6 +217,7 @@ def quantize(node: Node, op: Builder) -> Replacement:
 @rule(
     "DequantizeLinear",
     targets=ALL_TARGETS,
+    any_opset=True,
     example="""(int64[2] ids) => (y) <uint8[3,2] table = {0, 255, 100, 30, 7, 128}, float step = {0.01}, uint8 zero = {128}> {
         rows = Gather(table, ids)
         y = DequantizeLinear(rows, step, zero)
@@ -240,6 +256,7 @@ def integer_product(node: Node, op: Builder) -> Replacement:
     "com.microsoft.QLinearAdd",
     "com.microsoft.QLinearMul",
     targets=ALL_TARGETS,
+    any_opset=True,
     example="""(uint8[2,3] x) => (y) <uint8[3,2] w = {1, 2, 30, 4, 5, 60}, float step = {0.5}, uint8 zero = {2}, float wide = {0.75}> {
         y = QLinearMatMul(x, step, zero, w, step, zero, wide, zero)
     }""",

@@ -19,6 +19,7 @@ from onnxsurgeon.rulekit import (
     only_reader,
     operands,
     optional,
+    rank,
     result,
     rule,
     scale,
@@ -35,23 +36,19 @@ NATIVE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 def plain_reduction(node: Node, op: Builder) -> Replacement:
     """Name the axes and keep them. The tract inside ezkl misreads some ways of leaving them out."""
     x, given = operands(node)[0], optional(node, 1)
-    if result(node).shape is None:
-        return None
     axes = [axis for axis in reduced_axes(node) if shape(x)[axis] != 1]
-    if axes and given is not None and integers(given) == axes and not node.attributes:
+    if axes and given is not None and size(given) == len(axes) and rank(result(node)) == rank(x):
         return None
     return op.reshape(op.emit(node.op_type, [x, axes], {})[0] if axes else x, shape(result(node)))
 
 
 @rule("ReduceMean", example="(float[2,6] x) => (y) <int64[1] axes = {1}> { y = ReduceMean(x, axes) }")
 def mean_by_sum(node: Node, op: Builder) -> Replacement:
-    """Bring the factor 1/n into the open, where other rules keep it from rounding away.
+    """ezkl multiplies by 1/n rounded to its scale, which for a long axis is far off or 0.
 
-    A mean of squares stays, since ezkl divides that one exactly.
+    In the open, other rules keep that factor precise. A mean of squares stays, since ezkl divides that one exactly.
     """
     x = operands(node)[0]
-    if result(node).shape is None:
-        return None
     base = squared(x)
     if base is not None and only_reader(x) and scale(base) >= WORKING_SCALE and is_float(x):
         return None

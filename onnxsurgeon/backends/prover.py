@@ -30,10 +30,26 @@ def input_json(samples: Sequence[Tensors]) -> str:
     return json.dumps({"input_data": columns}) + "\n"
 
 
-def unknown_operators(model: Path) -> int:
+def run(function: str, *arguments: object) -> None:
+    """Any function of ezkl's. Some report a failure only by returning False."""
     import ezkl
 
-    return sum("Unknown" in line for line in ezkl.table(str(model)).splitlines())
+    if getattr(ezkl, function)(*arguments) is False:
+        raise RuntimeError(f"{function} returned False")
+
+
+def parse(model: Path) -> None:
+    import ezkl
+
+    try:
+        table = ezkl.table(str(model))
+    except (
+        OSError
+    ):  # it says only "Failed to import model"; gen_settings fails at the same point, with the cause
+        make_settings(model, model.with_suffix(".settings"), {})
+        raise
+    if unknown := sum("Unknown" in line for line in table.splitlines()):
+        raise RuntimeError(f"its table has {unknown} unknown operators")
 
 
 def make_settings(model: Path, settings: Path, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,10 +75,28 @@ def calibrate(
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "calibration.json")
         data.write_text(input_json(samples))
+        if any(x.ndim == 0 for x in samples[0].values()):
+            model = _with_vector_inputs(model, Path(folder, "model.onnx"))
         ezkl.calibrate_settings(
             str(data), str(model), str(settings), "resources", margin, [scale], [1], max_logrows
         )
     return dict(json.loads(settings.read_text()))
+
+
+def _with_vector_inputs(model: Path, copy: Path) -> Path:
+    """ezkl proves a model with a scalar input but cannot calibrate it. With a vector of one, the circuit is the same."""
+    import onnx
+
+    proto = onnx.load(model, format="protobuf")
+    for value in [value for value in proto.graph.input if not value.type.tensor_type.shape.dim]:
+        proto.graph.node.insert(
+            0, onnx.helper.make_node("Squeeze", [f"{value.name}[1]", "axes[1]"], [value.name])
+        )
+        value.name += "[1]"
+        value.type.tensor_type.shape.dim.add(dim_value=1)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([0]), "axes[1]"))
+    onnx.save(proto, copy)
+    return copy
 
 
 def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: bool = False) -> list[Witness]:
@@ -77,8 +111,8 @@ def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: boo
         for feeds in samples:
             Path(data).write_text(input_json([feeds]))
             ezkl.gen_witness(data, circuit, witness)
-            if mock and not ezkl.mock(witness, circuit):
-                raise RuntimeError("the witness does not satisfy the circuit")
+            if mock:
+                run("mock", witness, circuit)
             found.append(read_witness(Path(witness)))
     return found
 

@@ -17,6 +17,7 @@ from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.values import (
     Fact,
     attribute,
+    axis_of,
     dtype,
     is_constant,
     is_float,
@@ -98,7 +99,16 @@ def rows(node: Node, scales: Mapping[Value, int] = NO_CHANGE) -> float:
     if _is_fused_square(node):
         return CELL * size(result(node))
     rescaled = _raw_scale(node, scales) > WORKING_SCALE and not _is_relabelling(node)
-    return _own_rows(node) + RESCALE * size(result(node)) * rescaled
+    parts = math.prod(map(joined_parts, operands(node), (-1, -2))) if node.op_type == "MatMul" else 1
+    return _own_rows(node) + RESCALE * size(result(node)) * rescaled * parts
+
+
+def joined_parts(x: Value, axis: int) -> int:
+    """The parts of a Concat along that axis, if it makes x. tract multiplies each on its own."""
+    if turned := made_by(x, "Transpose"):
+        x, axis = operands(turned)[0], attribute(turned, "perm", range(rank(x))[::-1])[axis % rank(x)]
+    joined = made_by(x, "Concat")
+    return len(joined.inputs) if joined and axis_of(joined) == axis % rank(x) else 1
 
 
 def interface_rows(graph: ir.Graph) -> tuple[float, float]:
@@ -167,6 +177,8 @@ def _own_rows(node: Node) -> float:
         map(size, values[:1])
     )
     match node.op_type:
+        case "Max" if scalar(values[0]) == 0 or scalar(values[1]) == 0:
+            return PER_OUTPUT["Relu"] * outputs
         case "Softmax":
             return own + PER_OUTPUT["Reciprocal"] * outputs / shape(values[0])[attribute(node, "axis", -1)]
         case "ReduceMean" if (square := made_by(values[0], "Mul")) and _is_fused_square(square):

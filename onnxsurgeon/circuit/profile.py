@@ -26,7 +26,7 @@ def rows_by_operator(graph: ir.Graph) -> Counter[str]:
 
 def rows_by_layer(graph: ir.Graph) -> Counter[str]:
     """By the layer number in a node's name or its weight's; a node without one goes with the node before it."""
-    rows, layer = _interface(graph), "before the layers"
+    rows, layer = _interface(graph), "(first)"
     for node in graph:
         names = [str(node.name), *(str(x.name) for x in operands(node) if is_constant(x) and size(x) > 1)]
         if match := next(filter(None, map(LAYER.search, names)), None):

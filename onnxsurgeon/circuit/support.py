@@ -141,6 +141,8 @@ def _to_form(node: Node) -> str | None:
             optional(node, 2) and scalar(values[2]) != 0
         ):
             return "ezkl pads with zeros only"
+        case "Slice" if (steps := optional(node, 4)) is not None and (array(steps) != 1).any():
+            return "ezkl is not relied on for steps"
         case "Dropout" if (training := optional(node, 2)) is not None and scalar(training) != 0:
             return "it drops at random, as in training"
         case "BatchNormalization" if attribute(node, "training_mode", 0):

@@ -2,15 +2,16 @@
 
 import signal
 import sys
+import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 import onnxsurgeon
 from onnxsurgeon.cli import flags
-from onnxsurgeon.errors import SurgeonError
+from onnxsurgeon.errors import BadInput, SurgeonError
 
 app = typer.Typer(
     add_completion=False,
@@ -27,7 +28,25 @@ Target = Annotated[str, Option(metavar="ezkl|tract", help="The backend that must
 RuleFiles = Annotated[
     list[Path] | None, Option("--rules", metavar="FILE.py", help="Load your own rules. Repeatable.")
 ]
+Data = Annotated[Path | None, Option(metavar="FILE", help="Your own inputs: .npz, or ezkl's input.json.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def _share(number: float) -> float:
+    if not 0 < number < 1:
+        raise BadInput(
+            f"--tolerance cannot be {number}.", "Give a share between 0 and 1, such as 0.02 for 2%."
+        )
+    return number
+
+
+Tolerance = Annotated[
+    float, Option(metavar="SHARE", callback=_share, help="Of each output's largest magnitude.")
+]
+
+
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="onnxsurgeon-")
 
 
 def _examples(*lines: str) -> str:
@@ -103,9 +122,7 @@ def fix(
         list[str] | None, Option(metavar="RULE", help="Add an opt-in rule. Repeatable.")
     ] = None,
     rules: RuleFiles = None,
-    data: Annotated[
-        Path | None, Option(metavar="FILE", help="Verify on these inputs: .npz or ezkl's input.json.")
-    ] = None,
+    data: Data = None,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not run the result.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")] = None,
 ) -> None:
@@ -147,6 +164,172 @@ def fix(
                 done = fix_file(source, output, options, progress=progress)
                 draft.write_text(done.to_json())
     summary.show_report(done)
+
+
+@app.command(epilog=_examples("inspect model.onnx", "inspect model.fixed.onnx --json"))
+def inspect(model: Model, target: Target = "ezkl", as_json: Json = False) -> None:
+    """Show a model's interface and obstacles, and a fix command to paste."""
+    from dataclasses import asdict
+
+    from onnxsurgeon.cli import findings
+    from onnxsurgeon.commands import inspection
+    from onnxsurgeon.files.load import load
+
+    found = inspection.inspect(load(model), target)
+    if as_json:
+        findings.print_json(asdict(found))
+    else:
+        findings.show_inspection(found)
+
+
+@app.command(epilog=_examples("check model.onnx", "check model.fixed.onnx --against model.onnx --witness"))
+def check(
+    model: Model,
+    against: Annotated[Path | None, Option(metavar="ORIGINAL", help="Also compare with this model.")] = None,
+    target: Target = "ezkl",
+    data: Data = None,
+    witness: Annotated[
+        bool, Option("--witness", help="Also compare ezkl's fixed-point result with onnxruntime's.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Run the real backends on a model, and name the node at which one fails."""
+    from onnxsurgeon.cli import findings, terminal
+    from onnxsurgeon.commands.checking import Checker
+    from onnxsurgeon.files.load import load
+
+    if witness and target != "ezkl":
+        raise BadInput("--witness needs --target ezkl.", "Leave out one of the two.")
+    with terminal.progress() as progress, _scratch() as scratch:
+        checker = Checker(load(model), target, data, Path(scratch))
+        verdicts = list(checker.verdicts(against and load(against), witness, progress))
+    findings.show_verdicts(verdicts, as_json)
+    raise typer.Exit(0 if all(verdict.passed for verdict in verdicts) else 1)
+
+
+@app.command(
+    epilog=_examples(
+        "inputs model.fixed.onnx -o input.json",
+        'inputs gpt2.fixed.onnx -o input.json --text "Hello there" --tokenizer distilbert/distilgpt2',
+    )
+)
+def inputs(
+    model: Model,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's input.json, or .npz.")],
+    data: Data = None,
+    text: Annotated[
+        list[str] | None, Option(metavar='"..."', help="A text. Repeatable, once per row of the batch.")
+    ] = None,
+    text_pair: Annotated[
+        str | None, Option(metavar='"..."', help="A second segment, such as a question's context.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, Option(metavar="NAME_OR_FILE", help="A hub model, or its tokenizer.json.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the random inputs.")] = 0,
+) -> None:
+    """Write valid inputs for a static model: from text, from your data, or at random."""
+    from onnxsurgeon.cli import terminal
+    from onnxsurgeon.commands.inputs import from_text, write_inputs
+    from onnxsurgeon.commands.interface import static_interface
+    from onnxsurgeon.errors import shape_text
+    from onnxsurgeon.files.atomic import refuse_overwriting
+    from onnxsurgeon.files.load import load
+
+    if bool(text) != bool(tokenizer) or (text and data) or (text_pair and not text):
+        raise BadInput(
+            "these flags do not go together.", "Give --text with --tokenizer, or --data, or neither."
+        )
+    source = load(model)
+    refuse_overwriting(output, source.files, "-o")
+    interface, notes = static_interface(source), list[str]()
+    if text and tokenizer:
+        given, notes = from_text(interface, text, text_pair, tokenizer, seed)
+    else:
+        given = interface.read(data) if data else interface.generate(seed)
+    write_inputs(interface.feeds(given), output)
+    terminal.say(f"wrote {output}", "bold green")
+    terminal.section(
+        "inputs", terminal.columns((x.name, shape_text(x.shape), x.role.value) for x in interface.inputs)
+    )
+    for note in notes:
+        terminal.warn(note)
+
+
+@app.command(
+    epilog=_examples(
+        "tune model.fixed.onnx -o settings.json",
+        "tune model.fixed.onnx -o settings.json --data a.json --data b.json",
+    )
+)
+def tune(
+    model: Model,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's settings.")],
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A sample; of several, the last is held out.")
+    ] = None,
+    tolerance: Tolerance = 0.02,
+    input_visibility: Annotated[
+        Literal["private", "public", "hashed"], Option(help="What a proof shows of the input.")
+    ] = "private",
+    param_visibility: Annotated[
+        Literal["fixed", "private", "hashed"], Option(help="Of the weights.")
+    ] = "fixed",
+    output_visibility: Annotated[
+        Literal["public", "private", "hashed"], Option(help="Of the outputs.")
+    ] = "public",
+) -> None:
+    """Write the cheapest ezkl settings whose witness is within a tolerance and passes mock."""
+    from onnxsurgeon.backends.child import require_extra
+    from onnxsurgeon.cli import findings, terminal
+    from onnxsurgeon.commands.interface import static_interface
+    from onnxsurgeon.commands.tuning import Tuner
+    from onnxsurgeon.files.atomic import refuse_overwriting, staged
+    from onnxsurgeon.files.load import load
+
+    require_extra("ezkl", "ezkl")
+    source = load(model)
+    refuse_overwriting(output, {*source.files, *(data or ())}, "-o")
+    visibility: dict[str, str] = {
+        "input_visibility": input_visibility,
+        "param_visibility": param_visibility,
+        "output_visibility": output_visibility,
+    }
+    with terminal.progress(plain_lines=True) as progress, _scratch() as scratch, staged(output) as draft:
+        tuned = Tuner(
+            static_interface(source), data or (), tolerance, visibility, Path(scratch), progress
+        ).tune(draft)
+    findings.show_tuned(tuned, output, visibility)
+
+
+@app.command("ezkl", epilog=_examples("ezkl compile build", "ezkl prove build --srs kzg17.srs"))
+def ezkl_stage(
+    stage: Annotated[
+        Literal["compile", "witness", "mock", "srs", "setup", "prove", "verify"],
+        Argument(metavar="STAGE", help="compile, witness, mock, srs, setup, prove or verify."),
+    ],
+    folder: Annotated[
+        Path, Argument(metavar="FOLDER", help="With model.onnx, input.json and settings.json.")
+    ],
+    srs: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: the trial SRS that the srs stage writes.")
+    ] = None,
+    tolerance: Tolerance = 0.02,
+) -> None:
+    """Run one of ezkl's stages on a folder, as pipeline.mk does."""
+    from onnxsurgeon.backends.child import require_extra
+    from onnxsurgeon.cli import terminal
+    from onnxsurgeon.commands.stages import run_stage
+
+    require_extra("ezkl", "ezkl")
+    with terminal.progress(plain_lines=True) as progress:
+        progress(f"running ezkl's {stage}")
+        outcome = run_stage(stage, folder, srs, tolerance)
+    terminal.say(outcome)
+    if srs is None and stage in ("srs", "verify"):
+        terminal.warn(
+            "a locally generated SRS is for trying things out: its maker can forge proofs. Use a public one (SRS=file)"
+        )
 
 
 @app.command("rules", epilog=_examples("rules", "rules masked-softmax", "rules --rules my_rules.py"))

@@ -10,7 +10,9 @@ from onnx_ir import Node, Value
 from onnxsurgeon.engine.patch import Patch
 from onnxsurgeon.engine.rule import ANY_OPERATOR, Purpose, Replacement, Rule
 from onnxsurgeon.errors import CannotFix, SurgeonError
+from onnxsurgeon.files.load import OPSET
 from onnxsurgeon.graph.builder import RANDOM, Builder, Pool
+from onnxsurgeon.graph.opset import schema_of
 from onnxsurgeon.graph.simplify import simplify
 from onnxsurgeon.graph.values import attributes, describe, is_constant, operands
 
@@ -29,8 +31,9 @@ class Rewriter:
 
     def lower(self, node: Node, op: Builder) -> Sequence[Value | None] | None:
         """Replace a node that has no place in a graph at opset 18, and so no inferred outputs."""
+        is_foreign = bool(node.domain) or schema_of(node.op_type, OPSET) is None
         for rule in self._rules_for(node):
-            if rule.purpose is Purpose.NEEDED and ANY_OPERATOR not in rule.operators:
+            if (is_foreign or rule.any_opset) and ANY_OPERATOR not in rule.operators:
                 with _blaming(rule, node):
                     replacement = rule.function(node, op)
                 if isinstance(replacement, Value | list | tuple):

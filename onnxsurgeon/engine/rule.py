@@ -41,6 +41,7 @@ class Rule:
     assumes: str
     bound: float
     hides_positions: bool
+    any_opset: bool
     opt_in: bool
 
     @property
@@ -48,11 +49,15 @@ class Rule:
         return inspect.getdoc(self.function) or ""
 
     @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
+    @property
     def safety(self) -> str:
         return "approximate" if self.bound else "conditional" if self.assumes else "exact"
 
     def example_model(self) -> onnx.ModelProto:
-        opsets = f'"" : {self.opset}, "com.microsoft" : 1'
+        opsets = f'"" : {self.opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
         return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {self.example}")
 
 
@@ -64,6 +69,7 @@ def rule(
     assumes: str = "",
     bound: float = 0.0,
     hides_positions: bool = False,
+    any_opset: bool = False,
     opt_in: bool = False,
     opset: int = OPSET,
 ) -> Callable[[RuleFunction], Rule]:
@@ -76,6 +82,7 @@ def rule(
     assumes: what must hold for the result to be exact; for an approximate rule, what it changes.
     bound: how far an approximate rule may move an output, as a share of its largest magnitude.
     hides_positions: values at positions that a mask hides may change, so verification leaves them out.
+    any_opset: it also lowers the operator's later versions, for which the node's outputs have no shape yet.
     opt_in: the rule runs only with --enable.
     """
 
@@ -92,6 +99,7 @@ def rule(
             assumes,
             bound,
             hides_positions,
+            any_opset,
             opt_in,
         )
 

@@ -100,6 +100,11 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     opset = opset_of(model)
     if opset >= OPSET:
         return model
+    if opset < 9 and any(node.op_type == "Scan" for node in all_nodes(model.graph.node)):
+        raise CannotFix(
+            "ONNX's converter loses the batch axis of a Scan at opset 8.",
+            f"Export it again at opset {OPSET}.",
+        )
     skeleton = without_annotations(model)
     # The converter refuses what it has no schema for, and onnxruntime puts some of its own operators
     # into the standard domain.

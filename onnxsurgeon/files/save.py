@@ -11,6 +11,7 @@ from onnxsurgeon import limits
 from onnxsurgeon.files import wire
 from onnxsurgeon.files.load import Source, without_annotations
 from onnxsurgeon.files.protos import all_tensors
+from onnxsurgeon.files.weights import Weights
 
 PAGE_BYTES = 4096  # external weights start on a page, so that backends can map them
 
@@ -37,6 +38,18 @@ class SplitModel:
             else:
                 skeleton.graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
         return skeleton
+
+
+def split(model: onnx.ModelProto, weights: Weights) -> SplitModel:
+    """A loaded model, with the large weights of its main graph apart and all others read in."""
+    proto = _copy(model)
+    apart = [t for t in proto.graph.initializer if t.data_location == onnx.TensorProto.EXTERNAL]
+    tensors = {stub.name: weights.tensor(stub) for stub in apart}
+    for item in [*apart, *(value for value in proto.graph.input if value.name in tensors)]:
+        (proto.graph.initializer if isinstance(item, onnx.TensorProto) else proto.graph.input).remove(item)  # type: ignore[arg-type]
+    for stub in [t for t in all_tensors(proto.graph) if t.data_location == onnx.TensorProto.EXTERNAL]:
+        stub.CopyFrom(onnx.numpy_helper.from_array(weights.tensor(stub).numpy(), stub.name))
+    return SplitModel(proto, tensors)
 
 
 def save(model: SplitModel, path: Path, final_name: str) -> None:

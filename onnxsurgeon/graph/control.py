@@ -1,6 +1,6 @@
 """Control flow and sequences whose course is known while the graph is built.
 
-A sequence is a Python list of values, so none reaches the result.
+A sequence is a Python list of values, and an optional is its element, so neither reaches the result.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.protos import label
 from onnxsurgeon.graph.builder import Builder
 from onnxsurgeon.graph.evaluate import integers
-from onnxsurgeon.graph.infer import pin_advice
+from onnxsurgeon.graph.infer import NeedsConstant
 from onnxsurgeon.graph.values import is_constant, rank, shape
 
 Item = Value | list[Value]
@@ -25,7 +25,7 @@ RunBody = Callable[[onnx.GraphProto, Sequence[Item]], list[Item]]
 def handles(node: onnx.NodeProto, inputs: Sequence[Item | None]) -> bool:
     if node.op_type == "Identity":
         return any(isinstance(item, list) for item in inputs)
-    return node.op_type in ("If", "Loop", "Scan") or (
+    return node.op_type.startswith(("If", "Loop", "Optional", "Scan")) or (
         "Sequence" in node.op_type and node.op_type != "ReverseSequence"
     )
 
@@ -50,9 +50,9 @@ def unroll(node: onnx.NodeProto, inputs: Sequence[Any], op: Builder, run: RunBod
 
 def _decided(node: onnx.NodeProto, value: Value) -> list[int]:
     if not is_constant(value):
-        raise CannotFix(
+        raise NeedsConstant(
             f"the course of {label(node)} ({node.op_type}) depends on the data, and a circuit has only one.",
-            pin_advice([value]),
+            value,
         )
     return integers(value)
 
@@ -110,8 +110,10 @@ def _sequence(
 ) -> list[Item]:
     first, second, third = [*inputs, None, None, None][:3]
     match node.op_type:
-        case "Identity":
+        case "Identity" | "Optional" | "OptionalGetElement":
             return [first]
+        case "OptionalHasElement":
+            return [op.const(first is not None)]
         case "SequenceEmpty" | "SequenceConstruct":
             return [list(inputs)]
         case "SequenceLength":

@@ -21,9 +21,9 @@ from onnxsurgeon.files.spelling import standard_operators
 from onnxsurgeon.graph import control
 from onnxsurgeon.graph.builder import Builder, detach
 from onnxsurgeon.graph.control import Item
-from onnxsurgeon.graph.infer import DependsOnData, WrongType
-from onnxsurgeon.graph.opset import attributes_at_18, definition
-from onnxsurgeon.graph.values import describe, is_constant, operands, shape
+from onnxsurgeon.graph.infer import Conflict, WrongType
+from onnxsurgeon.graph.opset import attributes_at_18, definition, has_changed
+from onnxsurgeon.graph.values import describe, operands, shape
 
 Scope = MutableMapping[str, Item]
 Lowering = Callable[[Node, Builder], Sequence[Value | None] | None]
@@ -45,6 +45,7 @@ class Folder:
     ) -> None:
         self.op, self.opset, self._read_tensor, self._lower = op, opset, read_tensor, lower
         self.names_read: set[str] = set()
+        self.values: Mapping[str, Item] = {}
         self._steps = 0
 
     def graph(self, graph: onnx.GraphProto, outer: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
@@ -55,6 +56,7 @@ class Folder:
         scope = ChainMap(weights, dict(outer) if not isinstance(outer, ChainMap) else outer)
         self.walk(needed_nodes(graph, outputs), scope, rename=True)
         self.names_read.update(outputs)
+        self.values = scope  # the outermost graph ends last
         return [scope[name] for name in outputs]
 
     def walk(self, nodes: Iterable[onnx.NodeProto], scope: Scope, rename: bool) -> None:
@@ -82,21 +84,25 @@ class Folder:
 
     def operator(self, node: Node) -> Sequence[Value | None]:
         """Build a node of the file's opset out of nodes at opset 18."""
-        failure = None
+        values, failure = operands(node), None
         if (
-            node.op_type == "CastLike" and len(values := operands(node)) == 2
-        ):  # it reads no element of the second
+            node.op_type == "CastLike" and len(values) == 2
+        ):  # this and EyeLike read only an input's type and shape
             return [self.op.cast(*values)]
-        if node.op_type == "EyeLike" and not all(map(is_constant, values := operands(node))):
+        if node.op_type == "EyeLike" and values:
             node.replace_input_with(0, self.op.expand(self.op.const(0, like=values[0]), shape(values[0])))
+        for index, value in enumerate(
+            values if node.op_type == "Range" else []
+        ):  # backends take vectors of one too
+            node.replace_input_with(index, self.op.reshape(value, []))
         if (attrs := attributes_at_18(node, self.opset)) is not None:
             try:
                 return self.op.emit(node.op_type, node.inputs, attrs, len(node.outputs))
-            except (WrongType, DependsOnData) as error:
+            except (WrongType, Conflict) as error:
+                if not has_changed(node.op_type, self.opset):
+                    raise
                 failure = error
-        lowered = self._lower(node, self.op) or (
-            None if failure else expand_definition(node, self.op, self.opset, self._lower)
-        )
+        lowered = self._lower(node, self.op) or expand_definition(node, self.op, self.opset, self._lower)
         if lowered is None:
             raise failure or _unknown(node)
         return lowered

@@ -3,7 +3,8 @@
 import functools
 import math
 import re
-from collections.abc import Hashable, Sequence
+import shlex
+from collections.abc import Hashable
 
 import onnx
 import onnx_ir as ir
@@ -31,6 +32,8 @@ SHAPE_INPUTS = {
     **{name: [1] for name in ("CenterCropPad", "DFT", "Expand", "OneHot", "Reshape", "Split", "Squeeze")},
     **{name: [1] for name in ("Tile", "TopK", "Unsqueeze")},
 }
+# Earlier inference counts a last window that lies wholly in the padding, and no backend computes it.
+CORRECTED_AT = {"AveragePool": 22, "LpPool": 22, "MaxPool": 22}
 
 
 class Conflict(CannotFix):
@@ -40,6 +43,19 @@ class Conflict(CannotFix):
         self.node, self.operands, self.cause = node, operands(node), cause
         shapes = " and ".join(shape_text(shape(value)) for value in self.operands)
         super().__init__(f"{describe(node)} cannot take inputs of shape {shapes}: {cause}.")
+
+
+class NeedsConstant(CannotFix):
+    """A value decides a shape or a branch. `inputs` are the small integer inputs that would settle it if pinned."""
+
+    def __init__(self, message: str, decider: Value | None) -> None:
+        read = [decider, *(x for node in upstream([decider]) for x in operands(node))] if decider else []
+        inputs = {str(x.name): x for x in read if x.producer() is None and not is_constant(x)}
+        pinnable = all(size(x) <= limits.RANK and not dtype(x).is_floating_point() for x in inputs.values())
+        self.inputs = list(inputs) if pinnable else []
+        pins = " ".join(f"--pin {shlex.quote(name)}=VALUE" for name in self.inputs)
+        cut = "Keep only what comes before it with --outputs, or export the model without this step."
+        super().__init__(message, f"Make what decides it a constant: {pins}." if pins else cut)
 
 
 class WrongType(CannotFix):
@@ -95,7 +111,7 @@ def _infer(node: Node, parameters: dict[int, Value]) -> list[Spec]:
         for index, value in parameters.items()
         if value.const_value is not None
     }
-    proto, schema = to_proto(node), onnx.defs.get_schema(node.op_type, OPSET)
+    proto, schema = to_proto(node), onnx.defs.get_schema(node.op_type, CORRECTED_AT.get(node.op_type, OPSET))
     try:
         if schema.has_type_and_shape_inference_function:
             inferred = onnx.shape_inference.infer_node_outputs(
@@ -142,25 +158,11 @@ def _spec(node: Node, proto: onnx.TypeProto | None) -> Spec:
     return DataType(tensor.elem_type), dims
 
 
-class DependsOnData(CannotFix):
-    """No binding of the inputs' sizes makes this node's result static."""
-
-
-def _depends_on_data(node: Node, parameter: Value | None) -> CannotFix:
-    return DependsOnData(
+def _depends_on_data(node: Node, parameter: Value | None) -> NeedsConstant:
+    return NeedsConstant(
         f"the shape of the result of {describe(node)} depends on the data, and a circuit needs a fixed one.",
-        pin_advice([parameter] if parameter is not None else []),
+        parameter,
     )
-
-
-def pin_advice(deciders: Sequence[Value]) -> str:
-    read = [*deciders, *(value for node in upstream(deciders) for value in operands(node))]
-    inputs = {value.name: value for value in read if value.producer() is None and not is_constant(value)}
-    if inputs and all(
-        size(value) <= limits.RANK and not dtype(value).is_floating_point() for value in inputs.values()
-    ):
-        return f"Make what decides it a constant: {' '.join(f'--pin {name}=VALUE' for name in inputs)}."
-    return "Keep only what comes before it with --outputs, or export the model without this step."
 
 
 def _cause(error: Exception) -> str:

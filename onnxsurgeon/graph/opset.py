@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir import Node
 
 from onnxsurgeon.files.load import OPSET
-from onnxsurgeon.graph.infer import to_proto, type_proto
+from onnxsurgeon.graph.infer import CORRECTED_AT, to_proto, type_proto
 from onnxsurgeon.graph.values import attribute
 
 # Later opsets changed what these mean, without a new attribute to show it.
@@ -27,7 +27,7 @@ def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
 
 def attributes_at_18(node: Node, opset: int) -> dict[str, ir.Attr] | None:
     """The attributes with which the node means the same at opset 18, if there are any."""
-    old, own = schema_of(node.op_type, OPSET), schema_of(node.op_type, opset)
+    old, own = schema_of(node.op_type, CORRECTED_AT.get(node.op_type, OPSET)), schema_of(node.op_type, opset)
     if node.domain or old is None or own is None or old.deprecated:
         return None
     if own.since_version <= OPSET:
@@ -42,6 +42,12 @@ def attributes_at_18(node: Node, opset: int) -> dict[str, ir.Attr] | None:
         ):
             return None
     return {name: attr for name, attr in node.attributes.items() if name in old.attributes}
+
+
+def has_changed(op_type: str, opset: int) -> bool:
+    """Whether the operator has had a new version between opset 18 and this one."""
+    schema = schema_of(op_type, opset)
+    return schema is not None and schema.since_version > OPSET
 
 
 def default_attributes(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:

@@ -1,13 +1,13 @@
 """Turns flags into a size for every input dimension, and records where each came from."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
 
 from onnxsurgeon import limits
-from onnxsurgeon.errors import BadInput, CannotFix, listed, require_known, shape_text
+from onnxsurgeon.errors import BadInput, CannotFix, require_known, shape_text
 from onnxsurgeon.files.protos import declared_shape
 from onnxsurgeon.options import Options
 from onnxsurgeon.report import Size
@@ -95,32 +95,11 @@ class Binding:
                 )
         return shapes
 
-    def open_error(self, axes: Sequence[Axis]) -> CannotFix:
-        wanted: dict[str, str] = {}
-        for axis in axes:
-            for name, flag in self._ways_to_bind(axis):
-                wanted.setdefault(name, flag)
-        inputs = listed(dict.fromkeys(axis.input for axis in axes), 3)
-        return CannotFix(
-            f"nothing determines {listed(wanted)}, in {inputs}.",
-            f"Add {' '.join(dict.fromkeys(wanted.values()))}.",
-        )
+    def unknown_symbols(self, axis: Axis) -> list[str]:
+        return [symbol for symbol in parse(axis.name).symbols if symbol not in self.symbols] or [axis.name]
 
-    def _ways_to_bind(self, axis: Axis) -> Iterator[tuple[str, str]]:
-        if not isinstance(axis.declared, str):
-            dims = [self.sizes[other] for other in self.axes if other.input == axis.input]
-            yield (
-                axis.name,
-                f"--shape {axis.input}={shape_text(['N' if dim is None else dim for dim in dims])}",
-            )
-            return
-        unknown = [symbol for symbol in parse(axis.declared).symbols if symbol not in self.symbols]
-        for symbol in unknown or [axis.declared]:
-            flag = self.flags.get(symbol)
-            yield (
-                symbol,
-                f"--dim {_quoted(symbol)}=N" if flag is None else f"{PAST if flag == TOTAL else flag} N",
-            )
+    def partial_shape(self, name: str) -> list[int | None]:
+        return [size for axis, size in self.sizes.items() if axis.input == name]
 
     def _bind_symbols(self, axes: Sequence[Axis]) -> None:
         options = self._options
@@ -250,7 +229,3 @@ def _axes(inputs: Sequence[onnx.ValueInfoProto], options: Options) -> list[Axis]
 def _is_readable(axis: Axis) -> bool:
     """--shape is the way around a dimension that is refused."""
     return len(axis.name) <= limits.EXPRESSION_CHARACTERS
-
-
-def _quoted(name: str) -> str:
-    return name if name.replace(".", "_").isidentifier() else f"'{name}'"

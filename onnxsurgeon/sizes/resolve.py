@@ -29,6 +29,7 @@ from onnxsurgeon.options import Options
 from onnxsurgeon.report import Size
 from onnxsurgeon.sizes.bind import Binding
 from onnxsurgeon.sizes.conflicts import SHORT_TABLE, demands, explain
+from onnxsurgeon.sizes.open import OpenSizes
 
 FIRST_STAND_IN = 101  # primes from here on stand for open sizes, so that a clash shows which one it is about
 TO_THE_END = 2**31 - 1  # a Slice that ends here or later means "all the rest"
@@ -85,11 +86,11 @@ class Resolver:
                 if isinstance(error, Conflict) and (solution := _solution(error, stand_ins)):
                     solved[solution.name] = solution
                     continue
-                if stand_ins and not isinstance(error, BadInput):
-                    raise binding.open_error(binding.open_axes) from None
+                if stand_ins and not isinstance(error, BadInput) and not getattr(error, "inputs", None):
+                    raise OpenSizes(binding, binding.open_axes) from None
                 raise _explained(error, binding, options) from None
             if needed := [axis for axis in binding.open_axes if axis.input in resolved.folder.names_read]:
-                raise binding.open_error(needed)
+                raise OpenSizes(binding, needed)
             if binding.contradicted and not options.resize:
                 raise _explained(None, binding, options)
             if stand_ins:  # only inputs that nothing reads are open, and the original still wants them fed

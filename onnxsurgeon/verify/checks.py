@@ -17,7 +17,7 @@ from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.save import SplitModel, save
 from onnxsurgeon.pipeline import Operation, operate
 from onnxsurgeon.report import Check
-from onnxsurgeon.verify.compare import TOLERANCE, Agreement, compare
+from onnxsurgeon.verify.compare import TOLERANCE, Agreement, compare, is_finite
 from onnxsurgeon.verify.data import read_data
 from onnxsurgeon.verify.original import Original
 from onnxsurgeon.verify.resized import reference_for
@@ -39,9 +39,15 @@ class Verification:
         self._samples = self._own_data() or self._generated()
 
     def run(self, model: SplitModel, path: Path) -> list[Check]:
-        operation = self._operation
+        operation, skeleton = self._operation, model.skeleton()
+        try:
+            onnx.checker.check_model(skeleton, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            raise CannotFix(
+                f"the result is not valid at opset 18: {error}", "Export the model at that opset."
+            ) from None
         self._run_original(self._samples)
-        if operation.options.data is None and not all(map(_is_finite, self._raw)):
+        if operation.options.data is None and not all(map(is_finite, self._raw)):
             self._run_original(self._generated(positive=True))
         if not all(any(np.isfinite(x).any() for x in results.values()) for results in self._raw):
             raise CannotFix(
@@ -59,7 +65,7 @@ class Verification:
                 return stack.enter_context(Job(backend, path, feeds, operation.output_names)).result
 
             in_tract, in_onnxruntime = start(run_tract), start(run_onnxruntime)
-            return [self._onnxruntime(in_onnxruntime), *self._ezkl(model), self._tract(in_tract)]
+            return [self._onnxruntime(in_onnxruntime), *self._ezkl(skeleton), self._tract(in_tract)]
 
     def _run_original(self, samples: list[Tensors]) -> None:
         self._samples = [self._original.prepare(feeds) for feeds in samples]
@@ -69,7 +75,7 @@ class Verification:
         operation, path = self._operation, self._operation.options.data
         if path is None:
             return []
-        given = read_data(path, operation.original_inputs_in_use, operation.original_inputs)
+        given = read_data(path, [operation.original_inputs_in_use, operation.original_inputs])
         return [{**sample(operation.original_inputs, seed=0), **given, **operation.pinned}]
 
     def _generated(self, positive: bool = False) -> list[Tensors]:
@@ -129,20 +135,18 @@ class Verification:
             )
         return Check("tract", True, "runs and matches", agreement.error, agreement.same_winner)
 
-    def _ezkl(self, model: SplitModel) -> list[Check]:
+    def _ezkl(self, skeleton: onnx.ModelProto) -> list[Check]:
         if self._operation.options.target != EZKL:
             return []
         if not is_installed("ezkl"):
             return [Check("ezkl", False, "not installed; only its known limits were checked")]
-        skeleton = self._scratch / "skeleton.onnx"
-        onnx.save(model.skeleton(), skeleton)
+        path = self._scratch / "skeleton.onnx"
+        onnx.save(skeleton, path)
         advice = "`fix --no-verify` and then `check` on its result show the node."
         try:
-            unknown = call(prover.unknown_operators, skeleton)
+            call(prover.parse, path)
         except BackendFailure as failure:
             raise CannotFix(f"ezkl refuses the result: {failure.message}.", advice) from None
-        if unknown:
-            raise CannotFix(f"ezkl does not know {unknown} of the result's operators.", advice)
         return [Check("ezkl", True, "parses it, with no unknown operator")]
 
     def _blame(self) -> str:
@@ -178,7 +182,3 @@ class Verification:
         if suspects := list(dict.fromkeys(rule.name for rule, _ in operation.lowered_on_load)):
             return f"They differ as soon as the model is read, by {', '.join(suspects)}. --skip {suspects[0]} lets a rule of your own take its place."
         return "They differ before any rule has run. If the model draws random numbers, export it in evaluation mode."
-
-
-def _is_finite(results: Tensors) -> bool:
-    return all(np.isfinite(x).all() for x in results.values() if x.dtype.kind == "f")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxsurgeon.backends.prover import Witness
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import shape_text
 from onnxsurgeon.graph.values import Array
@@ -51,6 +52,24 @@ def compare(
                     mismatch = f"{name} is off by {error:.2g} of its largest magnitude, and the limit is {tolerance:.2g}"
     votes = np.concatenate(winners) if winners else np.zeros(0)
     return Agreement(worst, mismatch, float(votes.mean()) if votes.size else None)
+
+
+def witness_agreement(
+    witnesses: Sequence[Witness], expected: Sequence[Tensors], tolerance: float
+) -> Agreement:
+    """ezkl's outputs are flat and have no names."""
+    got = [
+        {
+            name: y.reshape(want.shape) if y.size == want.size else y
+            for y, (name, want) in zip(witness.outputs, results.items())
+        }
+        for witness, results in zip(witnesses, expected, strict=True)
+    ]
+    return compare(got, expected, tolerance)
+
+
+def is_finite(results: Tensors) -> bool:
+    return all(np.isfinite(x).all() for x in results.values() if x.dtype.kind == "f")
 
 
 def relative_error(value: Array, reference: Array) -> float:

@@ -1,5 +1,6 @@
 """Reads the user's own inputs: .npz, ezkl's input.json, or a JSON object by input name."""
 
+import contextlib
 import json
 import math
 import zipfile
@@ -18,22 +19,26 @@ from onnxsurgeon.verify.roles import Input, Role
 FORMATS = 'Give an .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input.'
 
 
-def read_data(path: Path, needed: Sequence[Input], accepted: Sequence[Input] = ()) -> Tensors:
-    """`accepted` lists a second interface that the file may follow, such as the original model's."""
-    content = _read(path)
-    inputs = {x.name: x for x in [*accepted, *needed]}
+def read_data(path: Path, interfaces: Sequence[Sequence[Input]]) -> Tensors:
+    """The file may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first."""
+    content, first = _read(path), interfaces[0]
     if isinstance(content, list):
-        order = next((xs for xs in (needed, accepted) if xs and len(xs) == len(content)), None)
-        if order is None:
+        fitting = [inputs for inputs in interfaces if len(inputs) == len(content)]
+        if not fitting:
             raise BadInput(
-                f"{path} holds {len(content)} inputs, and the model takes {len(needed)}.",
-                f"Give one list each for {listed((x.name for x in needed), 12)}.",
+                f"{path} holds {len(content)} inputs, and the model takes {len(first)}.",
+                f"Give one list each for {listed((x.name for x in first), 12)}.",
             )
-        content = {x.name: values for x, values in zip(order, content)}
-    require_known("input", content, inputs)
-    if missing := [x.name for x in needed if x.name not in content]:
-        raise BadInput(f"{path} has no values for {listed(missing)}.", "Add them.")
-    return {name: _tensor(path, x, content[name]) for name, x in inputs.items() if name in content}
+        with contextlib.suppress(BadInput):
+            return {x.name: _tensor(path, x, values) for x, values in zip(fitting[-1], content)}
+        content = {x.name: values for x, values in zip(fitting[0], content)}
+    known = {x.name: x for inputs in interfaces for x in inputs}
+    require_known("input", content, known)
+    if not any(all(x.name in content for x in inputs) for inputs in interfaces):
+        raise BadInput(
+            f"{path} has no values for {listed(x.name for x in first if x.name not in content)}.", "Add them."
+        )
+    return {name: _tensor(path, x, content[name]) for name, x in known.items() if name in content}
 
 
 def _read(path: Path) -> list[Any] | dict[str, Any]:

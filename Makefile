@@ -1,0 +1,81 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+ENV := $(VENV)/installed
+ONNXSURGEON := $(BIN)/onnxsurgeon
+PIPELINE_NEEDS := $(ENV)
+
+ifeq ($(MODEL)$(HF),)
+MODEL := examples/models/gpt2.onnx
+SEQ ?= 4
+PAST ?= 4
+endif
+
+.PHONY: help demo test lint docs conformance bench bench-rows test-real fuzz clean
+
+help:
+	@echo "make demo          ezkl refuses a GPT-2 export; fix it; ezkl accepts it"
+	@echo "make proof         from that export to a verified proof (docs/pipeline.md)"
+	@echo "make test | lint   the tests; ruff and mypy"
+	@echo "make test-real     the tests on hub models"
+	@echo "make conformance | bench | bench-rows | fuzz | docs"
+
+include pipeline.mk
+
+$(ENV): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+demo: $(ENV)
+	@echo "== ezkl on the raw export"
+	! $(BIN)/python examples/gen_settings.py examples/models/gpt2-2024.onnx
+	@echo "== the fix"
+	$(ONNXSURGEON) fix examples/models/gpt2-2024.onnx --seq 4 --past 4 -o $(BUILD)/demo/gpt2.onnx
+	@echo "== ezkl on the result"
+	$(BIN)/python examples/gen_settings.py $(BUILD)/demo/gpt2.onnx
+
+test: $(ENV)
+	$(BIN)/pytest --numprocesses auto --quiet
+
+lint: $(ENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict onnxsurgeon rules
+
+docs: $(ENV)
+	$(BIN)/python -c "from onnxsurgeon.cli.catalogue import reference_page as p; print(p(), end='')" > docs/rules.md
+	$(BIN)/python -c "from onnxsurgeon.backends.messages import reference_page as p; print(p(), end='')" > docs/errors.md
+
+conformance: $(ENV)
+	$(BIN)/python benchmarks/conformance.py --table docs/conformance.md
+
+# Hub models, exported once into $(REAL).
+REAL ?= $(BUILD)/real
+$(REAL)/distilgpt2: EXPORT = distilbert/distilgpt2 --task text-generation-with-past
+$(REAL)/gpt2: EXPORT = openai-community/gpt2 --task text-generation-with-past
+$(REAL)/bert: EXPORT = google-bert/bert-base-uncased --task fill-mask
+$(REAL)/smol: EXPORT = HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past
+$(REAL)/t5: EXPORT = google-t5/t5-small --task text2text-generation-with-past
+$(REAL)/whisper: EXPORT = openai/whisper-tiny --task automatic-speech-recognition-with-past
+$(REAL)/%: | $(filter $(BUILD)/%,$(EXPORTER))
+	$(EXPORTER) export onnx --model $(EXPORT) $@.part
+	mv $@.part $@
+
+test-real: $(ENV) $(addprefix $(REAL)/,distilgpt2 gpt2 smol t5 whisper)
+	$(BIN)/pip install --quiet huggingface-hub
+	REAL_MODELS=$(REAL) $(BIN)/pytest -m real --capture=no
+
+bench: $(ENV) $(addprefix $(REAL)/,distilgpt2 gpt2 bert)
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/speed.py $(REAL)
+
+bench-rows: $(ENV)
+	$(BIN)/python benchmarks/rows.py
+
+fuzz: $(ENV)
+	$(BIN)/pip install --quiet atheris
+	for parser in expressions flags model; do $(BIN)/python tests/fuzz.py $$parser -max_total_time=120 || exit; done
+
+clean:
+	rm -rf $(BUILD)

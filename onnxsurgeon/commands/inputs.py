@@ -1,0 +1,143 @@
+"""`inputs`: one set of inputs for a model, from text, from a file or at random."""
+
+import math
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsurgeon.backends.child import require_extra
+from onnxsurgeon.backends.prover import input_json
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.commands.interface import Interface
+from onnxsurgeon.errors import BadInput, CannotFix, listed
+from onnxsurgeon.files.atomic import staged
+from onnxsurgeon.graph.values import shape
+from onnxsurgeon.verify.roles import Input, Role
+
+PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
+
+
+def write_inputs(feeds: Tensors, path: Path) -> None:
+    with staged(path) as draft:
+        if path.suffix.lower() == ".npz":
+            # Not np.savez, whose own parameter names an input could have.
+            with zipfile.ZipFile(draft, "w") as archive:
+                for name, values in feeds.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, values)
+        else:
+            draft.write_text(input_json([feeds]))
+
+
+def from_text(
+    interface: Interface, texts: Sequence[str], pair: str | None, tokenizer_name: str, seed: int
+) -> tuple[Tensors, list[str]]:
+    """The inputs, and notes on them. The text fills the new positions, and a cache is masked out."""
+    inputs = interface.inputs
+    ids = next((x for x in inputs if x.role is Role.TOKENS and len(x.shape) == 2), None)
+    if ids is None:
+        raise CannotFix(
+            "the model takes no token ids, so it cannot take text.",
+            "Use --data, or neither for random inputs.",
+        )
+    batch, length = ids.shape
+    if len(texts) not in (1, batch):
+        raise BadInput(
+            f"there are {len(texts)} texts for a batch of {batch}.", "Give one --text, or one for each row."
+        )
+    masks = [x for x in inputs if x.role is Role.MASK and "encoder" not in x.name and len(x.shape) == 2]
+    if not masks and any(x.role is Role.CACHE for x in inputs):
+        raise CannotFix(
+            "the model has a cache and no mask to hide it.", "Use its decoder without a cache, or --data."
+        )
+    tokenizer = _load_tokenizer(tokenizer_name)
+    pad_id = _pad_id(tokenizer)
+    encodings = [tokenizer.encode(text, pair) for text in texts] * (batch // len(texts))
+    for encoding in encodings:
+        _check_fits(encoding.ids, ids)
+
+    # A model that answers for its last position alone needs the text to end there.
+    answers_last = length > 1 and any(
+        shape(y)[:2] == (batch, 1) and len(shape(y)) == 3 for y in interface.operation.graph.outputs
+    )
+
+    def padded(rows: Sequence[Sequence[int]], fill: int, width: int = length) -> Any:
+        sides = [(length - len(row), 0) if answers_last else (0, length - len(row)) for row in rows]
+        return [
+            np.pad(row, (width - length + left, right), constant_values=fill)
+            for row, (left, right) in zip(rows, sides)
+        ]
+
+    feeds, random = interface.generate(seed), []
+    for x in inputs:
+        if x is ids:
+            values = padded([e.ids for e in encodings], pad_id)
+        elif x in masks:
+            values = padded([[1] * len(e.ids) for e in encodings], 0, x.shape[1])
+        elif x.role is Role.TOKEN_TYPES:
+            values = np.minimum(padded([e.type_ids for e in encodings], 0), (x.limit or 1) - 1)
+        elif x.role is Role.POSITIONS:
+            values = padded([range(len(e.ids)) for e in encodings][: math.prod(x.shape[:-1])], 0)
+        elif x.role in (Role.CACHE, Role.UNUSED):
+            values = np.zeros(x.shape)
+        else:
+            random += [x.name] * (x.role is not Role.MASK)
+            continue
+        feeds[x.name] = np.array(values, x.type.numpy()).reshape(x.shape)
+
+    is_short = any(len(e.ids) < length for e in encodings)
+    has_positions = any(x.role is Role.POSITIONS for x in inputs)
+    notes = [f"the text does not determine {listed(random)}, which are random"] * bool(random)
+    if is_short and (not masks or (answers_last and not has_positions)):
+        lacking = "position input" if masks else "mask"
+        notes.append(
+            f"the model has no {lacking}, so the padding may change its result; fix it at the text's own length"
+        )
+    return feeds, notes
+
+
+def _load_tokenizer(name: str) -> Any:
+    require_extra("tokenizers", "text")
+    import tokenizers
+
+    path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
+    is_local = path.exists() or path.suffix == ".json"
+    try:
+        return (
+            tokenizers.Tokenizer.from_file(str(path))
+            if is_local
+            else tokenizers.Tokenizer.from_pretrained(name)
+        )
+    except Exception as error:  # the library raises nothing narrower
+        cause = str(error).strip().splitlines()[0]
+        raise BadInput(
+            f"cannot load the tokenizer {name}: {cause}", "Give a hub model's name, or its tokenizer.json."
+        ) from error
+
+
+def _pad_id(tokenizer: Any) -> int:
+    """Also turns off the tokenizer's own padding and truncation, which would hide a text that is too long."""
+    configured = (tokenizer.padding or {}).get("pad_id")
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return int(
+        next((id for id in (configured, *map(tokenizer.token_to_id, PAD_TOKENS)) if id is not None), 0)
+    )
+
+
+def _check_fits(tokens: Sequence[int], ids: Input) -> None:
+    if not tokens:
+        raise BadInput("the text has no tokens.", "Give some.")
+    if len(tokens) > ids.shape[1]:
+        raise BadInput(
+            f"the text has {len(tokens)} tokens, and the model takes {ids.shape[1]}.",
+            f"Shorten it, or fix the model with --seq {len(tokens)}.",
+        )
+    if ids.limit is not None and max(tokens) >= ids.limit:
+        raise BadInput(
+            f"the text has the token id {max(tokens)}, and the model's table has {ids.limit} entries.",
+            "Use the model's own tokenizer.",
+        )

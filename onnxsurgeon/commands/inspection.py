@@ -1,0 +1,95 @@
+"""`inspect`: what a model is, and what `fix` would have to do to it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import onnx
+
+from onnxsurgeon.circuit import cost, profile
+from onnxsurgeon.commands import survey
+from onnxsurgeon.commands.survey import Obstacle
+from onnxsurgeon.engine.rule import EZKL
+from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files.load import Source, opset_of
+from onnxsurgeon.files.protos import all_nodes, declared_shape
+from onnxsurgeon.options import Options
+from onnxsurgeon.report import Tensor
+from onnxsurgeon.sizes.bind import declared_axes, symbol_flags
+from onnxsurgeon.sizes.conventions import BATCH
+from onnxsurgeon.unreached import unreached
+
+
+@dataclass(frozen=True)
+class RowProfile:
+    total: int
+    logrows: int
+    by_operator: dict[str, int]
+    by_layer: dict[str, int]
+
+
+@dataclass
+class Inspection:
+    path: str
+    opset: int
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    symbols: dict[str, str]  # each with the flag that binds it
+    operators: dict[str, int]
+    obstacles: list[Obstacle]
+    warnings: list[str]
+    false_annotations: list[str] = field(default_factory=list)
+    rows: RowProfile | None = None  # for a static model
+    command: list[str] | None = None  # None where no sizes were found that work
+
+
+def inspect(source: Source, target: str) -> Inspection:
+    graph = source.model.graph
+    inspection = Inspection(
+        path=str(source.path),
+        opset=opset_of(source.model),
+        inputs=[_declared(value) for value in source.inputs],
+        outputs=[_declared(value) for value in graph.output],
+        symbols=_symbols(source),
+        operators=dict(
+            Counter(f"{n.domain}.{n.op_type}".lstrip(".") for n in all_nodes(graph.node)).most_common()
+        ),
+        obstacles=survey.file_obstacles(source, target),
+        warnings=unreached(source),
+    )
+    try:
+        operation = survey.trial(source, Options(target=target))
+        inspection.false_annotations = survey.false_annotations(operation)
+        inspection.obstacles += survey.mend(operation)
+    except CannotFix as error:
+        inspection.obstacles.append(Obstacle(error.message, "", 1, error.advice))
+        return inspection
+    if not survey.symbolic_sizes(source) and target == EZKL:
+        static = operation.graph
+        by_operator, by_layer = (
+            dict(profile.rows_by_operator(static).most_common()),
+            dict(profile.rows_by_layer(static)),
+        )
+        inspection.rows = RowProfile(cost.total_rows(static), cost.logrows(static), by_operator, by_layer)
+    path = f"./{source.path}" if str(source.path).startswith("-") else str(source.path)
+    inspection.command = ["onnxsurgeon", "fix", path, *survey.flags_of(operation.options)]
+    return inspection
+
+
+def _declared(value: onnx.ValueInfoProto) -> Tensor:
+    code, dims = value.type.tensor_type.elem_type, declared_shape(value)
+    element_type = (
+        onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else "?"
+    )
+    return Tensor(
+        value.name, element_type, ["..."] if dims is None else ["?" if dim is None else dim for dim in dims]
+    )
+
+
+def _symbols(source: Source) -> dict[str, str]:
+    axes = declared_axes(source.inputs)
+    unnamed = {
+        axis.name: BATCH if axis.index == 0 else f"--shape {axis.input}=..."
+        for axis in axes
+        if axis.declared is None
+    }
+    return {**{symbol: flag or f"--dim {symbol}=N" for symbol, flag in symbol_flags(axes).items()}, **unnamed}

@@ -1,0 +1,222 @@
+"""`tune`: ezkl's own calibration, at the cheapest scale that meets a tolerance."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxsurgeon.backends import messages, prover
+from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
+from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
+from onnxsurgeon.circuit import profile
+from onnxsurgeon.commands.interface import Interface
+from onnxsurgeon.commands.locate import Prefixes
+from onnxsurgeon.commands.ranges import Ranges
+from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.verify.compare import Agreement, is_finite, witness_agreement
+
+LOWEST_SCALE, FIRST_SCALE, HIGHEST_SCALE = 4, 10, 20
+SAMPLES = 4  # to calibrate on and to hold out, where the user gives fewer than two
+MARGINS = (2.0, 4.0)  # of the lookup table over the calibration samples' range
+HIGHEST_LOGROWS, LOOKUP_COLUMNS = 26, 12  # ezkl's limits
+
+
+@dataclass(frozen=True)
+class Tuned:
+    scale: int
+    legs: int
+    rows: int
+    logrows: int
+    proving_bytes: int
+    samples: int
+    error: float  # the worst over all samples, the held-out one included
+    held_out_error: float
+    same_winner: float | None
+
+
+class Tuner:
+    def __init__(
+        self,
+        interface: Interface,
+        data: Sequence[Path],
+        tolerance: float,
+        visibility: Mapping[str, str],
+        scratch: Path,
+        progress: Callable[[str], object],
+    ) -> None:
+        self._operation, self._tolerance, self._visibility = interface.operation, tolerance, visibility
+        self._model, self._scratch, self._progress = self._operation.source.path, scratch, progress
+        progress("measuring value ranges in onnxruntime")
+        self._samples, self._expected = self._choose_samples(interface, data)
+        self._ranges = Ranges(self._operation, self._samples, scratch)
+        self._remedies = 0
+        self._trials: dict[int, Agreement] = {}
+
+    def tune(self, settings: Path) -> Tuned:
+        """The last sample is held out: it has no say in the lookup table, and must still pass `mock`."""
+        failure = ""
+        for scale in range(self._cheapest_scale(), HIGHEST_SCALE + 1):
+            for margin in MARGINS:
+                try:
+                    content = self._calibrate(settings, scale, margin)
+                    self._progress(
+                        f"running mock on the held-out sample at logrows {content['run_args']['logrows']}"
+                    )
+                    held_out = call(prover.witnesses, self._model, settings, self._samples[-1:], True)
+                except BackendFailure as error:
+                    failure = self._survivable(error)
+                    continue
+                if (agreement := witness_agreement(held_out, self._expected[-1:], self._tolerance)).mismatch:
+                    failure = agreement.mismatch
+                    break
+                return self._result(content, self._trial(scale), agreement)
+            else:
+                break
+        raise self._blame(failure, scale)
+
+    def _choose_samples(
+        self, interface: Interface, data: Sequence[Path]
+    ) -> tuple[list[Tensors], list[Tensors]]:
+        own = [interface.read(path) for path in data]
+        for positive in (False, True):
+            generated = [
+                interface.generate(seed, bool(seed % 2), positive) for seed in range(SAMPLES - len(own))
+            ]
+            samples = [interface.feeds(given) for given in (own if len(own) > 1 else own + generated)]
+            try:
+                expected = call(run_onnxruntime, self._model, samples, self._operation.source.output_names)
+            except BackendFailure as failure:
+                raise CannotFix(
+                    f"onnxruntime cannot run the model: {failure.message}.", "Give valid inputs with --data."
+                ) from None
+            if all(map(is_finite, expected)):
+                return samples, expected
+        raise CannotFix(
+            "the model gives NaN or infinity on these inputs.", "Give two or more valid ones with --data."
+        )
+
+    def _cheapest_scale(self) -> int:
+        """Each step of scale halves the error, so the first trial shows about where to look."""
+        scale = FIRST_SCALE
+        while (trial := self._trial(scale)).mismatch:
+            if scale == HIGHEST_SCALE:
+                best = min(self._trials, key=lambda tried: self._trials[tried].error)
+                raise self._blame(str(self._trials[best].mismatch), best)
+            steps = (
+                math.log2(trial.error / self._tolerance) if self._tolerance < trial.error < math.inf else 2
+            )
+            scale = min(scale + min(math.ceil(steps), 4), HIGHEST_SCALE)
+        while scale > LOWEST_SCALE and not self._trial(scale - 1).mismatch:
+            scale -= 1
+        return scale
+
+    def _trial(self, scale: int) -> Agreement:
+        while scale not in self._trials:
+            self._progress(f"trying scale {scale}")
+            settings = self._scratch / "trial.json"
+            try:
+                call(prover.make_settings, self._model, settings, self._arguments(scale))
+                witnesses = call(prover.witnesses, self._model, settings, self._samples[:-1])
+                self._trials[scale] = witness_agreement(witnesses, self._expected[:-1], self._tolerance)
+            except BackendFailure as error:
+                cause = self._survivable(error)
+                if (
+                    "too large to be represented" in cause
+                    and self._remedies < 2
+                    and scale >= FIRST_SCALE
+                    and not self._has_passed
+                ):
+                    self._remedies += 1
+                else:
+                    self._trials[scale] = Agreement(math.inf, cause, None)
+        return self._trials[scale]
+
+    def _arguments(self, scale: int) -> dict[str, Any]:
+        """Where a value outgrows the legs, the remedies come in turn.
+
+        First an epsilon that bounds the reciprocal of 0, as in the norm of a padding row. It is no default,
+        because a failure is safer than a rough result. Then a leg more, for what ezkl computes within an operator.
+        """
+        epsilon = {"epsilon": 2.0 ** -(scale + 1)} if self._remedies else {}
+        return {
+            **prover.precision(scale, self._ranges.legs(scale) + (self._remedies > 1)),
+            **self._visibility,
+            **epsilon,
+        }
+
+    @property
+    def _has_passed(self) -> bool:
+        return any(trial.mismatch is None for trial in self._trials.values())
+
+    def _calibrate(self, settings: Path, scale: int, margin: float) -> dict[str, Any]:
+        """A table may span several columns, so it need not raise logrows above what the rows take."""
+        self._progress(f"calibrating at scale {scale}")
+        content = call(prover.make_settings, self._model, settings, self._arguments(scale))
+        cells = content["total_const_size"], content["einsum_params"]["total_einsum_col_size"]
+        table = self._ranges.widest_lookup()[1] * margin * 2**scale / (LOOKUP_COLUMNS / 2)
+        least = math.ceil(math.log2(max(content["num_rows"] + 64, max(cells) / 2, table, 2**15)))
+        try:
+            return call(
+                prover.calibrate,
+                self._model,
+                settings,
+                self._samples[:-1],
+                scale,
+                margin,
+                min(least, HIGHEST_LOGROWS),
+            )
+        except BackendFailure as error:
+            self._survivable(error)
+            return call(prover.calibrate, self._model, settings, self._samples[:-1], scale, margin)
+
+    def _result(self, content: Mapping[str, Any], trial: Agreement, held_out: Agreement) -> Tuned:
+        arguments, count = content["run_args"], len(self._samples)
+        winners = (
+            None
+            if trial.same_winner is None
+            else (trial.same_winner * (count - 1) + (held_out.same_winner or 0)) / count
+        )
+        return Tuned(
+            scale=arguments["param_scale"],
+            legs=arguments["decomp_legs"],
+            rows=content["num_rows"],
+            logrows=arguments["logrows"],
+            proving_bytes=profile.proving_bytes(arguments["logrows"]),
+            samples=count,
+            error=max(trial.error, held_out.error),
+            held_out_error=held_out.error,
+            same_winner=winners,
+        )
+
+    def _survivable(self, error: BackendFailure) -> str:
+        """No other scale helps a model that ezkl cannot read or hold."""
+        if OUT_OF_MEMORY in error.message or "Failed to generate settings" in error.message:
+            meaning = messages.meaning_of(error.message)
+            cure = meaning.cure if meaning else "`onnxsurgeon check` shows the node"
+            raise CannotFix(
+                f"ezkl cannot take the model: {messages.explained(error.message)}.", f"Next: {cure}."
+            ) from None
+        return error.message
+
+    def _blame(self, failure: str, scale: int) -> CannotFix:
+        self._progress("looking for the node to blame")
+        node, span = self._ranges.widest_lookup()
+        if span * 2**scale > 2**HIGHEST_LOGROWS:
+            culprit, advice = (
+                f"The argument of {node} spans {span:.3g}",
+                "Add --enable clamp-every-lookup to fix.",
+            )
+        else:
+            prefixes = Prefixes(self._operation, self._scratch)
+            found = (
+                prefixes.first_wrong_in_ezkl(feeds, self._arguments(scale), self._tolerance)
+                for feeds in self._samples
+            )
+            node = next(filter(None, found), self._ranges.largest()[0])
+            culprit = f"The witness first parts from onnxruntime at {node}, {self._ranges.describe(node)}"
+            advice = "Run fix first if you have not; otherwise raise --tolerance, or scale that node's values nearer to 1."
+        return CannotFix(
+            f"no setting brings the witness within {self._tolerance:.2g}; at scale {scale}, {messages.explained(failure)}. {culprit}.",
+            advice,
+        )
