@@ -38,7 +38,7 @@ TANH_CUBIC = 0.044715
 @rule(
     "Tanh",
     purpose=Purpose.COST,
-    bound=0.002,
+    bound=0.005,  # the curves are 4e-4 apart; through real GPT-2 that grows to 0.4% on random tokens
     assumes="GELU's tanh form is replaced by the erf form that it approximates",
     opset=20,
     example='(float[2,8] x) => (y) { y = Gelu<approximate = "tanh">(x) }',

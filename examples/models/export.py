@@ -16,11 +16,18 @@ import torch
 import transformers as T
 
 VOCAB = 64
-TOKENS = dict(vocab_size=VOCAB, pad_token_id=0, bos_token_id=1, eos_token_id=2)
-SIZE = dict(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, max_position_embeddings=160)
+TOKENS = {"vocab_size": VOCAB, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+SIZE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 160}
 BASE = dict(**TOKENS, **SIZE, intermediate_size=32)
 GPT = dict(**TOKENS, n_embd=16, n_head=2, n_layer=2, n_positions=256)
-DISTIL = dict(vocab_size=VOCAB, dim=16, hidden_dim=32, n_layers=2, n_heads=2, max_position_embeddings=160)
+DISTIL = {
+    "vocab_size": VOCAB,
+    "dim": 16,
+    "hidden_dim": 32,
+    "n_layers": 2,
+    "n_heads": 2,
+    "max_position_embeddings": 160,
+}
 SEQ2SEQ = dict(
     **TOKENS,
     d_model=16,
@@ -118,7 +125,7 @@ def use_torchscript_exporter():
 def export(out, year):
     # sshleifer/tiny-gpt2's architecture and the flags of https://github.com/zkonduit/ezkl/issues/887
     tiny = build(T.GPT2LMHeadModel, n_embd=2, n_head=2, n_layer=2)
-    issue_887 = dict(opset=14, optimize="O1", sequence_length=64)
+    issue_887 = {"opset": 14, "optimize": "O1", "sequence_length": 64}
     gpt2 = build(T.GPT2LMHeadModel, **GPT)
     bert = build(T.BertForSequenceClassification, **BASE)
     llama = build(T.LlamaForCausalLM, **BASE, num_key_value_heads=1)
@@ -141,16 +148,25 @@ def export(out, year):
     optimum(out, "distilbert-mlm", build(T.DistilBertForMaskedLM, **DISTIL), "fill-mask")
     optimum(out, "distilbert-qa", build(T.DistilBertForQuestionAnswering, **DISTIL), "question-answering")
     optimum(out, "roberta", build(T.RobertaForSequenceClassification, **BASE), CLASSIFY)
-    relative = dict(
-        relative_attention=True, pos_att_type=["p2c", "c2p"], position_buckets=16, pooler_hidden_size=16
-    )
+    relative = {
+        "relative_attention": True,
+        "pos_att_type": ["p2c", "c2p"],
+        "position_buckets": 16,
+        "pooler_hidden_size": 16,
+    }
     optimum(out, "deberta", build(T.DebertaV2ForSequenceClassification, **BASE, **relative), CLASSIFY)
     optimum(out, "llama", llama, PAST)
     optimum(out, "opt", build(T.OPTForCausalLM, **TOKENS, **SIZE, ffn_dim=32, word_embed_proj_dim=16), PAST)
     optimum(out, "bloom", build(T.BloomForCausalLM, **TOKENS, hidden_size=16, n_layer=2, n_head=2), PAST)
-    t5 = dict(
-        vocab_size=VOCAB, d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2, decoder_start_token_id=0
-    )
+    t5 = {
+        "vocab_size": VOCAB,
+        "d_model": 16,
+        "d_kv": 8,
+        "d_ff": 32,
+        "num_layers": 2,
+        "num_heads": 2,
+        "decoder_start_token_id": 0,
+    }
     optimum(out, "t5", build(T.T5ForConditionalGeneration, **t5), "text2text-generation-with-past")
     whisper = build(T.WhisperForConditionalGeneration, **SEQ2SEQ, begin_suppress_tokens=None)
     optimum(out, "whisper", whisper, "automatic-speech-recognition-with-past")

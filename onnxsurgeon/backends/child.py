@@ -41,7 +41,7 @@ class Job(Generic[T]):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "RUST_BACKTRACE": "0", "NO_COLOR": "1"},
+                env={**os.environ, "RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"},
             )
 
     def __enter__(self) -> Self:

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work when it runs, so that --help is quick."""
 
+import gc
 import signal
 import sys
 import tempfile
@@ -347,6 +348,7 @@ def list_rules(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleared away
+    gc.set_threshold(100_000)  # a graph is many small objects, and none is garbage for long
     try:
         app(prog_name="onnxsurgeon")
     except (SurgeonError, MemoryError) as error:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from onnxsurgeon.engine.patch import Patch
-from onnxsurgeon.engine.rule import ANY_OPERATOR, Purpose, Replacement, Rule
+from onnxsurgeon.engine.rule import ANY_OPERATOR, Purpose, Rule
 from onnxsurgeon.errors import CannotFix, SurgeonError
 from onnxsurgeon.files.load import OPSET
 from onnxsurgeon.graph.builder import RANDOM, Builder, Pool
@@ -34,8 +33,10 @@ class Rewriter:
         is_foreign = bool(node.domain) or schema_of(node.op_type, OPSET) is None
         for rule in self._rules_for(node):
             if (is_foreign or rule.any_opset) and ANY_OPERATOR not in rule.operators:
-                with _blaming(rule, node):
+                try:
                     replacement = rule.function(node, op)
+                except Exception as error:
+                    raise _blamed(rule, node, error) from error
                 if isinstance(replacement, Value | list | tuple):
                     self.lowered_on_load.append((rule, describe(node)))
                     return [replacement] if isinstance(replacement, Value) else replacement
@@ -52,10 +53,10 @@ class Rewriter:
         """Where each rule would fire, without changing anything."""
         for node in graph:
             for rule in self._rules_for(node):
-                patch = self._propose(rule, node)
-                patch.discard()
-                if patch.swaps:
-                    yield rule, node
+                if patch := self._propose(rule, node):
+                    patch.discard()
+                    if patch.swaps:
+                        yield rule, node
 
     def _sweep(self, graph: ir.Graph, wanted: Callable[[Rule], bool], most: int) -> bool:
         before = len(self.fired)
@@ -75,7 +76,8 @@ class Rewriter:
         return len(self.fired) > before
 
     def _try(self, graph: ir.Graph, rule: Rule, node: Node) -> bool:
-        patch = self._propose(rule, node)
+        if (patch := self._propose(rule, node)) is None:
+            return False
         if not patch.swaps or (rule.purpose in LEAST_SAVING and patch.saving() < LEAST_SAVING[rule.purpose]):
             patch.discard()
             return False
@@ -91,11 +93,13 @@ class Rewriter:
         Patch(node, op.emit(node.op_type, node.inputs, attributes(node), len(node.outputs)), []).apply(graph)
         return True
 
-    def _propose(self, rule: Rule, node: Node) -> Patch:
+    def _propose(self, rule: Rule, node: Node) -> Patch | None:
         op = Builder(self.pool, str(node.name))
-        with _blaming(rule, node):
-            replacement: Replacement = rule.function(node, op)
-            return Patch(node, replacement, op.nodes)
+        try:
+            replacement = rule.function(node, op)
+            return None if replacement is None and not op.nodes else Patch(node, replacement, op.nodes)
+        except Exception as error:  # a user's rule can raise anything
+            raise _blamed(rule, node, error) from error
 
     def _rules_for(self, node: Node) -> list[Rule]:
         operator = f"{node.domain}.{node.op_type}".lstrip(".")
@@ -109,17 +113,13 @@ class Rewriter:
         return self._by_operator[operator]
 
 
-@contextmanager
-def _blaming(rule: Rule, node: Node) -> Iterator[None]:
-    try:
-        yield
-    except SurgeonError as error:
+def _blamed(rule: Rule, node: Node, error: Exception) -> SurgeonError:
+    if isinstance(error, SurgeonError):
         error.advice = (
             error.advice or f"This arose in the rule {rule.name}; check the sizes, or try --skip {rule.name}."
         )
-        raise
-    except Exception as error:  # a user's rule can raise anything
-        raise CannotFix(
-            f"the rule {rule.name} failed at {describe(node)}: {error or type(error).__name__}.",
-            f"Leave it out with --skip {rule.name}.",
-        ) from error
+        return error
+    cause = "it ran out of memory" if isinstance(error, MemoryError) else str(error) or type(error).__name__
+    return CannotFix(
+        f"the rule {rule.name} failed at {describe(node)}: {cause}.", f"Leave it out with --skip {rule.name}."
+    )

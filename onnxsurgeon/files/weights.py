@@ -54,7 +54,8 @@ class Weights:
         if proto.data_location == onnx.TensorProto.EXTERNAL:
             return self._stored(proto, dtype, shape)
         try:
-            return ir.tensor(onnx.numpy_helper.to_array(proto))
+            elements = onnx.numpy_helper.to_array(proto)
+            return ir.tensor(elements) if dtype == ir.DataType.STRING else ir.Tensor(elements, dtype)
         except (ValueError, TypeError) as error:
             raise _damaged(proto, "its data does not fit its shape") from error
 

@@ -113,15 +113,15 @@ class Builder:
             and not isinstance(data, np.ndarray | np.generic)
         ):
             elements = elements.astype(np.float32)
-        return self.literal(ir.tensor(elements))
+        return self.literal(ir.Tensor(elements) if elements.dtype.kind in "biuf" else ir.tensor(elements))
 
     def literal(self, tensor: ir.TensorProtocol, name: str | None = None) -> Value:
         value = tensor_value(tensor.dtype, tensor.shape.numpy(), name or self.name)
         value.const_value = tensor
         if is_large(value) or tensor.dtype == DataType.STRING:
             return value
-        if isinstance(tensor, ir.LazyTensor):
-            value.const_value = tensor = ir.tensor(np.array(tensor.numpy()))
+        if type(tensor) is not ir.Tensor:
+            value.const_value = tensor = ir.Tensor(np.array(tensor.numpy()), tensor.dtype)
         return self.pool.literals.setdefault((tensor.dtype, shape(value), tensor.tobytes()), value)
 
     def lazy(self, compute: Callable[[], Array], element_type: DataType, dims: Sequence[int]) -> Value:

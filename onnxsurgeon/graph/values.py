@@ -4,6 +4,7 @@ Every value has a numeric shape. A *constant* is either a literal, with its tens
 *deferred*: the output of a node that stands outside the graph and is computed when it is needed.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar, cast
@@ -28,7 +29,7 @@ def tensor_value(element_type: DataType, dims: Iterable[int], name: str | None =
 
 
 def shape(value: Value) -> Shape:
-    return cast(Shape, cast(ir.Shape, value.shape).dims)
+    return value.shape.dims  # type: ignore[union-attr, return-value]
 
 
 def rank(value: Value) -> int:
@@ -40,11 +41,16 @@ def size(value: Value) -> int:
 
 
 def dtype(value: Value) -> DataType:
-    return cast(DataType, value.dtype)
+    return value.dtype  # type: ignore[return-value]
 
 
 def nbytes(value: Value) -> int:
-    return size(value) * np.dtype(dtype(value).numpy()).itemsize
+    return size(value) * _item_bytes(dtype(value))
+
+
+@functools.cache
+def _item_bytes(element_type: DataType) -> int:
+    return np.dtype(element_type.numpy()).itemsize
 
 
 def is_large(value: Value) -> bool:
