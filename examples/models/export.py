@@ -1,9 +1,10 @@
-"""Export the corpus: tiny random-weight models, written by the real exporters.
+"""Export the example models: tiny random-weight models, written by the real exporters.
 
     python export.py 2025    # optimum-onnx 0.1.0, transformers 4.57.6, torch 2.13.0, onnxscript
     python export.py 2024    # optimum 1.23.3, transformers 4.46.3, onnx 1.17, onnxruntime 1.20
 
 Every parameter is random, biases and norm gains too: zeros and ones would hide a wrong fold.
+Of the files that T5 and Whisper come in, only some are kept here.
 """
 
 import functools
@@ -122,25 +123,25 @@ def use_torchscript_exporter():
     torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)
 
 
+def static(out, name, model, batch, length):
+    """Traced without dynamic axes, so that both sizes are baked in."""
+    sample = torch.randint(3, 60, (batch, length)), torch.ones(batch, length, dtype=torch.int64)
+    names = {"input_names": ["input_ids", "attention_mask"], "output_names": ["logits"]}
+    path = out / f"{name}-static-{batch}x{length}.onnx"
+    torch.onnx.export(Logits(model).eval(), sample, path, dynamo=False, opset_version=17, **names)
+
+
 def export(out, year):
-    # sshleifer/tiny-gpt2's architecture and the flags of https://github.com/zkonduit/ezkl/issues/887
-    tiny = build(T.GPT2LMHeadModel, n_embd=2, n_head=2, n_layer=2)
-    issue_887 = {"opset": 14, "optimize": "O1", "sequence_length": 64}
     gpt2 = build(T.GPT2LMHeadModel, **GPT)
     bert = build(T.BertForSequenceClassification, **BASE)
     llama = build(T.LlamaForCausalLM, **BASE, num_key_value_heads=1)
     if year == "2024":
         use_torchscript_exporter()
-        optimum(out, "tiny-gpt2-2024", tiny, PAST, **issue_887)
         optimum(out, "gpt2-2024", gpt2, PAST, opset=14, optimize="O1")
-        optimum(out, "bert-2024", bert, CLASSIFY)
         optimum(out, "bert-2024-O3", bert, CLASSIFY, optimize="O3")
         optimum(out, "llama-2024", llama, PAST)
         return
-    optimum(out, "tiny-gpt2", tiny, PAST, **issue_887)
     optimum(out, "gpt2", gpt2, PAST)
-    optimum(out, "gpt2-opset14", gpt2, PAST, opset=14)
-    optimum(out, "gpt2-nopast", gpt2, "text-generation")
     optimum(out, "gpt2-O2", gpt2, PAST, optimize="O2")
     optimum(out, "bert", bert, CLASSIFY)
     optimum(out, "bert-O2", bert, CLASSIFY, optimize="O2")
@@ -172,12 +173,14 @@ def export(out, year):
     optimum(out, "whisper", whisper, "automatic-speech-recognition-with-past")
     vit = build(T.ViTForImageClassification, **SIZE, intermediate_size=32, image_size=16, patch_size=8)
     optimum(out, "vit", vit, "image-classification")
-    dynamo(out, "bert-dynamo", bert, 18)
+    resnet = {"embedding_size": 4, "hidden_sizes": [4, 8], "depths": [1, 1], "layer_type": "basic"}
+    optimum(out, "resnet", build(T.ResNetForImageClassification, **resnet), "image-classification")
+    masked_lm = build(T.BertForMaskedLM, **BASE)
+    for batch, length in ((1, 8), (3, 8), (1, 12)):  # 8 is also the head size
+        static(out, "bert", masked_lm, batch, length)
     dynamo(out, "gpt2-dynamo", gpt2, 18)
     dynamo(out, "llama-dynamo-opset23", llama, 23)
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / "exports"
-    folder.mkdir(exist_ok=True)
-    export(folder, sys.argv[1])
+    export(Path(__file__).parent, sys.argv[1])
