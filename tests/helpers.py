@@ -1,0 +1,101 @@
+"""What the tests share. The backends here are the real ones."""
+
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+
+import onnxsurgeon
+from onnxsurgeon.backends import prover
+from onnxsurgeon.backends.child import call
+from onnxsurgeon.backends.runtimes import onnxruntime_session
+
+ROOT = Path(__file__).parent.parent
+PROGRAM = str(Path(sys.executable).with_name("onnxsurgeon"))
+
+
+def model(text, opset=18, functions=""):
+    opsets = f'"" : {opset}, "com.microsoft" : 1, "local" : 1'
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> main {text} {functions}")
+
+
+def with_weights(proto, **weights):
+    proto.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()
+    )
+    return proto
+
+
+def normal(*shape, seed=0, scale=0.5):
+    return np.random.default_rng(seed).normal(scale=scale, size=shape).astype(np.float32)
+
+
+def saved(proto, folder, name="model.onnx"):
+    (folder / name).write_bytes(proto.SerializeToString())
+    return folder / name
+
+
+def quick(proto, **options):
+    """Without verification, for a test that makes its own comparison."""
+    return onnxsurgeon.fix(proto, verify=False, **options)
+
+
+def operators(proto):
+    return Counter(node.op_type for node in proto.graph.node)
+
+
+def fired(result):
+    return {rule.name for rule in result.report.rules}
+
+
+def shapes(tensors):
+    return {tensor.name: tuple(tensor.shape) for tensor in tensors}
+
+
+def run(proto, **feeds):
+    session = onnxruntime_session(
+        str(proto) if isinstance(proto, Path) else proto.SerializeToString(), threads=1
+    )
+    return session.run(None, {value.name: np.asarray(feeds[value.name]) for value in session.get_inputs()})
+
+
+def witness(proto, scale=12, **feeds):
+    with tempfile.TemporaryDirectory() as folder:
+        ordered = {value.name: np.asarray(feeds[value.name]) for value in proto.graph.input}
+        return call(prover.witness_at, saved(proto, Path(folder)), ordered, prover.precision(scale, 3))
+
+
+def ezkl_rows(proto):
+    with tempfile.TemporaryDirectory() as folder:
+        return call(prover.make_settings, saved(proto, Path(folder)), Path(folder, "settings.json"), {})[
+            "num_rows"
+        ]
+
+
+def assert_close(got, expected, share=1e-4):
+    assert len(got) == len(expected)
+    for value, reference in zip(got, map(np.asarray, expected)):
+        limit = share * np.abs(reference).max() if reference.dtype.kind == "f" else 0
+        np.testing.assert_allclose(np.reshape(value, reference.shape), reference * 1, rtol=0, atol=limit)
+
+
+def assert_right_in_ezkl(original, options=None, share=0.02, **feeds):
+    """Fixes the model, and holds both onnxruntime and the witness to the original's result."""
+    result, expected = quick(original, **options or {}), run(original, **feeds)
+    assert_close(run(result.model, **feeds), expected, 1e-4 + sum(rule.bound for rule in result.report.rules))
+    assert_close(witness(result.model, **feeds).outputs, expected, share)
+    return result
+
+
+def cli(*words, **settings):
+    """One string is split as a shell would."""
+    arguments = shlex.split(words[0]) if len(words) == 1 else map(str, words)
+    done = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, **settings)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
