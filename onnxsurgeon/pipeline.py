@@ -180,13 +180,11 @@ def refuse_for_ezkl(operation: Operation, turned_off: Sequence[Rule]) -> None:
             "Keep only what comes before it with --outputs, express it in other operators with --rules FILE.py, "
             "or use --target tract.",
         )
-    for name, value in [
-        *((x.name, x) for x in operation.inputs),
-        *zip(operation.output_names, operation.graph.outputs),
-    ]:
-        if cause := support.type_objection(value):
+    outputs = dict(zip(operation.output_names, operation.graph.outputs))
+    for name, value in {**{str(x.name): x for x in operation.inputs}, **outputs}.items():
+        if objection := support.type_objection(value):
             raise CannotFix(
-                f"{name} cannot enter or leave a circuit: {cause}.", "Export the model in float32."
+                f"{name} cannot enter or leave a circuit: {objection}.", "Export the model in float32."
             )
     _refuse_oversized(operation)
 

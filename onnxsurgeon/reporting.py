@@ -45,9 +45,8 @@ def describe_operation(
         warnings=[
             *binding.warnings,
             *unreached(operation.source),
-            *filter(
-                None, [caveat, operation.lookups and embeddings.NOT_PROVED, _beyond_one_machine(operation)]
-            ),
+            *[embeddings.NOT_PROVED] * bool(operation.lookups),
+            *filter(None, [caveat, _beyond_one_machine(operation)]),
         ],
         versions=versions(),
     )

@@ -251,11 +251,11 @@ class Downstream:
                 values[0] is old and axes <= {1} and not offset.any() and attribute(node, "group", 1) == 1
             ):
                 product = weighted(op, node, new, gain.reshape(-1, *[1] * (rank(old) - 2)), optional(node, 2))
-                return product and (y, product, ONE, ZERO)
+                return (y, product, ONE, ZERO) if product else None
         return None
 
     def _offset_after(self, weights: Value, offset: Array) -> Array:
         if not offset.any():
             return ZERO
         row = self._op.const(np.broadcast_to(offset, (1, shape(weights)[0])), like=weights)
-        return array(self._op.MatMul(row, weights))[0].astype(np.float64)
+        return np.asarray(array(self._op.MatMul(row, weights))[0], np.float64)

@@ -112,7 +112,7 @@ class FillSplitter:
         for x, factor in both_orders(node):
             if (number := scalar(factor)) is not None and 0 < abs(number) < -FILL:
                 part = self.split(x, sign if number > 0 else -sign, depth - 1)
-                return part.hidden and part._replace(rest=op.Mul(part.rest, factor))
+                return part._replace(rest=op.Mul(part.rest, factor)) if part.hidden else None
             if direction := _mask_direction(factor):
                 part = self.split(x, sign * direction, depth - 1)
                 if part.hidden is not None:

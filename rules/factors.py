@@ -104,8 +104,8 @@ def fold_gate_factor(node: Node, op: Builder) -> Replacement:
 @rule(
     "Mul",
     purpose=Purpose.COST,
-    example="""(float[2,8] x) => (y) <int64[1] axes = {1}> {
-        mean = ReduceMean(x, axes)
+    example="""(float[2,8] x, float[2,1] total) => (y) <float eighth = {0.125}> {
+        mean = Mul(total, eighth)
         y = Sub(x, mean)
     }""",
 )

@@ -58,10 +58,7 @@ def plain_gather(node: Node, op: Builder) -> Replacement:
 @rule(
     "Gather",
     "GatherElements",
-    example="""(float[2,4] x, int64[3] i) => (y) {
-        at = Neg(i)
-        y = Gather<axis = 1>(x, at)
-    }""",
+    example="(float[2,4] x, int64[3] at) => (y) { y = Gather<axis = 1>(x, at) }",
 )
 def wrap_negative_indices(node: Node, op: Builder) -> Replacement:
     """Count run-time indices from the front; ezkl knows no others. Ids into a stored table are left alone."""
@@ -119,10 +116,8 @@ def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
     reduction = attribute(node, "reduction", "none")
     if not is_constant(indices) or reduction not in ("add", "max", "min", "mul"):
         return None
-    gather = (
-        op.GatherND if node.op_type == "ScatterND" else lambda *xs: op.GatherElements(*xs, axis=axis_of(node))
-    )
-    targets = array(gather(_numbered(op, x), indices)).astype(np.int64).ravel()
+    gather, attrs = node.op_type.replace("Scatter", "Gather"), {"axis": attribute(node, "axis")}
+    targets = array(op.emit(gather, [_numbered(op, x), indices], attrs)[0]).astype(np.int64).ravel()
     flat, flat_updates, waiting = op.reshape(x, [-1]), op.reshape(updates, [-1]), np.arange(targets.size)
     while waiting.size:
         hit, first = np.unique(targets[waiting], return_index=True)
@@ -137,7 +132,7 @@ def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "GatherND",
-    example="(float[3,4,2] x, int64[2,2] at) => (y) { y = GatherND(x, at) }",
+    example="(float[8,8,2] x, int64[2,2] at) => (y) { y = GatherND(x, at) }",
 )
 def gather_nd_by_offsets(node: Node, op: Builder) -> Replacement:
     """Turn run-time coordinates into offsets for one Gather."""

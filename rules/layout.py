@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxsurgeon.graph.evaluate import slice_ranges
+from onnxsurgeon.graph.evaluate import kept_by_slice
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
     Builder,
@@ -10,7 +10,6 @@ from onnxsurgeon.rulekit import (
     Purpose,
     Replacement,
     Value,
-    array,
     axis_of,
     integers,
     is_constant,
@@ -113,7 +112,7 @@ def plain_slice(node: Node, op: Builder) -> Replacement:
     x = operands(node)[0]
     if selection(node) and shape(result(node)) != shape(x):
         return None
-    for axis, kept in slice_ranges(shape(x), [p and array(p) for p in node.inputs[1:]]).items():
+    for axis, kept in kept_by_slice(node, shape(x)).items():
         x = op.take(x, axis, kept)
     return x
 
@@ -134,12 +133,12 @@ def plain_expand(node: Node, op: Builder) -> Replacement:
 @rule(
     "Concat",
     targets=ALL_TARGETS,
-    example="(float[2,0] empty, float[2,3] x) => (y) { y = Concat<axis = 1>(empty, x) }",
+    example="(float[2,0] empty, float[2,3] a, float[2,1] b) => (y) { y = Concat<axis = 1>(empty, a, b) }",
 )
 def drop_empty_parts(node: Node, op: Builder) -> Replacement:
     """Leave out the parts of a Concat that have no elements, such as a cache at --past 0."""
     parts = operands(node)
-    return None if all(map(size, parts)) else op.concat(parts, axis_of(node))
+    return None if len(parts) > 1 and all(map(size, parts)) else op.concat(parts, axis_of(node))
 
 
 @rule("Dropout", targets=ALL_TARGETS, purpose=Purpose.TIDY, example="(float[4] x) => (y) { y = Dropout(x) }")

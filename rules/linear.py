@@ -61,7 +61,7 @@ def gemm_to_matmul(node: Node, op: Builder) -> Replacement:
 
 def _unflattened_rows(gemm: Node, a: Value) -> tuple[int, ...]:
     after, before = only_reader(result(gemm), "Reshape"), source(a, "Reshape")
-    for outer, flat in ((after and result(after), result(gemm)), (before, a)):
+    for outer, flat in ((result(after) if after else None, result(gemm)), (before, a)):
         if outer is not None and rank(outer) > 1 and shape(outer)[-1] == shape(flat)[-1]:
             return shape(outer)[:-1]
     return shape(a)[:1]

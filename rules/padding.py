@@ -84,8 +84,8 @@ def resize_by_weights(node: Node, op: Builder) -> Replacement:
         factor = array(scales)[index] if scales is not None and size(scales) else None
         if new == old and factor in (None, 1):
             continue
-        by_sizes = [None, [1, 1, old, new]] if sizes is not None and size(sizes) else None
-        target = by_sizes or [np.array([1, 1, 1, factor], np.float32)]
+        by_sizes = sizes is not None and size(sizes)
+        target = (None, [1, 1, old, new]) if by_sizes else (np.array([1, 1, 1, factor], np.float32), None)
         identity = np.eye(old, dtype=np.float32)[None, None]
         weights = array(op.emit("Resize", [identity, None, *target], attrs)[0])[0, 0]
         if np.isin(weights, (0, 1)).all():

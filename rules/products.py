@@ -179,7 +179,7 @@ def scale_rows_afterwards(node: Node, op: Builder) -> Replacement:
 @rule(
     "MatMul",
     purpose=Purpose.FUSION,
-    example="(float[1,64] x, float[64,3] w) => (y) { y = MatMul(x, w) }",
+    example="(float[1,128] x, float[128,16] w) => (y) { y = MatMul(x, w) }",
 )
 def pair_single_row(node: Node, op: Builder) -> Replacement:
     """ezkl multiplies a single row out term by term, and checks two or more at once. Past 46 terms, two are cheaper."""
@@ -188,7 +188,10 @@ def pair_single_row(node: Node, op: Builder) -> Replacement:
 
 
 def paired_matmul(op: Builder, row: Value, b: Value) -> Value:
-    return op.take(op.MatMul(op.take(row, -2, [0, 0]), b), -2, [0])
+    both = op.MatMul(op.take(row, -2, [0, 0]), b)
+    return op.take(
+        op.take(both, -2, [1, 0]), -2, [0]
+    )  # without the swap, tract would slice before the product
 
 
 @rule(

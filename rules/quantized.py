@@ -291,9 +291,9 @@ def unpack_weights(node: Node, op: Builder) -> Replacement:
 
     def unpacked(value: Value) -> Array:
         data = array(value).reshape(width, -1, 1)
-        return (data if is_float(value) else data >> np.arange(0, 8, bits, np.uint8) & 2**bits - 1).reshape(
-            width, -1
-        )
+        return (
+            data if is_float(value) else data >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1
+        ).reshape(width, -1)
 
     def weights() -> Array:
         blocks = np.arange(depth) // block

@@ -79,7 +79,7 @@ def select_early(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "Where",
-    purpose=Purpose.COST,
+    purpose=Purpose.FUSION,
     example="""(float[4,2] q, float[2,4] k) => (y)
     <float[4,4] causal = {0, -1e9, -1e9, -1e9, 0, 0, -1e9, -1e9, 0, 0, 0, -1e9, 0, 0, 0, 0}> {
         scores = MatMul(q, k)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, model, normal, operators, quick, run, with_weights
+from helpers import assert_close, model, normal, operators, quick, run, with_weights, witness
 
 import onnxsurgeon
 from onnxsurgeon import CannotFix
@@ -124,6 +124,7 @@ def test_outputs_that_are_inputs_constants_or_twins_keep_their_names():
     fixed = onnxsurgeon.fix(proto).model
     assert [value.name for value in fixed.graph.output] == ["a", "b", "c", "d"]
     assert quick(fixed).model == fixed
+    assert_close(witness(fixed, x=np.float32([1, 2])).outputs, [[1, 2], [-1, -2], [-1, -2], [2]])
 
 
 def test_a_factor_near_one_is_not_a_no_op():

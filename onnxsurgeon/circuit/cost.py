@@ -180,7 +180,7 @@ def _own_rows(node: Node) -> float:
         case "Max" if scalar(values[0]) == 0 or scalar(values[1]) == 0:
             return PER_OUTPUT["Relu"] * outputs
         case "Softmax":
-            return own + PER_OUTPUT["Reciprocal"] * outputs / shape(values[0])[attribute(node, "axis", -1)]
+            return own + PER_OUTPUT["Reciprocal"] * outputs / shape(values[0])[axis_of(node, -1)]
         case "ReduceMean" if (square := made_by(values[0], "Mul")) and _is_fused_square(square):
             return own + RESCALE * outputs
         case "Cast" if dtype(result(node)).is_integer() and scale(values[0]):

@@ -203,7 +203,7 @@ def check(
         raise BadInput("--witness needs --target ezkl.", "Leave out one of the two.")
     with terminal.progress() as progress, _scratch() as scratch:
         checker = Checker(load(model), target, data, Path(scratch))
-        verdicts = list(checker.verdicts(against and load(against), witness, progress))
+        verdicts = list(checker.verdicts(load(against) if against else None, witness, progress))
     findings.show_verdicts(verdicts, as_json)
     raise typer.Exit(0 if all(verdict.passed for verdict in verdicts) else 1)
 

@@ -96,9 +96,8 @@ class Prefixes:
         names = [name for node in self._nodes[:count] for name in node.output if self._is_computed(name)]
         graph, nodes = model.graph, needed_nodes(self._source.model.graph, names)
         read = {name for node in nodes for name in names_read(node)}
-        inputs, weights = (
-            [item for item in items if item.name in read] for items in (graph.input, graph.initializer)
-        )
+        inputs = [value for value in graph.input if value.name in read]
+        weights = [tensor for tensor in graph.initializer if tensor.name in read]
         outputs = [
             onnx.helper.make_tensor_value_info(name, dtype(self._tensor(name)), None) for name in names
         ]

@@ -1,6 +1,6 @@
 """A rule's proposal: checked and priced before it touches the graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -94,8 +94,8 @@ class Patch:
         """The nodes that nothing would read any more."""
         wrappers = {old: self._wrappers(old) for old in self.swaps}
         needed = {self._final(old) for old in self.swaps}
-        for node in self.added:
-            needed.update(x for x in operands(node) if x not in self.swaps or node in wrappers[x])
+        for added in self.added:
+            needed.update(x for x in operands(added) if x not in self.swaps or added in wrappers[x])
         dying: set[Node] = set()
 
         def is_dead(value: Value) -> bool:
@@ -120,7 +120,7 @@ class Patch:
 def _pairs(node: Node, replacement: Replacement) -> Mapping[Value, Value]:
     if replacement is None or isinstance(replacement, Mapping):
         return replacement or {}
-    new_values = replacement if isinstance(replacement, list | tuple) else [replacement]
+    new_values = replacement if isinstance(replacement, Sequence) else [replacement]
     pairs = {old: new for old, new in zip(node.outputs, new_values) if new is not None}
     if any(old not in pairs and is_used(old) for old in node.outputs):
         raise InvalidPatch("it left an output without a replacement")

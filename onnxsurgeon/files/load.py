@@ -14,7 +14,7 @@ from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import wire
 from onnxsurgeon.files.protos import all_graphs, all_nodes, all_tensors, true_inputs
 from onnxsurgeon.files.spelling import correct_spelling
-from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size
+from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size, check_text
 from onnxsurgeon.files.weights import Weights
 
 OPSET = 18  # the one that rules know, and that results have
@@ -55,6 +55,7 @@ def load(path: Path) -> Source:
     try:
         path = find_model(path)
         model = _parse(path)
+        check_text(model)
         check_size(model)
         if model.functions:
             model = _inline(model)

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
@@ -89,7 +90,7 @@ def _save_inline(model: SplitModel, path: Path) -> None:
         file.write(shell.SerializeToString(deterministic=True) + wire.header(wire.MODEL_GRAPH, size) + graph)
         for head, tensor in framed:
             file.write(head)
-            tensor.tofile(file)
+            _write(tensor, file)
 
 
 def _save_external(
@@ -103,7 +104,7 @@ def _save_external(
         for _, tensor in weights:
             file.write(bytes(-file.tell() % PAGE_BYTES))
             offsets.append(file.tell())
-            tensor.tofile(file)
+            _write(tensor, file)
     # Two files cannot be renamed at once. Named by its content, this one never replaces the data
     # of an earlier result or of the original.
     data = data.rename(path.with_name(f"{final_name}.{sha256(data)[:12]}.data"))
@@ -111,6 +112,10 @@ def _save_external(
         stub.ClearField("external_data")
         stub.MergeFrom(wire.external_reference(data.name, offset, tensor.nbytes))
     path.write_bytes(proto.SerializeToString(deterministic=True))
+
+
+def _write(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
+    tensor.tofile(file)  # type: ignore[attr-defined]  # every tensor class has it; the protocol omits it
 
 
 def _stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 import onnx
+from google.protobuf.message import Message
 
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, listed
@@ -13,11 +14,22 @@ from onnxsurgeon.files.protos import label, names_defined, names_read, subgraphs
 EXPORT_AGAIN = "The file is not valid ONNX; export the model again."
 
 
+def check_text(message: Message) -> None:
+    """protobuf hands over bytes where a text is not UTF-8. A description like that is dropped."""
+    for field, content in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for inner in content if field.is_repeated else [content]:
+                check_text(inner)
+        elif field.type == field.TYPE_STRING and bytes in map(
+            type, content if field.is_repeated else [content]
+        ):
+            if field.name != "doc_string":
+                raise BadInput(f"a text in the file ({field.full_name}) is not UTF-8.", EXPORT_AGAIN)
+            message.ClearField(field.name)
+
+
 def check_and_sort(graph: onnx.GraphProto, outer: frozenset[str] = frozenset()) -> None:
     names = names_defined(graph)
-    texts = [*names, *(text for n in graph.node for text in (n.name, n.op_type, n.domain, *n.input))]
-    if not all(isinstance(text, str) for text in texts):
-        raise BadInput("a name in the graph is not UTF-8 text.", EXPORT_AGAIN)
     for name, count in Counter(names).items():
         if count > 1:
             raise BadInput(f"the name {name} is defined twice.", EXPORT_AGAIN)

@@ -92,6 +92,9 @@ class Builder:
             made[key] = [
                 self.const(np.zeros(shape(output), dtype(output).numpy())) for output in node.outputs
             ]
+        elif op_type == "Reshape" and shape(node.outputs[0]) == shape(x := operands(node)[0]):
+            detach(node)
+            made[key] = [x]
         elif foldable:
             made[key] = self._fold(node)
         else:

@@ -12,7 +12,7 @@ from onnx_ir import Value
 
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, CannotFix
-from onnxsurgeon.files.protos import label
+from onnxsurgeon.files.protos import label, names_read, needed_nodes
 from onnxsurgeon.graph.builder import Builder
 from onnxsurgeon.graph.evaluate import integers
 from onnxsurgeon.graph.infer import NeedsConstant
@@ -72,14 +72,22 @@ def _loop(
     trips = limits.LOOP_TRIPS + 1 if count is None else _decided(node, count)[0]
     going: Any = op.const(True) if condition is None else condition
     steps: list[list[Any]] = []
+    may_end_early = condition is not None and _condition_varies(body)
     while len(steps) < trips and _decided(node, going)[0]:
         still_going, *results = run(body, [op.const(np.int64(len(steps))), going, *state])
-        # A condition that is passed through, or is not consulted, never ends the loop early.
-        _limit_trips(node, trips if condition is None or still_going is going else len(steps) + 1)
         going = going if condition is None else still_going
+        runs_to_the_end = not may_end_early and _decided(node, going)[0]
+        _limit_trips(node, trips if runs_to_the_end else len(steps) + 1)
         steps.append(results[len(state) :])
         state = results[: len(state)]
     return [*state, *(op.stack(collected, 0) for collected in zip(*steps))]
+
+
+def _condition_varies(body: onnx.GraphProto) -> bool:
+    """Whether it depends on the step's number or on the loop's state."""
+    condition, (step, _, *state) = body.output[0].name, body.input
+    read = {condition, *(name for node in needed_nodes(body, [condition]) for name in names_read(node))}
+    return any(value.name in read for value in (step, *state))
 
 
 def _scan(
@@ -108,7 +116,8 @@ def _scan(
 def _sequence(
     node: onnx.NodeProto, inputs: Sequence[Any], attrs: dict[str, Any], op: Builder, run: RunBody
 ) -> list[Item]:
-    first, second, third = [*inputs, None, None, None][:3]
+    padded: list[Any] = [*inputs, None, None, None]
+    first, second, third = padded[:3]
     match node.op_type:
         case "Identity" | "Optional" | "OptionalGetElement":
             return [first]

@@ -112,12 +112,17 @@ def compute(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
 
 def slice_ranges(dims: Sequence[int], parameters: Sequence[Array | None]) -> dict[int, range]:
     """The positions that Slice keeps on each axis that it names."""
-    starts, ends, axes, steps = ([] if p is None else p.tolist() for p in [*parameters, None, None][:4])
+    lists: list[list[int]] = [[] if p is None else p.tolist() for p in [*parameters, None, None][:4]]
+    starts, ends, axes, steps = lists
     ranges = {}
     for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps or [1] * len(starts)):
         start = max(start, -dims[axis])  # going backwards, Python would start before the first position
         ranges[axis % len(dims)] = range(*slice(start, end, step).indices(dims[axis]))
     return ranges
+
+
+def kept_by_slice(node: Node, dims: Sequence[int]) -> dict[int, range]:
+    return slice_ranges(dims, [None if x is None else array(x) for x in node.inputs[1:]])
 
 
 def _in_numpy(node: Node, inputs: Sequence[Any]) -> Any:

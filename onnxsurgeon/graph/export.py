@@ -49,10 +49,12 @@ def export(
     for name, value in outputs.items():
         if not is_stored(value):
             names.setdefault(value, name)
+    # A constant output is named after the output, so that a second run names it alike.
+    wishes = {value: f"{name}_value" for name, value in outputs.items()}
 
     def name_of(value: Value | None) -> str:
         if value is not None and value not in names:
-            names[value] = fresh.unique(value.name)
+            names[value] = fresh.unique(wishes.get(value, value.name))
             if not is_stored(value):
                 model.graph.value_info.add(name=names[value], type=type_proto(value))
             elif is_large(value):
@@ -66,9 +68,11 @@ def export(
         proto.name = fresh.unique(node.name)
         model.graph.node.append(proto)
     for name, value in outputs.items():
-        if name_of(value) != name:
+        if name_of(value) != name:  # not an Identity, which ezkl lacks where tract leaves it in
+            same = onnx.numpy_helper.from_array(np.array(shape(value), np.int64), fresh.unique(name))
+            model.graph.initializer.append(same)
             model.graph.node.append(
-                onnx.helper.make_node("Identity", [names[value]], [name], fresh.unique(name))
+                onnx.helper.make_node("Reshape", [names[value], same.name], [name], fresh.unique(name))
             )
         model.graph.output.add(name=name, type=type_proto(value))
     for value in inputs:

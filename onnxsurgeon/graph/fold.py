@@ -146,8 +146,9 @@ class Folder:
         if attr.HasField("t"):
             return ir.AttrTensor(attr.name, self._read_tensor(attr.t))
         try:
+            onnx.checker.check_attribute(attr)
             return ir.serde.deserialize_attribute(attr)
-        except (ir.serde.SerdeError, ValueError) as error:
+        except (onnx.checker.ValidationError, ir.serde.SerdeError, ValueError) as error:
             raise BadInput(
                 f"{self.op.name} has a damaged attribute, {attr.name}.", "Export the model again."
             ) from error

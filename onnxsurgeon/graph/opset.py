@@ -66,9 +66,9 @@ def definition(node: Node, opset: int) -> onnx.FunctionProto | None:
         call.attribute.extend(given.values())
         types = [(onnx.TypeProto() if x is None else type_proto(x)).SerializeToString() for x in node.inputs]
         version = max(v for v in versions if v <= opset or v == min(versions))
-        serialized = schema.get_context_dependent_function_with_opset_version(
+        serialized = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
             version, call.SerializeToString(), types
-        )  # type: ignore[attr-defined]
+        )
     elif versions := schema.function_opset_versions:  # type: ignore[attr-defined]
         version = max(v for v in versions if v <= opset or v == min(versions))
         serialized = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]

@@ -21,7 +21,6 @@ PASSES = {
     "eliminate_common_subexpression",
     "eliminate_deadend",
     "eliminate_nop_cast",
-    "eliminate_nop_concat",
     "eliminate_nop_expand",
     "eliminate_nop_with_unit",
 }
@@ -48,6 +47,10 @@ def simplify(graph: ir.Graph) -> None:
             graph.outputs[int(proto.name)] = values[proto.input[0]]
             continue
         node = nodes[int(proto.name)]
+        if len(proto.input) != len(
+            node.inputs
+        ):  # it also drops a Concat's empty parts, which a rule does here
+            continue
         for index, name in enumerate(proto.input):
             if name and node.inputs[index] is not values[name]:
                 node.replace_input_with(index, values[name])

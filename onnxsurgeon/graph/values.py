@@ -125,7 +125,7 @@ def describe(node: Node) -> str:
 def upstream(values: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False) -> Iterator[Node]:
     """The nodes that compute the values, each after those that it reads, up to where `stop` holds."""
     seen: set[Node] = set()
-    stack: list[Node | Value] = list(values)[::-1]
+    stack: list[Node | Value] = [*reversed(list(values))]
     while stack:
         top = stack.pop()
         if isinstance(top, Node):

@@ -59,7 +59,8 @@ def explain(conflict: Conflict, options: Options) -> CannotFix:
     behind = _nearest_first(values)
     for value in behind:
         if SHORT_TABLE in value.meta:
-            return too_long(*value.meta[SHORT_TABLE], where=describe(node))
+            table, entries, needed = value.meta[SHORT_TABLE]
+            return too_long(table, entries, needed, describe(node))
     inputs = [value for value in behind if value.producer() is None and not is_constant(value)]
     inputs.sort(key=lambda value: value.name not in options.shape)
     if not inputs:

@@ -14,7 +14,7 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from onnxsurgeon.graph.builder import Builder
-from onnxsurgeon.graph.evaluate import array, integers, slice_ranges
+from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice
 from onnxsurgeon.graph.fold import Folder
 from onnxsurgeon.graph.opset import attributes_at_18
 from onnxsurgeon.graph.values import (
@@ -199,7 +199,7 @@ class Follower:
             )
 
         if node.op_type == "Slice":
-            axes = list(slice_ranges(old, [p and array(p) for p in node.inputs[1:]]))
+            axes = list(kept_by_slice(node, old))
             for index in (1, 2):
                 self._set(
                     node, index, [shifted(*pair) for pair in zip(integers(parameters[index - 1]), axes)]

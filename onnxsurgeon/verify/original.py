@@ -43,14 +43,16 @@ class Original:
     def hidden_elements(self, feeds: Tensors, results: Tensors, inputs: Sequence[Input]) -> Tensors:
         """The elements of each output that belong to masked positions: those that change with the masked tokens."""
         masks = [feeds[x.name] for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
-        changed = dict(feeds)
+        changed, rng = dict(feeds), np.random.default_rng(0)
         for x in inputs:
             fitting = [
                 m for m in masks if len(x.shape) > 1 and m.shape[0] == x.shape[0] and m.shape[1] >= x.shape[1]
             ]
             if fitting and x.role in (Role.TOKENS, Role.NUMBERS):
                 hidden = min(fitting, key=lambda mask: mask.shape[1])[:, -x.shape[1] :] == 0
-                other = (feeds[x.name] + 1) % x.limit if x.limit else np.flip(feeds[x.name], -1) + 1
+                other = (
+                    (feeds[x.name] + 1) % x.limit if x.limit else feeds[x.name] + rng.uniform(1, 2, x.shape)
+                )
                 changed[x.name] = feeds[x.name].copy()
                 changed[x.name][hidden] = other[hidden]
         rerun = self.run([changed])[0]

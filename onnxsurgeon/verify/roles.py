@@ -22,6 +22,7 @@ from onnxsurgeon.graph.values import (
     result,
     shape,
     size,
+    upstream,
 )
 
 MOVES = (*RESHAPES, "Cast", "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
@@ -63,11 +64,7 @@ def _role(value: Value) -> tuple[Role, int | None]:
         if "mask" in name or (any(map(_is_complement, moved)) and _feeds(value, "Softmax")):
             return Role.MASK, None
         for node in moved if rank(value) > 2 else []:
-            if (
-                node.op_type == "Concat"
-                and rank(result(node)) > 2
-                and not any(map(is_constant, operands(node)))
-            ):
+            if _extends_cache(node):
                 return Role.CACHE, shape(operands(node)[0])[axis_of(node)]
         return Role.NUMBERS, None
     limit = min(_table_sizes(value), default=None)
@@ -102,6 +99,17 @@ def _reached(value: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
 
 def _feeds(value: Value, *op_types: str) -> bool:
     return any(node.op_type in op_types for node in _reached(value, lambda node: node.op_type not in MIXES))
+
+
+def _extends_cache(node: Node) -> bool:
+    """A Concat that puts new entries after an input's own. Joining the halves of one tensor is not that."""
+    if node.op_type != "Concat" or rank(result(node)) < 3 or any(map(is_constant, operands(node))):
+        return False
+    cached, new = (
+        {x for x in [part, *(x for n in upstream([part]) for x in operands(n))] if x.is_graph_input()}
+        for part in (operands(node)[0], operands(node)[-1])
+    )
+    return len(cached) == 1 and cached.isdisjoint(new)
 
 
 def _is_complement(node: Node) -> bool:
@@ -142,7 +150,7 @@ def _only_wraps(node: Node) -> bool:
 def _entries_indexed(node: Node, indices: Value) -> int | None:
     data, *rest = operands(node)
     if node.op_type == "OneHot" and data is indices:
-        return shape(result(node))[attribute(node, "axis", -1)]
+        return shape(result(node))[int(attribute(node, "axis", -1))]
     if not rest or rest[0] is not indices:
         return None
     if node.op_type in ("Gather", "GatherElements", "ScatterElements"):
