@@ -36,7 +36,7 @@ demo: $(ENV)
 	$(BIN)/python examples/gen_settings.py $(BUILD)/demo/gpt2.onnx
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses auto --quiet
+	$(BIN)/pytest --numprocesses auto --dist loadgroup --quiet
 
 lint: $(ENV)
 	$(BIN)/ruff check .

@@ -41,6 +41,10 @@ def listed(names: Iterable[str], most: int = 6) -> str:
     return ", ".join(every[:most]) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """Advice for a name that is not among the known ones."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -4,7 +4,7 @@ import math
 
 import onnx
 
-from onnxsurgeon.errors import listed
+from onnxsurgeon.errors import counted, listed
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.protos import label, names_read, needed_nodes
 
@@ -25,7 +25,9 @@ def unreached(source: Source) -> list[str]:
     share = sum(weights[name] for name in idle_weights) / max(sum(weights.values()), 1)
     parts = [f"{share:.0%} of the weights ({listed(idle_weights, 4)})"] * bool(idle_weights)
     parts += [f"the input{'s' * (len(idle_inputs) > 1)} {listed(idle_inputs, 4)}"] * bool(idle_inputs)
-    nodes = f", nor the {len(wasted)} nodes computed from them: {listed(wasted, 4)}" if wasted else ""
+    nodes = (
+        f", nor the {counted(len(wasted), 'node')} computed from them: {listed(wasted, 4)}" if wasted else ""
+    )
     return [
         f"no output of the original depends on {' or on '.join(parts)}{nodes}. Check that it returns what you meant"
     ] * bool(parts)

@@ -1,6 +1,6 @@
 """What the tests share. The backends here are the real ones."""
 
-import shlex
+import resource
 import subprocess
 import sys
 import tempfile
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 
 import onnxsurgeon
 from onnxsurgeon.backends import prover
@@ -44,6 +45,13 @@ def saved(proto, folder, name="model.onnx"):
 def quick(proto, **options):
     """Without verification, for a test that makes its own comparison."""
     return onnxsurgeon.fix(proto, verify=False, **options)
+
+
+def refusal(kind, action, *arguments, **options):
+    """The text of the error that the call must raise."""
+    with pytest.raises(kind) as raised:
+        action(*arguments, **options)
+    return str(raised.value)
 
 
 def operators(proto):
@@ -93,9 +101,14 @@ def assert_right_in_ezkl(original, options=None, share=0.02, **feeds):
     return result
 
 
-def cli(*words, **settings):
-    """One string is split as a shell would."""
-    arguments = shlex.split(words[0]) if len(words) == 1 else map(str, words)
-    done = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, **settings)
+def cli(*words, code=0, **settings):
+    """Runs the installed command, which must exit with `code`."""
+    done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, **settings)
     assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def capped(kind, amount):
+    """For `preexec_fn`: a limit such as resource.RLIMIT_AS."""
+    return lambda: resource.setrlimit(kind, (amount, amount))

@@ -4,6 +4,7 @@ import functools
 
 import onnx
 
+from onnxsurgeon.errors import counted
 from onnxsurgeon.files.protos import all_nodes, label
 
 
@@ -25,6 +26,6 @@ def correct_spelling(graph: onnx.GraphProto) -> list[str]:
             corrected.setdefault((node.op_type, alike[0]), []).append(label(node))
             node.op_type = alike[0]
     return [
-        f"corrected the misspelt operator {wrong} to {right} in {len(nodes)} nodes, first at {nodes[0]}"
+        f"corrected the misspelt operator {wrong} to {right} in {counted(len(nodes), 'node')}, first at {nodes[0]}"
         for (wrong, right), nodes in corrected.items()
     ]

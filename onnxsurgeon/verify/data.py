@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.errors import BadInput, listed, require_known, shape_text
+from onnxsurgeon.errors import BadInput, counted, listed, require_known, shape_text
 from onnxsurgeon.graph.values import Array
 from onnxsurgeon.verify.roles import Input, Role
 
@@ -26,7 +26,7 @@ def read_data(path: Path, interfaces: Sequence[Sequence[Input]]) -> Tensors:
         fitting = [inputs for inputs in interfaces if len(inputs) == len(content)]
         if not fitting:
             raise BadInput(
-                f"{path} holds {len(content)} inputs, and the model takes {len(first)}.",
+                f"{path} holds {counted(len(content), 'input')}, and the model takes {len(first)}.",
                 f"Give one list each for {listed((x.name for x in first), 12)}.",
             )
         with contextlib.suppress(BadInput):
@@ -73,7 +73,7 @@ def _tensor(path: Path, x: Input, values: Any) -> Array:
         raise wrong("holds something other than finite numbers", expected)
     long_axes = [n for n in given.shape if n != 1]
     if given.size != math.prod(x.shape):
-        raise wrong(f"has {given.size:,} values", expected)
+        raise wrong(f"has {counted(given.size, 'value')}", expected)
     if len(long_axes) > 1 and long_axes != [n for n in x.shape if n != 1]:
         raise wrong(f"has the shape {shape_text(given.shape)}", expected)
     with np.errstate(all="ignore"):

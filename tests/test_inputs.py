@@ -1,0 +1,96 @@
+"""`inputs`, and the tables of --embeddings-outside that it reads."""
+
+import json
+
+import numpy as np
+import pytest
+from example_models import OPTIONS, path_of
+from helpers import assert_close, cli, operators, quick, refusal, run, shapes, witness
+
+import onnxsurgeon
+from onnxsurgeon import BadInput
+from onnxsurgeon.commands.inputs import from_text
+from onnxsurgeon.commands.interface import static_interface
+from onnxsurgeon.files.load import load
+
+WORDS = ["?", "the", "[PAD]", "cat", "sat", "down"]
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    content = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
+        "model": {
+            "type": "WordLevel",
+            "vocab": {word: id for id, word in enumerate(WORDS)},
+            "unk_token": "?",
+        },
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    return str(tmp_path / "tokenizer.json")
+
+
+def fixed(name, folder, **options):
+    return quick(path_of(name), output=folder / "fixed.onnx", **options or OPTIONS[name])
+
+
+@pytest.mark.parametrize("name", ["gpt2", "whisper-decoder-merged", "vit"])
+def test_json_and_npz_hold_the_same_in_the_models_order(name, tmp_path):
+    result = fixed(name, tmp_path)
+    cli("inputs", result.path, "-o", tmp_path / "in.npz", "--seed", 3)
+    cli("inputs", result.path, "-o", tmp_path / "in.json", "--data", tmp_path / "in.npz")
+    feeds = dict(np.load(tmp_path / "in.npz"))
+    columns = json.loads((tmp_path / "in.json").read_text())["input_data"]
+    assert columns == [feeds[x.name].ravel().tolist() for x in result.report.inputs]
+    assert np.isfinite(run(result.path, **feeds)[0]).all()
+
+
+def test_text_fills_the_new_positions_and_the_cache_is_masked(tokenizer, tmp_path):
+    result = fixed("gpt2", tmp_path, seq=4, past=2)
+    cli("inputs", result.path, "-o", tmp_path / "in.npz", "--text", "the cat sat", "--tokenizer", tokenizer)
+    feeds = dict(np.load(tmp_path / "in.npz"))
+    assert feeds["input_ids"].tolist() == [[1, 3, 4, 2]]
+    assert feeds["attention_mask"].tolist() == [[0, 0, 1, 1, 1, 0]]
+
+    alone = {"input_ids": [[1, 3, 4]], "attention_mask": [[1, 1, 1]], "position_ids": [[0, 1, 2]]}
+    expected = run(quick(path_of("gpt2"), seq=3, past=0).model, **alone)[0]
+    assert_close([run(result.path, **feeds)[0][:, :3]], [expected])
+
+
+def test_with_last_token_the_text_ends_at_the_last_position(tokenizer, tmp_path):
+    interface = static_interface(load(fixed("gpt2", tmp_path, seq=4, past=0, last_token=True).path))
+    feeds, _ = from_text(interface, ["the cat"], None, tokenizer, 0)
+    assert [feeds[name].tolist() for name in ("input_ids", "attention_mask", "position_ids")] == [
+        [[2, 2, 1, 3]],
+        [[0, 0, 1, 1]],
+        [[0, 0, 0, 1]],
+    ]
+
+
+def test_a_text_that_is_too_long_is_not_truncated(tokenizer, tmp_path):
+    interface = static_interface(load(fixed("bert", tmp_path).path))
+    text = refusal(BadInput, from_text, interface, ["the cat sat down ?"], None, tokenizer, 0)
+    assert "5 tokens, and the model takes 4" in text
+
+
+def test_a_model_with_symbols_must_be_fixed_first(tmp_path):
+    assert "onnxsurgeon fix" in cli("inputs", path_of("bert"), "-o", tmp_path / "in.json", code=1).stderr
+
+
+def test_embeddings_outside(tokenizer, tmp_path):
+    result = onnxsurgeon.fix(path_of("bert"), tmp_path / "fixed.onnx", seq=4, embeddings_outside=True)
+    assert shapes(result.report.inputs)["input_ids_embeddings"] == (1, 4, 16)
+    assert "Gather" not in operators(result.model)
+    assert "not that they belong to any tokens" in result.report.warnings[0]
+
+    cli("inputs", result.path, "-o", tmp_path / "in.npz", "--text", "the cat sat", "--tokenizer", tokenizer)
+    given = {"input_ids": [[1, 3, 4, 2]], "attention_mask": [[1, 1, 1, 0]], "token_type_ids": [[0] * 4]}
+    assert_close(
+        witness(result.model, **np.load(tmp_path / "in.npz")).outputs, run(path_of("bert"), **given), 0.02
+    )
+
+    (tmp_path / "fixed.embeddings.npz").unlink()
+    assert "are missing" in cli("inputs", result.path, "-o", tmp_path / "in.npz", code=2).stderr
