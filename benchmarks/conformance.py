@@ -6,6 +6,7 @@ python benchmarks/conformance.py test_pad test_gather      # cases whose name st
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import warnings
@@ -219,20 +220,21 @@ def main() -> int:
     parser.add_argument("--every", type=int, default=1, help="take every Nth case")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--table", type=Path, help="write the counts here, as Markdown")
-    parser.add_argument("--log", type=Path, help="write each outcome here, as a line of JSON")
+    parser.add_argument(
+        "--log", type=Path, default=Path(os.devnull), help="write each outcome here, as a line of JSON"
+    )
     options = parser.parse_args()
     load_cases()
     names = [name for name in sorted(CASES) if name.startswith(tuple(options.prefixes or [""]))][
         :: options.every
     ]
     outcomes = []
-    with ProcessPoolExecutor(options.jobs, initializer=load_cases) as pool:
+    with ProcessPoolExecutor(options.jobs, initializer=load_cases) as pool, options.log.open("w") as log:
         for outcome in pool.map(judge, names):
             outcomes.append(outcome)
+            print(json.dumps(asdict(outcome)), file=log, flush=True)
             if outcome.verdict == WRONG or outcome.needlessly_refused:
                 print(outcome.case, outcome.verdict, outcome.detail, flush=True)
-    if options.log:
-        options.log.write_text("".join(json.dumps(asdict(outcome)) + "\n" for outcome in outcomes))
     if options.table:
         options.table.write_text(table(outcomes))
     print(", ".join(f"{sum(o.verdict == verdict for o in outcomes)} {verdict}" for verdict in VERDICTS))

@@ -122,7 +122,7 @@ def approximate_rules(model: onnx.ModelProto) -> list[str]:
 
 
 def operate(source: Source, options: Options, fuel: float = math.inf) -> Operation:
-    rules, turned_off = select(options)
+    rules, missed = select(options)
     operation = make_static(source, options, rules, fuel)
     graph, rewriter = operation.graph, operation.rewriter
     is_for_ezkl = options.target == EZKL and fuel == math.inf
@@ -134,13 +134,13 @@ def operate(source: Source, options: Options, fuel: float = math.inf) -> Operati
         operation.lookups = embeddings.move_outside(graph, operation.original_inputs)
         simplify(graph)
     if is_for_ezkl:  # before any weight is read for a model that cannot be written anyway
-        refuse_for_ezkl(operation, turned_off)
+        refuse_for_ezkl(operation, missed)
     rewriter.run(graph, up_to=Purpose.ACCURACY)
     before = cost.total_rows(graph) if is_for_ezkl else 0
     rewriter.run(graph, up_to=Purpose.COST)
     rewriter.run(graph, up_to=Purpose.FUSION)
     if is_for_ezkl:
-        refuse_for_ezkl(operation, turned_off)
+        refuse_for_ezkl(operation, missed)
         operation.rows = Rows(before, cost.total_rows(graph), cost.logrows(graph))
     return operation
 
@@ -167,9 +167,8 @@ def make_static(source: Source, options: Options, rules: Sequence[Rule], fuel: f
     return Operation(source, options, resolved, rewriter, graph, list(outputs), inputs, resized)
 
 
-def refuse_for_ezkl(operation: Operation, turned_off: Sequence[Rule]) -> None:
-    needed = [rule for rule in turned_off if rule.purpose is Purpose.NEEDED and not rule.bound]
-    for rule, node in Rewriter(needed, operation.rewriter.pool).proposals(operation.graph):
+def refuse_for_ezkl(operation: Operation, missed: Sequence[Rule]) -> None:
+    for rule, node in Rewriter(missed, operation.rewriter.pool).proposals(operation.graph):
         raise CannotFix(
             f"without the rule {rule.name}, ezkl would refuse {describe(node)} or get it wrong.",
             f"Drop --skip {rule.name}, or mend the node with a rule of your own (--rules FILE.py).",

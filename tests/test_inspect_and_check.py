@@ -16,7 +16,7 @@ from onnxsurgeon.files.load import load
 # Graphs that ezkl takes and gets wrong, each at the node named `wrong`.
 SILENT = {
     "negative power": "two = {2}, float p = {-2}> { a = Abs(x)\n b = Add(a, two)\n wrong = Pow(b, p)\n y = Neg(wrong) }",
-    "negative index": "two = {2}, int64[1] at = {-3}> { a = Add(x, two)\n wrong = Gather(a, at)\n y = Neg(wrong) }",
+    "negative index": "two = {2}, int64[2] at = {-3, 1}> { a = Add(x, two)\n wrong = Gather(a, at)\n y = Neg(wrong) }",
     "cast to integer": "nine = {9}> { a = Mul(x, nine)\n wrong = Cast<to = 6>(a)\n y = Cast<to = 1>(wrong) }",
     "small factor": "tiny = {1e-5}, float huge = {1000}> { a = Mul(x, huge)\n b = Abs(a)\n wrong = Mul(b, tiny)\n y = Neg(wrong) }",
 }

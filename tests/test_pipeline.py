@@ -92,5 +92,5 @@ def test_tune_names_the_node_that_no_setting_serves(tmp_path):
         "(float[4] x) => (float[4] y) <float tiny = {1e-9}> { a = Abs(x)\n lost = Mul(a, tiny)\n y = Neg(lost) }"
     )
     done = cli("tune", saved(proto, tmp_path), "-o", tmp_path / "settings.json", code=1)
-    assert re.search(r"(lost \(Mul\)|y \(Neg\))", done.stderr)
+    assert "at lost (Mul)" in done.stderr
     assert not (tmp_path / "settings.json").exists()

@@ -60,7 +60,7 @@ def test_verifies_and_ezkl_parses_it(name, tmp_path):
     ("name", "layers", "exact"), [("gpt2", 12, False), ("gpt2", 12, True), ("distilgpt2", 6, False)]
 )
 def test_logits_on_text_with_any_padding(name, layers, exact, tmp_path):
-    ids = tokenizers.Tokenizer.from_file(str(FOLDER / name / "tokenizer.json")).encode(TEXT).ids[:60]
+    ids = tokenizers.Tokenizer.from_file(FOLDER / name / "tokenizer.json").compile().encode(TEXT).ids[:60]
     assert len(ids) == 60
     original, fixed = FOLDER / name / "model.onnx", tmp_path / "fixed.onnx"
     cache = {

@@ -36,25 +36,7 @@ CELL = 0.5  # a row holds two
 INPUT, OUTPUT = 5.0, 10.5
 
 LOOKUPS = frozenset(
-    [
-        "Acos",
-        "Acosh",
-        "Asin",
-        "Asinh",
-        "Atan",
-        "Atanh",
-        "Cos",
-        "Cosh",
-        "Erf",
-        "Exp",
-        "HardSwish",
-        "Log",
-        "Sigmoid",
-        "Sin",
-        "Sinh",
-        "Tan",
-        "Tanh",
-    ]
+    """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp HardSwish Log Sigmoid Sin Sinh Tan Tanh""".split()
 )
 PER_OUTPUT = {
     **dict.fromkeys([*LOOKUPS, "Add", "Sub", "Neg", "Mul", "Pow", "Cast"], CELL),
@@ -64,21 +46,7 @@ PER_OUTPUT = {
     **{"Floor": 21.5, "Ceil": 21.5, "Round": 32.0, "Sqrt": 52.0, "Reciprocal": 60.0},
 }
 PER_INPUT = {"ReduceSum": CELL, "ReduceMean": CELL, "ReduceProd": CELL, "ReduceMax": 12.0, "ReduceMin": 12.0, "ArgMax": 27.0, "ArgMin": 27.0, "TopK": 12.0, "Softmax": 14.5}  # fmt: skip
-UNSCALED = frozenset(
-    [
-        "And",
-        "ArgMax",
-        "ArgMin",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Not",
-        "Or",
-        "Sign",
-        "Xor",
-    ]
-)
+UNSCALED = frozenset("""And ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual Not Or Sign Xor""".split())
 PRODUCTS = frozenset(["Conv", "ConvTranspose", "Einsum", "MatMul", "Mul"])
 ALIGNED = frozenset(["Add", "Concat", "Equal", "Max", "Min", "ScatterElements", "ScatterND", "Sub", "Where"])
 NO_CHANGE: Mapping[Value, int] = MappingProxyType({})

@@ -23,78 +23,16 @@ from onnxsurgeon.graph.values import (
 )
 
 OPERATORS = LOOKUPS | frozenset(
-    [
-        "Abs",
-        "Add",
-        "And",
-        "ArgMax",
-        "ArgMin",
-        "AveragePool",
-        "Cast",
-        "Ceil",
-        "Concat",
-        "Conv",
-        "ConvTranspose",
-        "Einsum",
-        "Equal",
-        "Expand",
-        "Floor",
-        "Gather",
-        "GatherElements",
-        "Greater",
-        "GreaterOrEqual",
-        "LeakyRelu",
-        "Less",
-        "LessOrEqual",
-        "MatMul",
-        "Max",
-        "MaxPool",
-        "Min",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Pad",
-        "Pow",
-        "Reciprocal",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceMin",
-        "ReduceSum",
-        "Relu",
-        "Reshape",
-        "Round",
-        "ScatterElements",
-        "ScatterND",
-        "Sign",
-        "Slice",
-        "Softmax",
-        "Sqrt",
-        "Sub",
-        "TopK",
-        "Transpose",
-        "Where",
-        "Xor",
-    ]
+    """Abs Add And ArgMax ArgMin AveragePool Cast Ceil Concat Conv ConvTranspose Einsum Equal Expand Floor
+    Gather GatherElements Greater GreaterOrEqual LeakyRelu Less LessOrEqual MatMul Max MaxPool Min
+    Mul Neg Not Or Pad Pow Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Round
+    ScatterElements ScatterND Sign Slice Softmax Sqrt Sub TopK Transpose Where Xor""".split()
 )
 # ezkl takes these too. Rules spell them otherwise, unless they are skipped.
 RESPELT = {"BatchNormalization", "Clip", "Div", "Dropout", "Flatten", "Gemm", "Split", "Squeeze", "Unsqueeze"}
 TYPES = {
     DataType[name]
-    for name in [
-        "BOOL",
-        "DOUBLE",
-        "FLOAT",
-        "FLOAT16",
-        "INT8",
-        "INT16",
-        "INT32",
-        "INT64",
-        "UINT8",
-        "UINT16",
-        "UINT32",
-        "UINT64",
-    ]
+    for name in "BOOL DOUBLE FLOAT FLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
 }
 INDEXED = ("Gather", "GatherElements", "ScatterElements", "ScatterND")
 LARGEST_CONSTANT = 2.0**40

@@ -53,9 +53,12 @@ def from_text(
         raise CannotFix(
             "the model has a cache and no mask to hide it.", "Use its decoder without a cache, or --data."
         )
-    tokenizer = _load_tokenizer(tokenizer_name)
-    pad_id = _pad_id(tokenizer)
-    encodings = [tokenizer.encode(text, pair) for text in texts] * (batch // len(texts))
+    tokenizer, pad_id = _load_tokenizer(tokenizer_name)
+    # Without its own truncation, which would hide a text that is too long.
+    encodings = [
+        tokenizer.encode(text if pair is None else (text, pair), padding=None, truncation=None)
+        for text in texts
+    ] * (batch // len(texts))
     for encoding in encodings:
         _check_fits(encoding.ids, ids)
 
@@ -99,33 +102,23 @@ def from_text(
     return feeds, notes
 
 
-def _load_tokenizer(name: str) -> Any:
+def _load_tokenizer(name: str) -> tuple[Any, int]:
+    """The tokenizer, and the id that it pads with."""
     require_extra("tokenizers", "text")
-    import tokenizers
+    from tokenizers import Tokenizer
 
     path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
     is_local = path.exists() or path.suffix == ".json"
     try:
-        return (
-            tokenizers.Tokenizer.from_file(str(path))
-            if is_local
-            else tokenizers.Tokenizer.from_pretrained(name)
-        )
+        stored = Tokenizer.from_file(path) if is_local else Tokenizer.from_pretrained(name)
+        tokenizer = stored.compile()
     except Exception as error:  # the library raises nothing narrower
-        cause = str(error).strip().splitlines()[0]
+        cause = str(error).strip().partition("\n")[0]
         raise BadInput(
             f"cannot load the tokenizer {name}: {cause}", "Give a hub model's name, or its tokenizer.json."
         ) from error
-
-
-def _pad_id(tokenizer: Any) -> int:
-    """Also turns off the tokenizer's own padding and truncation, which would hide a text that is too long."""
-    configured = (tokenizer.padding or {}).get("pad_id")
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return int(
-        next((id for id in (configured, *map(tokenizer.token_to_id, PAD_TOKENS)) if id is not None), 0)
-    )
+    pad_ids = [stored.padding.pad_id] if stored.padding else map(tokenizer.token_to_id, PAD_TOKENS)
+    return tokenizer, next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
 
 
 def _check_fits(tokens: Sequence[int], ids: Input) -> None:

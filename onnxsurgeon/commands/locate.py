@@ -57,7 +57,11 @@ class Prefixes:
         def witness(given: Tensors, names: list[str]) -> Tensors:
             return dict(zip(names, call(prover.witness_at, self._path, given, arguments).outputs))
 
-        return self._first_wrong(feeds, witness, tolerance, SLACK_STEPS / 2 ** arguments["param_scale"])
+        # Tensors of tiny values are suspected only where nothing else is wrong.
+        slacks = SLACK_STEPS / 2 ** arguments["param_scale"], 0
+        return next(
+            filter(None, (self._first_wrong(feeds, witness, tolerance, slack) for slack in slacks)), None
+        )
 
     def _first_wrong(
         self, feeds: Tensors, run: Callable[[Tensors, list[str]], Tensors], tolerance: float, slack: float

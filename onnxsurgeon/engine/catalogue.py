@@ -7,7 +7,7 @@ import runpy
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from onnxsurgeon.engine.rule import Rule
+from onnxsurgeon.engine.rule import Purpose, Rule
 from onnxsurgeon.errors import BadInput, require_known
 from onnxsurgeon.options import Options
 
@@ -33,12 +33,17 @@ def all_rules(files: Sequence[Path] = ()) -> list[Rule]:
 
 
 def select(options: Options) -> tuple[list[Rule], list[Rule]]:
-    """The rules to apply, and those of the target that the user has turned off."""
+    """The rules to apply, and those that the user has turned off although the target needs them."""
     rules = all_rules(options.rules)
     require_known("rule", [*options.skip, *options.enable], [rule.name for rule in rules])
     offered = [r for r in rules if r.name in options.enable or (options.target in r.targets and not r.opt_in)]
     off = [rule for rule in offered if rule.name in options.skip or (options.exact and rule.bound)]
-    return [rule for rule in offered if rule not in off], off
+    return [rule for rule in offered if rule not in off], [rule for rule in off if is_indispensable(rule)]
+
+
+def is_indispensable(rule: Rule) -> bool:
+    """Only our own are known to be. Without an approximate one, the node is refused for what it is."""
+    return rule.purpose is Purpose.NEEDED and not rule.bound and rule in all_rules()
 
 
 def _from_file(path: Path) -> list[Rule]:

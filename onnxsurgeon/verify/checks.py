@@ -12,6 +12,7 @@ from onnxsurgeon import limits
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, Job, call, is_installed
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
+from onnxsurgeon.engine.catalogue import is_indispensable
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.save import SplitModel, save
@@ -176,7 +177,10 @@ class Verification:
             right, wrong = (right, middle) if is_wrong_after(middle) else (middle, wrong)
         if wrong > 0:
             rule, node = operation.fired[wrong - 1]
-            return f"The results first differ after the rule {rule.name}, at {node}. Leave it out with --skip {rule.name}."
+            stand_in = ", and mend the node with a rule of your own (--rules FILE.py)" * is_indispensable(
+                rule
+            )
+            return f"The results first differ after the rule {rule.name}, at {node}. Leave it out with --skip {rule.name}{stand_in}."
         if operation.resize:
             return "Resizing changed what the model computes. Export it again at the new size, or with a dynamic one."
         if suspects := list(dict.fromkeys(rule.name for rule, _ in operation.lowered_on_load)):
