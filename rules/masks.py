@@ -61,8 +61,9 @@ COMPARISONS = {
 def masked_softmax(node: Node, op: Builder) -> Replacement:
     """A mask's fill is beyond ezkl's integers or its Exp table, and no small one is right at every score.
 
-    So the softmax runs over the visible scores alone. Each hidden score is replaced by the row's first visible one. That changes neither the row's
-    maximum nor the range that Exp looks up, and after Exp the mask sets it to zero.
+    So the softmax runs over the visible scores alone. Each hidden score is replaced by the row's first
+    visible one. That changes neither the row's maximum nor the range that Exp looks up, and after Exp the
+    mask sets it to zero.
     """
     x, axis = operands(node)[0], axis_of(node, -1)
     hidden, rest, infinite = FillSplitter(op).split(_unshifted(x, axis))

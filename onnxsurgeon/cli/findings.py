@@ -54,7 +54,7 @@ def show_inspection(found: "Inspection") -> None:
     if found.rows is not None:
         section(
             "rows",
-            [f"{found.rows.total:,} predicted, before any cost rule; logrows {found.rows.logrows} or more"],
+            [f"{found.rows.total:,} predicted, as the model stands; logrows {found.rows.logrows} or more"],
         )
         section("by kind", _bars(found.rows.by_operator))
         section("by layer", _bars(found.rows.by_layer))
