@@ -165,6 +165,8 @@ def judge(name: str, mock: bool = True) -> Outcome:
         except onnxsurgeon.SurgeonError as error:
             needless = plain and not fault_in_ezkl(original, feeds, expected, mock)
             return Outcome(name, operator, REFUSED, error.message, needless)
+        except Exception as error:
+            return Outcome(name, operator, WRONG, f"fix crashed: {error!r}")
         kept_feeds, kept = (
             {x.name: feeds[x.name] for x in report.inputs},
             {x.name: expected[x.name] for x in report.outputs},

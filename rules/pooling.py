@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    TRACT,
     Builder,
     Node,
     Replacement,
@@ -68,3 +69,14 @@ def average_pool(node: Node, op: Builder) -> Replacement:
     counts = [(w.taps < w.length + w.after if with_padding else w.inside).sum(axis=1) for w in axes]
     count = functools.reduce(np.multiply.outer, counts)
     return op.Mul(total, op.const(1 / (count.flat[0] if np.ptp(count) == 0 else count), like=x))
+
+
+@rule(
+    "AveragePool",
+    targets=[TRACT],
+    opset=19,
+    example="(float[1,1,4,5] x) => (y) { y = AveragePool<kernel_shape = [2, 2], dilations = [2, 2]>(x) }",
+)
+def dilated_average_pool(node: Node, op: Builder) -> Replacement:
+    """At opset 18, AveragePool has no dilations."""
+    return average_pool.function(node, op) if "dilations" in node.attributes else None

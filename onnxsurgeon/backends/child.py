@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 OUT_OF_MEMORY = "it ran out of memory"
 MESSAGE_CHARACTERS = 600
+QUIET = {"RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class BackendFailure(CannotFix):
@@ -41,7 +42,8 @@ class Job(Generic[T]):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"},
+                # ezkl's shared cache of lookup tables stays broken once a run is interrupted or two overlap.
+                env={**os.environ, **QUIET, "EZKL_REPO_PATH": self._folder.name},
             )
 
     def __enter__(self) -> Self:

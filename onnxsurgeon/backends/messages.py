@@ -32,6 +32,7 @@ MEANINGS = (
     Meaning("too large to be represented", "a value outgrows the decomposition legs, often the reciprocal of a variance that rounded to 0", f"{FIX}, then {TUNE}"),
     Meaning("lookup range", "an argument of Exp, Tanh or the like spans more than any table", "add `--enable clamp-every-lookup` to `fix`"),
     Meaning("out of range", "a value falls outside the calibrated lookup table", TUNE),
+    Meaning("[tensor] load error", "an interrupted or simultaneous run has left half a table in ezkl's cache", "delete `~/.ezkl/cache`"),
     Meaning("synthesis error", "a value does not fit the circuit's ranges, or an index is outside its table", TUNE),
     Meaning("NotEnoughRows", "the circuit needs a higher `logrows`", TUNE),
     Meaning("extended k is too large", "the circuit is beyond the largest `logrows`", SMALLER),

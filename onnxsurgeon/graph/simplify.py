@@ -13,7 +13,7 @@ from onnx_ir import Value
 
 from onnxsurgeon.files.load import OPSET
 from onnxsurgeon.graph.builder import detach
-from onnxsurgeon.graph.infer import type_proto
+from onnxsurgeon.graph.infer import CORRECTED_AT, type_proto
 from onnxsurgeon.graph.values import forget_facts, is_constant, size, upstream
 
 # Only passes that remove. Left to itself it also folds without a budget and fuses what ezkl lacks.
@@ -31,6 +31,7 @@ SETTINGS = {
     "certify": False,
 }
 SHOWN_ELEMENTS = 64
+OPAQUE = "onnxsurgeon"  # a domain whose operators it does not look into
 
 
 def simplify(graph: ir.Graph) -> None:
@@ -63,7 +64,7 @@ def simplify(graph: ir.Graph) -> None:
 
 
 def _skeleton(graph: ir.Graph, nodes: list[ir.Node], names: dict[Value, str]) -> onnx.ModelProto:
-    opsets = [onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid("onnxsurgeon", 1)]
+    opsets = [onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid(OPAQUE, 1)]
     model = onnx.ModelProto(ir_version=8, opset_import=opsets, graph=onnx.GraphProto(name="skeleton"))
 
     def name(value: Value | None) -> str:
@@ -82,13 +83,19 @@ def _skeleton(graph: ir.Graph, nodes: list[ir.Node], names: dict[Value, str]) ->
     for index, node in enumerate(nodes):
         inputs, outputs = [name(value) for value in node.inputs], [name(value) for value in node.outputs]
         attrs = [ir.serde.serialize_attribute(attr) for attr in node.attributes.values()]
+        domain = OPAQUE if node.op_type in CORRECTED_AT else ""  # these may have a later opset's attributes
         model.graph.node.add(
-            name=str(index), op_type=node.op_type, input=inputs, output=outputs, attribute=attrs
+            name=str(index),
+            domain=domain,
+            op_type=node.op_type,
+            input=inputs,
+            output=outputs,
+            attribute=attrs,
         )
     # An opaque reader for each output keeps the simplifier from renaming values to keep the outputs' names.
     for index, output in enumerate(graph.outputs):
         sink = onnx.helper.make_node(
-            "Sink", [name(output)], [f"y{index}"], str(index), domain="onnxsurgeon", index=index
+            "Sink", [name(output)], [f"y{index}"], str(index), domain=OPAQUE, index=index
         )
         model.graph.node.append(sink)
         model.graph.output.add(name=f"y{index}", type=type_proto(output))

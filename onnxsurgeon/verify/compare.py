@@ -49,7 +49,11 @@ def compare(
             elif (error := relative_error(value, reference)) > worst:
                 worst = error
                 if error > tolerance:
-                    mismatch = f"{name} is off by {error:.2g} of its largest magnitude, and the limit is {tolerance:.2g}"
+                    mismatch = (
+                        f"{name} is off by {error:.2g} of its largest magnitude, and the limit is {tolerance:.2g}"
+                        if np.isfinite(error)
+                        else f"{name} differs where one of the two is NaN, infinite or all 0"
+                    )
     votes = np.concatenate(winners) if winners else np.zeros(0)
     return Agreement(worst, mismatch, float(votes.mean()) if votes.size else None)
 
