@@ -35,6 +35,12 @@ class Window:
         return (self.taps >= 0) & (self.taps < self.length)
 
     @property
+    def rounded_up(self) -> int:
+        """How many windows cover the padded input, if the last may hang over its end."""
+        room = self.length + self.before + self.after - (self.kernel - 1) * self.dilation - 1
+        return -(-room // self.stride) + 1
+
+    @property
     def is_plain(self) -> bool:
         """Whether the output's length is what ezkl works out, which always rounds down."""
         return (

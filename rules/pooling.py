@@ -73,10 +73,16 @@ def average_pool(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "AveragePool",
+    "LpPool",
+    "MaxPool",
     targets=[TRACT],
     opset=19,
     example="(float[1,1,4,5] x) => (y) { y = AveragePool<kernel_shape = [2, 2], dilations = [2, 2]>(x) }",
 )
-def dilated_average_pool(node: Node, op: Builder) -> Replacement:
-    """At opset 18, AveragePool has no dilations."""
-    return average_pool.function(node, op) if "dilations" in node.attributes else None
+def pool_for_tract(node: Node, op: Builder) -> Replacement:
+    """tract lacks LpPool; at opset 18, AveragePool has no dilations and ceil_mode keeps a window of padding."""
+    dilated = node.op_type == "AveragePool" and "dilations" in node.attributes
+    shortened = attribute(node, "ceil_mode", 0) and any(w.outputs < w.rounded_up for w in windows(node))
+    if not dilated and not shortened and node.op_type != "LpPool":
+        return None
+    return (max_pool if node.op_type == "MaxPool" else average_pool).function(node, op)
