@@ -26,6 +26,7 @@ from ._patterns import both_orders
 
 FILL = -1e4  # the mildest that exporters use
 DEPTH = 48
+CARRIERS = ("Add", "Cast", "Concat", "Expand", "Min", "Neg", "Sub", "Where")
 MOVES = ("Gather", "Reshape", "Slice", "Transpose")
 
 
@@ -60,16 +61,7 @@ class FillSplitter:
         values = operands(node)
         signs = {"Sub": [sign, -sign], "Neg": [-sign]}.get(node.op_type, [sign] * len(values))
         moves = node.op_type in MOVES and all(map(is_constant, values[1:]))
-        if not moves and node.op_type not in (
-            "Add",
-            "Cast",
-            "Concat",
-            "Expand",
-            "Min",
-            "Neg",
-            "Sub",
-            "Where",
-        ):
+        if not moves and node.op_type not in CARRIERS:
             return None
         parts = [self.split(operand, s, depth - 1) for operand, s in zip(values, signs)]
         if all(part.hidden is None for part in parts):

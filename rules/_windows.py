@@ -40,14 +40,6 @@ class Window:
         room = self.length + self.before + self.after - (self.kernel - 1) * self.dilation - 1
         return -(-room // self.stride) + 1
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the output's length is what ezkl works out, which always rounds down."""
-        return (
-            self.dilation == 1
-            and self.outputs == (self.length + self.before + self.after - self.kernel) // self.stride + 1
-        )
-
 
 def windows(node: Node) -> list[Window]:
     lengths, outputs = shape(operands(node)[0])[2:], shape(result(node))[2:]

@@ -30,6 +30,8 @@ from onnxsurgeon.rulekit import (
 
 from ._patterns import positions_along, selection
 
+SIGN_KEEPING = frozenset("Add Cast Concat Expand Gather Min Mul Reshape Slice Transpose Where".split())
+
 
 @rule("Gather", example="(float[2,4] x) => (y) <int64[2] at = {-2, 1}> { y = Gather<axis = 1>(x, at) }")
 def gather_from_front(node: Node, op: Builder) -> Replacement:
@@ -207,19 +209,7 @@ def _may_be_negative(value: Value, inputs: bool, depth: int = 12) -> bool:
         return False
     if node is None:
         return inputs or is_float(value)
-    if depth == 0 or node.op_type not in (
-        "Add",
-        "Cast",
-        "Concat",
-        "Expand",
-        "Gather",
-        "Min",
-        "Mul",
-        "Reshape",
-        "Slice",
-        "Transpose",
-        "Where",
-    ):
+    if depth == 0 or node.op_type not in SIGN_KEEPING:
         return True
     data = operands(node)[:1] if node.op_type in ("Expand", "Gather", "Reshape", "Slice") else operands(node)
     return any(_may_be_negative(operand, inputs, depth - 1) for operand in data)

@@ -32,11 +32,6 @@ def staged(destination: Path) -> Iterator[Path]:
         ) from error
 
 
-def write_text(destination: Path, text: str) -> None:
-    with staged(destination) as draft:
-        draft.write_text(text, encoding="utf-8")
-
-
 def refuse_overwriting(destination: Path, precious: set[Path], flag: str) -> None:
     if destination.resolve() in {path.resolve() for path in precious}:
         raise BadInput(
