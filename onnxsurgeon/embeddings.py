@@ -37,7 +37,6 @@ from onnxsurgeon.graph.values import (
 from onnxsurgeon.verify.roles import Input, Role
 
 FORMAT_VERSION = 1
-METADATA_KEY = "onnxsurgeon.embeddings_outside"
 NOT_PROVED = "the embedding lookup is outside the model: a proof shows the result for some rows, not that they belong to any tokens"
 
 
@@ -64,6 +63,20 @@ def look_up(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
     return {**feeds, **rows}
 
 
+def with_ids(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
+    """The other way: feeds that hold rows, with the ids that select them."""
+    ids = {}
+    for x in [x for x in lookups if x.input in feeds and x.ids.name not in feeds]:
+        table = x.table()[x.offset :]
+        found = [np.flatnonzero((table == row).all(1)) for row in feeds[x.input].reshape(-1, table.shape[1])]
+        if not all(matches.size for matches in found):
+            raise BadInput(
+                f"the input {x.input} holds a row that its table lacks.", f"Give {x.ids.name} in its place."
+            )
+        ids[x.ids.name] = np.array([matches[0] for matches in found], x.ids.type.numpy()).reshape(x.ids.shape)
+    return {**feeds, **ids}
+
+
 def move_outside(graph: ir.Graph, inputs: Sequence[Input]) -> list[Lookup]:
     """Replace each lookup of an input's ids in a stored table by a new input, placed after the ids."""
     lookups, by_name = [], {x.name: x for x in inputs}
@@ -82,7 +95,7 @@ def move_outside(graph: ir.Graph, inputs: Sequence[Input]) -> list[Lookup]:
         )
     if not lookups:
         raise CannotFix(
-            "the model looks up none of its inputs in an embedding table.", "Leave out --embeddings-outside."
+            "the model looks up no whole input in an embedding table.", "Leave out --embeddings-outside."
         )
     return lookups
 

@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import onnx
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnxsurgeon import embeddings, limits
+from onnxsurgeon import embeddings, last_token, limits
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.circuit import cost, support
 from onnxsurgeon.engine.catalogue import select
 from onnxsurgeon.engine.rewrite import Rewriter
 from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
-from onnxsurgeon.errors import CannotFix, listed, shape_text
+from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import SplitModel
-from onnxsurgeon.graph.builder import Builder, Pool, detach
+from onnxsurgeon.graph.builder import Pool, detach
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.simplify import simplify
 from onnxsurgeon.graph.values import (
@@ -26,8 +26,6 @@ from onnxsurgeon.graph.values import (
     is_used,
     nbytes,
     operands,
-    rank,
-    shape,
     size,
     upstream,
 )
@@ -38,8 +36,6 @@ from onnxsurgeon.sizes.resize import Resize, resize
 from onnxsurgeon.sizes.resolve import Resolved, Resolver
 from onnxsurgeon.verify.roles import Input, describe_input
 from onnxsurgeon.verify.samples import check_position_tables
-
-APPROXIMATE_KEY = "onnxsurgeon.approximate_rules"
 
 
 @dataclass
@@ -91,34 +87,20 @@ class Operation:
 
     def results(self, original: Tensors) -> Tensors:
         """The result's outputs, from the original's."""
-        return {name: x[:, -1:] if name in self.last_token_outputs else x for name, x in original.items()}
+        return last_token.cut(original, self.last_token_outputs)
 
     def export(self, keep_interface: bool = False) -> SplitModel:
         outputs = dict(zip(self.output_names, self.graph.outputs, strict=True))
         model = export(self.graph.inputs if keep_interface else self.inputs, outputs, self.source.model)
-        approximate = {
-            *approximate_rules(self.source.model),
-            *(rule.name for rule in self.rules_used if rule.bound),
-        }
-        notes = {
-            APPROXIMATE_KEY: ",".join(sorted(approximate)),
-            embeddings.METADATA_KEY: "1" if self.lookups else "",
-        }
-        known = {entry.key: entry.value for entry in model.proto.metadata_props}
-        onnx.helper.set_model_props(
-            model.proto, {**known, **{key: note for key, note in notes.items() if note}}
+        notes.add(
+            model.proto,
+            {
+                notes.INEXACT_RULES: (r.name for r in self.rules_used if r.bound or r.hides_positions),
+                notes.LAST_TOKEN: self.last_token_outputs,
+                notes.EMBEDDINGS_OUTSIDE: (lookup.input for lookup in self.lookups),
+            },
         )
         return model
-
-
-def approximate_rules(model: onnx.ModelProto) -> list[str]:
-    """Those that a fixed model says were applied to it."""
-    return [
-        name
-        for entry in model.metadata_props
-        if entry.key == APPROXIMATE_KEY
-        for name in entry.value.split(",")
-    ]
 
 
 def operate(source: Source, options: Options, fuel: float = math.inf) -> Operation:
@@ -129,7 +111,9 @@ def operate(source: Source, options: Options, fuel: float = math.inf) -> Operati
     simplify(graph)
     rewriter.run(graph, up_to=Purpose.TIDY)
     if options.last_token:
-        _keep_last_token(operation)
+        operation.last_token_outputs = last_token.keep(
+            graph, operation.output_names, operation.resolved.binding, rewriter.pool
+        )
     if options.embeddings_outside:
         operation.lookups = embeddings.move_outside(graph, operation.original_inputs)
         simplify(graph)
@@ -176,7 +160,7 @@ def refuse_for_ezkl(operation: Operation, missed: Sequence[Rule]) -> None:
     for node, cause in support.objections(operation.graph):
         raise CannotFix(
             f"{describe(node)} cannot go into a circuit: {cause}.",
-            "Keep only what comes before it with --outputs, express it in other operators with --rules FILE.py, "
+            "Leave out the outputs that need it with --outputs, express it in other operators with --rules FILE.py, "
             "or use --target tract.",
         )
     outputs = dict(zip(operation.output_names, operation.graph.outputs))
@@ -201,19 +185,3 @@ def _refuse_oversized(operation: Operation) -> None:
         f"Its largest weights are {listed(largest, 3)}.",
         "Shrink it with --embeddings-outside or --outputs, or use --target tract.",
     )
-
-
-def _keep_last_token(operation: Operation) -> None:
-    graph, names = operation.graph, operation.output_names
-    logits = [name for name in names if "logits" in name] or names[:1]
-    operation.last_token_outputs = [name for name in logits if rank(graph.outputs[names.index(name)]) == 3]
-    if not operation.last_token_outputs:
-        raise CannotFix(
-            f"--last-token needs logits of the shape batch x positions x tokens, and {logits[0]} is "
-            f"{shape_text(shape(graph.outputs[names.index(logits[0])]))}.",
-            "Leave it out.",
-        )
-    op = Builder(operation.rewriter.pool, "last_token")
-    for index in map(names.index, operation.last_token_outputs):
-        graph.outputs[index] = op.take(graph.outputs[index], 1, [shape(graph.outputs[index])[1] - 1])
-    graph.extend(op.nodes)

@@ -50,16 +50,16 @@ def times(op: Builder, x: Value, factor: Array) -> Value:
 
 
 def shift_for(factor: Array) -> int:
-    """By how many bits to raise a factor so that fixed point resolves it."""
+    """By how many bits to raise a factor so that fixed point resolves it. The raised factor needs no more."""
     sizes = np.abs(factor[factor != 0].astype(np.float64))
     if not sizes.size or not np.isfinite(sizes).all():
         return 0
     steps = sizes * 2**REFERENCE_SCALE
     coarse = np.abs(steps - steps.round()).max() > steps.max() / 512
-    wanted = -math.log2(sizes.max()) if coarse else 0
-    if steps.min() < 0.5 and (lift := 6 - math.log2(steps.min())) <= MOST_HALVINGS + 6:
-        wanted = max(wanted, lift)
-    return min(max(math.ceil(wanted), 0), MOST_HALVINGS)
+    wanted = max(math.ceil(-math.log2(sizes.max())), 0) if coarse else 0
+    if steps.min() < 0.5 and (lift := 6 - math.log2(steps.min())) <= wanted + MOST_HALVINGS + 6:
+        wanted = max(wanted, math.ceil(lift))
+    return min(wanted, MOST_HALVINGS)
 
 
 def halved(op: Builder, x: Value, shift: int) -> Value:

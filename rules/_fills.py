@@ -24,7 +24,9 @@ from onnxsurgeon.rulekit import (
 
 from ._patterns import both_orders
 
-FILL = -1e4  # the mildest that exporters use
+MILD = -1e4  # the mildest fill that exporters use; biases and offsets reach it too
+HUGE = -1e9
+UNHELD = -(2.0**40)  # by fixed point
 DEPTH = 48
 CARRIERS = ("Add", "Cast", "Concat", "Expand", "Min", "Neg", "Sub", "Where")
 MOVES = ("Gather", "Reshape", "Slice", "Transpose")
@@ -39,21 +41,23 @@ class Filled(NamedTuple):
 
 
 class FillSplitter:
-    def __init__(self, op: Builder) -> None:
-        self._op = op
-        self._known: dict[tuple[Value, int], Filled] = {}
+    """A constant is a fill from `chosen` down if a condition or a mask selects it, and otherwise from `plain` down."""
 
-    def split(self, value: Value, sign: int = 1, depth: int = DEPTH) -> Filled:
+    def __init__(self, op: Builder, chosen: float = HUGE, plain: float = UNHELD) -> None:
+        self._op, self._chosen, self._plain = op, chosen, plain
+        self._known: dict[tuple[Value, int, bool], Filled] = {}
+
+    def split(self, value: Value, sign: int = 1, depth: int = DEPTH, chosen: bool = False) -> Filled:
         """With sign -1 the fills sought are positive, because the value is subtracted."""
-        if (value, sign) not in self._known:
-            found = self._split(value, sign, depth) if depth and is_float(value) else None
-            self._known[value, sign] = found or Filled(None, value)
-        return self._known[value, sign]
+        if (key := (value, sign, chosen)) not in self._known:
+            found = self._split(value, sign, depth, chosen) if depth and is_float(value) else None
+            self._known[key] = found or Filled(None, value)
+        return self._known[key]
 
-    def _split(self, value: Value, sign: int, depth: int) -> Filled | None:
+    def _split(self, value: Value, sign: int, depth: int, chosen: bool) -> Filled | None:
         op, node = self._op, value.producer()
         if is_constant(value):
-            return self._constant(value, sign)
+            return self._constant(value, sign, self._chosen if chosen else self._plain)
         if node is None:
             return None
         if node.op_type == "Mul":
@@ -63,7 +67,8 @@ class FillSplitter:
         moves = node.op_type in MOVES and all(map(is_constant, values[1:]))
         if not moves and node.op_type not in CARRIERS:
             return None
-        parts = [self.split(operand, s, depth - 1) for operand, s in zip(values, signs)]
+        chosen = node.op_type == "Where" or (chosen and node.op_type not in ("Add", "Sub"))
+        parts = [self.split(operand, s, depth - 1, chosen) for operand, s in zip(values, signs)]
         if all(part.hidden is None for part in parts):
             return None
         infinite, first = any(part.infinite for part in parts), parts[0]
@@ -87,9 +92,9 @@ class FillSplitter:
         assert first.hidden is not None
         return Filled(self._moved(node, first.hidden), self._moved(node, first.rest), infinite)
 
-    def _constant(self, value: Value, sign: int) -> Filled | None:
+    def _constant(self, value: Value, sign: int, mildest: float) -> Filled | None:
         elements = array(value)
-        hidden = sign * elements <= FILL
+        hidden = sign * elements <= mildest
         if not hidden.any():
             return None
         rest = np.where(hidden, 0, elements)
@@ -102,11 +107,11 @@ class FillSplitter:
     def _product(self, node: Node, sign: int, depth: int) -> Filled | None:
         op = self._op
         for x, factor in both_orders(node):
-            if (number := scalar(factor)) is not None and 0 < abs(number) < -FILL:
+            if (number := scalar(factor)) is not None and 0 < abs(number) < -MILD:
                 part = self.split(x, sign if number > 0 else -sign, depth - 1)
                 return part._replace(rest=op.Mul(part.rest, factor)) if part.hidden else None
             if direction := _mask_direction(factor):
-                part = self.split(x, sign * direction, depth - 1)
+                part = self.split(x, sign * direction, depth - 1, chosen=True)
                 if part.hidden is not None:
                     hidden = op.And(part.hidden, op.Not(op.Equal(factor, 0)))
                     return Filled(hidden, part.rest if scalar(part.rest) == 0 else op.Mul(part.rest, factor))
@@ -139,9 +144,11 @@ class FillSplitter:
         return self._op.like(node, self._op.expand(part, shape(x)), *parameters)
 
 
-def _mask_direction(value: Value, depth: int = 12) -> int:
-    """1 for a value that is 0 or 1, -1 for one that is 0 or -1, and 0 for any other."""
-    if not is_float(value):
+def _mask_direction(value: Value, depth: int = 12, inputs: bool = False) -> int:
+    """1 for a value that is 0 or 1, -1 for one that is 0 or -1, and 0 for any other. `inputs` are taken for masks."""
+    if is_constant(value):
+        return int(size(value) > 1 and np.isin(array(value), (0, 1)).all())
+    if not is_float(value) or (inputs and value.producer() is None):
         return 1
     node = made_by(value, "Cast", "Expand", "Mul", "Neg", "Sub", *MOVES) if depth else None
     if node is None:
@@ -149,13 +156,7 @@ def _mask_direction(value: Value, depth: int = 12) -> int:
     first, last = operands(node)[0], operands(node)[-1]
     if node.op_type == "Sub":  # only a mask is taken from 1 on its way to a fill, so a float one counts too
         mask, direction = (last, 1) if scalar(first) == 1 else (first, -1 if scalar(last) == 1 else 0)
-        return direction if _is_moved_input(mask) or _mask_direction(mask, depth - 1) == 1 else 0
+        return direction if _mask_direction(mask, depth - 1, inputs=True) == 1 else 0
     if node.op_type == "Mul":
-        return _mask_direction(first, depth - 1) * _mask_direction(last, depth - 1)
-    return _mask_direction(first, depth - 1) * (-1 if node.op_type == "Neg" else 1)
-
-
-def _is_moved_input(value: Value) -> bool:
-    while (node := made_by(value, "Cast", "Expand", *MOVES)) is not None:
-        value = operands(node)[0]
-    return value.producer() is None and not is_constant(value)
+        return _mask_direction(first, depth - 1, inputs) * _mask_direction(last, depth - 1, inputs)
+    return _mask_direction(first, depth - 1, inputs) * (-1 if node.op_type == "Neg" else 1)

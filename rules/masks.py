@@ -27,15 +27,19 @@ from onnxsurgeon.rulekit import (
     rule,
     scalar,
     shape,
+    upstream,
 )
 
-from ._fills import FILL, FillSplitter
+from ._fills import HUGE, MILD, FillSplitter
 from ._patterns import positions_along, reduced_axes, source
 from .arithmetic import UNREACHABLE
 
 ASSUMPTION = (
     "masks hold only 0 and 1; a fill of -10000 or less outweighs any score; "
     "a position that may attend to nothing has no meaningful value"
+)
+HUGE_ASSUMPTION = (
+    "masks hold only 0 and 1 and leave something visible, and other values stay within fixed-point range"
 )
 COMPARISONS = {
     "Equal": operator.eq,
@@ -66,7 +70,9 @@ def masked_softmax(node: Node, op: Builder) -> Replacement:
     mask sets it to zero.
     """
     x, axis = operands(node)[0], axis_of(node, -1)
-    hidden, rest, infinite = FillSplitter(op).split(_unshifted(x, axis))
+    hidden, rest, infinite = FillSplitter(op, MILD, MILD if _is_attention(x) else HUGE).split(
+        _unshifted(x, axis)
+    )
     if hidden is None:
         return None
     visible = _visible(op, hidden, x, axis)
@@ -120,8 +126,9 @@ def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
 
 
 @rule(
+    "ArgMax",
     "ReduceMax",
-    assumes=ASSUMPTION,
+    assumes=HUGE_ASSUMPTION,
     example="""(float[2,4] x, bool[2,4] mask) => (y) <float fill = {-1e9}, int64[1] axes = {1}> {
         shown = Where(mask, x, fill)
         y = ReduceMax(shown, axes)
@@ -129,12 +136,32 @@ def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
 )
 def masked_max(node: Node, op: Builder) -> Replacement:
     """Take the largest visible entry, as in max pooling over tokens."""
-    x, axes = operands(node)[0], reduced_axes(node)
+    x, axes = operands(node)[0], [axis_of(node)] if node.op_type == "ArgMax" else reduced_axes(node)
     hidden, rest, _ = FillSplitter(op).split(x)
     if hidden is None or len(axes) != 1 or any(map(_is_softmax_shift, readers(result(node)))):
         return None
     level, base = _levelled(op, op.expand(rest, shape(x)), _visible(op, hidden, x, axes[0]), axes[0])
+    if node.op_type == "ArgMax":  # hidden entries go below the first visible one
+        return op.like(node, op.Sub(level, op.cast(hidden, x)))
     return op.reshape(op.Add(op.ReduceMax(level, axes), base), shape(result(node)))
+
+
+@rule(
+    "Exp",
+    "Sigmoid",
+    assumes=HUGE_ASSUMPTION,
+    example="""(float[2,4] x, bool[2,4] mask) => (y) <float fill = {-inf}> {
+        shown = Where(mask, x, fill)
+        y = Sigmoid(shown)
+    }""",
+)
+def masked_decay(node: Node, op: Builder) -> Replacement:
+    """Exp and Sigmoid of a fill are 0, as in a gate or a softmax that is written out."""
+    hidden, rest, _ = FillSplitter(op).split(operands(node)[0])
+    if hidden is None:
+        return None
+    visible = op.Not(hidden)
+    return op.expand(_only(op, op.like(node, _only(op, rest, visible)), visible), shape(result(node)))
 
 
 @rule(
@@ -158,13 +185,13 @@ def compare_with_fill(node: Node, op: Builder) -> Replacement:
 
     hidden, rest, _ = FillSplitter(op).split(x)
     beyond = not abs(number) < UNREACHABLE
-    if (hidden is None and not beyond) or (hidden is not None and number <= FILL and node.op_type != "Equal"):
+    if (hidden is None and not beyond) or (hidden is not None and number <= HUGE and node.op_type != "Equal"):
         return None  # which side of the number a fill is on is not known
     answer = op.const(outcome(0)) if beyond else op.like(node, *((rest, other) if x is a else (other, rest)))
     if hidden is not None:
         answer = (
             op.Or(hidden, answer)
-            if outcome(min(number, -np.inf if number > FILL else number))
+            if outcome(min(number, -np.inf if number > HUGE else number))
             else op.And(op.Not(hidden), answer)
         )
     return op.expand(answer, shape(result(node)))
@@ -188,6 +215,13 @@ def _levelled(op: Builder, scores: Value, visible: Value, axis: int) -> tuple[Va
 def _only(op: Builder, x: Value, condition: Value) -> Value:
     """A cast condition has scale 0 and multiplies for free; folded to a float constant it would not."""
     return op.Where(condition, x, 0) if is_constant(condition) else op.Mul(x, op.cast(condition, x))
+
+
+def _is_attention(scores: Value) -> bool:
+    """Whether they come from a product of two computed tensors. After a layer's weights, -10000 may be a bias."""
+    products = ("Conv", "Einsum", "Gemm", "MatMul")
+    terms = [x for node in upstream([scores], lambda x: bool(made_by(x, *products))) for x in operands(node)]
+    return any((node := made_by(x, *products)) and not any(map(is_constant, operands(node))) for x in terms)
 
 
 def _is_softmax_shift(node: Node) -> bool:

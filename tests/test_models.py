@@ -86,7 +86,7 @@ def test_last_token_computes_one_position():
 
 
 def test_last_token_needs_positions():
-    with pytest.raises(onnxsurgeon.CannotFix, match="logits is 1x2"):
+    with pytest.raises(onnxsurgeon.CannotFix, match="logits, 1x2, is not"):
         quick(path_of("bert"), seq=4, last_token=True)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from onnxsurgeon import last_token
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
@@ -16,14 +17,15 @@ from onnxsurgeon.commands.locate import Prefixes
 from onnxsurgeon.engine.catalogue import all_rules
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import split
 from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.values import is_float, operands
 from onnxsurgeon.options import Options
-from onnxsurgeon.pipeline import approximate_rules
 from onnxsurgeon.verify.compare import TOLERANCE, compare, is_finite, witness_agreement
 from onnxsurgeon.verify.original import Original
+from onnxsurgeon.verify.reference import Reference
 from onnxsurgeon.verify.roles import Role
 from onnxsurgeon.verify.samples import sample
 
@@ -118,6 +120,8 @@ class Checker:
             name for name in [*own, *self._names] if name not in [*theirs, *original.output_names]
         ]:
             return Verdict("original", False, f"it has no {listed(strangers)}")
+        model = self._source.model
+        declared = [rule for rule in all_rules() if rule.name in notes.read(model, notes.INEXACT_RULES)]
         has_cache = any(x.role is Role.CACHE for x in self._interface.inputs)
         try:
             bound = survey.trial(
@@ -125,33 +129,20 @@ class Checker:
                 Options(shape=own, outputs=self._names, past=None if has_cache else 0),
                 pin=has_cache,
             )
-            runner = Original(original, self._names, self._scratch)
-            samples = [{**sample(bound.original_inputs, 0), **bound.pinned, **given} for given in self._given]
-            expected = runner.run(samples)
+            reference = Reference(
+                Original(original, self._names, self._scratch),
+                bound.original_inputs,
+                declared,
+                lambda outputs: last_token.cut(outputs, notes.read(model, notes.LAST_TOKEN)),
+            )
+            reference.run(
+                [{**sample(bound.original_inputs, 0), **bound.pinned, **given} for given in self._given]
+            )
         except CannotFix as error:
             return Verdict("original", False, error.message, cure=error.advice)
-        for results, references in zip(self._results, expected):
-            last_only = [
-                name
-                for name, y in results.items()
-                if y.ndim == references[name].ndim == 3 and y.shape[1] == 1
-            ]
-            references.update({name: references[name][:, -1:] for name in last_only})
-        declared = [rule for rule in all_rules() if rule.name in approximate_rules(self._source.model)]
-        tolerance = TOLERANCE + sum(rule.bound for rule in declared)
-        agreement = compare(self._results, expected, tolerance)
-        if agreement.mismatch:
-            hidden = [
-                runner.hidden_elements(*pair, bound.original_inputs)
-                for pair in zip(samples, runner.run(samples))
-            ]
-            usable = [
-                {name: marks for name, marks in h.items() if marks.shape == e[name].shape}
-                for h, e in zip(hidden, expected)
-            ]
-            agreement = compare(self._results, expected, tolerance, usable)
-        allowing = f", allowing for {listed(rule.name for rule in declared)}" if declared else ""
-        detail = agreement.mismatch or f"matches {runner.description}{allowing}"
+        agreement = reference.compare(self._results)
+        approximate = listed(rule.name for rule in declared if rule.bound)
+        detail = agreement.mismatch or reference.description(approximate and f", allowing for {approximate}")
         return Verdict(
             "original",
             not agreement.mismatch,

@@ -13,8 +13,8 @@ from onnxsurgeon.backends.prover import input_json
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands.interface import Interface
 from onnxsurgeon.errors import BadInput, CannotFix, listed
+from onnxsurgeon.files import notes
 from onnxsurgeon.files.atomic import staged
-from onnxsurgeon.graph.values import shape
 from onnxsurgeon.verify.roles import Input, Role
 
 PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
@@ -35,7 +35,7 @@ def write_inputs(feeds: Tensors, path: Path) -> None:
 def from_text(
     interface: Interface, texts: Sequence[str], pair: str | None, tokenizer_name: str, seed: int
 ) -> tuple[Tensors, list[str]]:
-    """The inputs, and notes on them. The text fills the new positions, and a cache is masked out."""
+    """The inputs, and remarks on them. The text fills the new positions, and a cache is masked out."""
     inputs = interface.inputs
     ids = next((x for x in inputs if x.role is Role.TOKENS and len(x.shape) == 2), None)
     if ids is None:
@@ -63,9 +63,7 @@ def from_text(
         _check_fits(encoding.ids, ids)
 
     # A model that answers for its last position alone needs the text to end there.
-    answers_last = length > 1 and any(
-        shape(y)[:2] == (batch, 1) and len(shape(y)) == 3 for y in interface.operation.graph.outputs
-    )
+    answers_last = bool(notes.read(interface.operation.source.model, notes.LAST_TOKEN))
 
     def padded(rows: Sequence[Sequence[int]], fill: int, width: int = length) -> Any:
         sides = [(length - len(row), 0) if answers_last else (0, length - len(row)) for row in rows]
@@ -79,7 +77,7 @@ def from_text(
         if x is ids:
             values = padded([e.ids for e in encodings], pad_id)
         elif x in masks:
-            values = padded([[1] * len(e.ids) for e in encodings], 0, x.shape[1])
+            values = padded([[x.shown] * len(e.ids) for e in encodings], 1 - x.shown, x.shape[1])
         elif x.role is Role.TOKEN_TYPES:
             values = np.minimum(padded([e.type_ids for e in encodings], 0), (x.limit or 1) - 1)
         elif x.role is Role.POSITIONS:
@@ -93,13 +91,13 @@ def from_text(
 
     is_short = any(len(e.ids) < length for e in encodings)
     has_positions = any(x.role is Role.POSITIONS for x in inputs)
-    notes = [f"the text does not determine {listed(random)}, which are random"] * bool(random)
+    remarks = [f"the text does not determine {listed(random)}, which are random"] * bool(random)
     if is_short and (not masks or (answers_last and not has_positions)):
         lacking = "position input" if masks else "mask"
-        notes.append(
+        remarks.append(
             f"the model has no {lacking}, so the padding may change its result; fix it at the text's own length"
         )
-    return feeds, notes
+    return feeds, remarks
 
 
 def _load_tokenizer(name: str) -> tuple[Any, int]:

@@ -7,12 +7,13 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands.survey import symbolic_sizes
 from onnxsurgeon.engine.catalogue import select
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.options import Options
 from onnxsurgeon.pipeline import Operation, make_static
 from onnxsurgeon.verify.data import read_data
 from onnxsurgeon.verify.roles import Input
-from onnxsurgeon.verify.samples import sample
+from onnxsurgeon.verify.samples import Padding, sample
 
 
 class Interface:
@@ -20,7 +21,7 @@ class Interface:
 
     def __init__(self, operation: Operation) -> None:
         self.operation, source = operation, operation.source
-        outside = any(entry.key == embeddings.METADATA_KEY for entry in source.model.metadata_props)
+        outside = notes.read(source.model, notes.EMBEDDINGS_OUTSIDE)
         self._lookups = embeddings.load_tables(source.path) if outside else []
         self._own = operation.original_inputs
         ids = {lookup.input: lookup.ids for lookup in self._lookups}
@@ -32,7 +33,7 @@ class Interface:
         return {x.name: known[x.name] for x in self._own}
 
     def generate(self, seed: int, padded: bool = False, positive: bool = False) -> Tensors:
-        return sample(self.inputs, seed, padded, positive)
+        return sample(self.inputs, seed, Padding.RIGHT if padded else Padding.NONE, positive)
 
     def read(self, path: Path) -> Tensors:
         return read_data(path, [self._own, self.inputs])

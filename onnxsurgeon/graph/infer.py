@@ -54,7 +54,7 @@ class NeedsConstant(CannotFix):
         pinnable = all(size(x) <= limits.RANK and not dtype(x).is_floating_point() for x in inputs.values())
         self.inputs = list(inputs) if pinnable else []
         pins = " ".join(f"--pin {shlex.quote(name)}=VALUE" for name in self.inputs)
-        cut = "Keep only what comes before it with --outputs, or export the model without this step."
+        cut = "Leave out the outputs that need it with --outputs, or export the model without this step."
         super().__init__(message, f"Make what decides it a constant: {pins}." if pins else cut)
 
 

@@ -29,8 +29,9 @@ def read_data(path: Path, interfaces: Sequence[Sequence[Input]]) -> Tensors:
                 f"{path} holds {counted(len(content), 'input')}, and the model takes {len(first)}.",
                 f"Give one list each for {listed((x.name for x in first), 12)}.",
             )
-        with contextlib.suppress(BadInput):
-            return {x.name: _tensor(path, x, values) for x, values in zip(fitting[-1], content)}
+        for inputs in fitting[:0:-1]:
+            with contextlib.suppress(BadInput):
+                return {x.name: _tensor(path, x, values) for x, values in zip(inputs, content)}
         content = {x.name: values for x, values in zip(fitting[0], content)}
     known = {x.name: x for inputs in interfaces for x in inputs}
     require_known("input", content, known)
@@ -81,13 +82,19 @@ def _tensor(path: Path, x: Input, values: Any) -> Array:
     unfit = ~np.isfinite(typed) if x.type.is_floating_point() else typed != given.reshape(x.shape)
     if unfit.any():
         raise wrong(f"holds {given.reshape(x.shape)[unfit][0]}, which its type cannot", expected)
+    if x.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS) and x.limit:
+        # Rules keep negative indices working, except into a table of embeddings.
+        least = 0 if "ids" in x.name else -x.limit
+        if (outside := typed[(typed < least) | (typed >= x.limit)]).size:
+            raise wrong(
+                f"holds {outside[0]}, and its table has {x.limit} entries",
+                "Check that the tokenizer is the model's.",
+            )
     if (
-        x.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS)
-        and x.limit
-        and typed.max(initial=0) >= x.limit
+        x.role is Role.MASK
+        and x.type.is_integer()
+        and "mask" in x.name
+        and (odd := typed[typed // 2 != 0]).size
     ):
-        raise wrong(
-            f"holds {typed.max()}, and its table has {x.limit} entries",
-            "Check that the tokenizer is the model's.",
-        )
+        raise wrong(f"holds {odd[0]}", "A mask holds only 0 and 1.")
     return typed

@@ -12,7 +12,7 @@ from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import save_repaired
 from onnxsurgeon.verify.roles import Input, Role
 
-TOO_NEW = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version")
+LACKING = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version", "are not supported")
 
 
 class Original:
@@ -40,39 +40,47 @@ class Original:
         self._path, self.description = self._scratch / "repaired.onnx", description
         save_repaired(self._source, self._path)
 
-    def hidden_elements(self, feeds: Tensors, results: Tensors, inputs: Sequence[Input]) -> Tensors:
+    def hidden_elements(
+        self, samples: Sequence[Tensors], outputs: Sequence[Tensors], inputs: Sequence[Input]
+    ) -> list[Tensors]:
         """The elements of each output that belong to masked positions: those that change with the masked tokens."""
-        masks = [feeds[x.name] for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
-        changed, rng = dict(feeds), np.random.default_rng(0)
-        for x in inputs:
-            fitting = [
-                m for m in masks if len(x.shape) > 1 and m.shape[0] == x.shape[0] and m.shape[1] >= x.shape[1]
-            ]
-            if fitting and x.role in (Role.TOKENS, Role.NUMBERS):
-                hidden = min(fitting, key=lambda mask: mask.shape[1])[:, -x.shape[1] :] == 0
-                other = (
-                    (feeds[x.name] + 1) % x.limit if x.limit else feeds[x.name] + rng.uniform(1, 2, x.shape)
-                )
-                changed[x.name] = feeds[x.name].copy()
-                changed[x.name][hidden] = other[hidden]
-        rerun = self.run([changed])[0]
-        moved = {name: np.asarray(rerun[name] != value) for name, value in results.items()}
-        # A few elements of a masked position can stay equal by chance, and an output that moves whole is not masked.
-        rows = {
-            name: np.broadcast_to(m.mean(-1, keepdims=True) > 0.9, m.shape) | m
-            for name, m in moved.items()
-            if m.ndim
-        }
-        return {name: hidden for name, hidden in rows.items() if not hidden.all()}
+        reruns = self.run([_with_other_masked_tokens(feeds, inputs) for feeds in samples])
+        return [_changed_rows(*pair) for pair in zip(outputs, reruns)]
 
     def _fall_back(self, cause: str) -> None:
         if self._path == self._source.path and OUT_OF_MEMORY not in cause:
             repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
             self.use_repaired(f"the original {repaired} (onnxruntime cannot run the file as it is)")
-        elif self._runner is run_onnxruntime and any(word in cause for word in TOO_NEW):
+        elif self._runner is run_onnxruntime and any(word in cause for word in LACKING):
             self._runner, self.description = run_reference, "the original in ONNX's reference evaluator"
         else:
             raise CannotFix(
                 f"the original does not run, so nothing can be verified against it: {cause}.",
                 "Check the sizes, or give inputs that the model accepts with --data.",
             )
+
+
+def _with_other_masked_tokens(feeds: Tensors, inputs: Sequence[Input]) -> Tensors:
+    masks = [feeds[x.name] != x.shown for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
+    changed, rng = dict(feeds), np.random.default_rng(0)
+    for x in inputs:
+        fitting = [
+            m for m in masks if len(x.shape) > 1 and m.shape[0] == x.shape[0] and m.shape[1] >= x.shape[1]
+        ]
+        if fitting and x.role in (Role.TOKENS, Role.NUMBERS):
+            hidden = min(fitting, key=lambda mask: mask.shape[1])[:, -x.shape[1] :]
+            other = (feeds[x.name] + 1) % x.limit if x.limit else feeds[x.name] + rng.uniform(1, 2, x.shape)
+            changed[x.name] = feeds[x.name].copy()
+            changed[x.name][hidden] = other[hidden]
+    return changed
+
+
+def _changed_rows(before: Tensors, after: Tensors) -> Tensors:
+    moved = {name: np.asarray(after[name] != value) for name, value in before.items()}
+    # A few elements of a masked position can stay equal by chance, and an output that moves whole is not masked.
+    rows = {
+        name: np.broadcast_to(m.mean(-1, keepdims=True) > 0.9, m.shape) | m
+        for name, m in moved.items()
+        if m.ndim
+    }
+    return {name: hidden for name, hidden in rows.items() if not hidden.all()}

@@ -1,5 +1,7 @@
 """Finds a real check for a resized model, although the original cannot run at the new size."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +12,18 @@ import onnx
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.files.load import load
 from onnxsurgeon.files.save import save
-from onnxsurgeon.graph.values import Array, Shape, shape
+from onnxsurgeon.graph.evaluate import scalar
+from onnxsurgeon.graph.values import (
+    Array,
+    Shape,
+    describe,
+    is_constant,
+    is_float,
+    operands,
+    result,
+    shape,
+    upstream,
+)
 from onnxsurgeon.pipeline import Operation, make_static
 from onnxsurgeon.verify.compare import TOLERANCE, compare
 from onnxsurgeon.verify.original import Original
@@ -39,6 +52,7 @@ class Piecewise(Original):
             (x, axis) for x in self._inputs for axis, n in enumerate(x.shape) if n != self._old[x.name][axis]
         ]
         self._batches = {(self._old[x.name][0], x.shape[0]) for x, axis in changed if axis == 0}
+        self.old_sizes = {self._old[x.name][axis] for x, axis in changed}
         self._lengthened = [x for x, axis in changed if axis > 0]
 
     @property
@@ -62,7 +76,8 @@ class Piecewise(Original):
         return {
             **feeds,
             **{
-                x.name: _fit(_fit(feeds[x.name], self._common(x.name, x.shape), 0), x.shape, 0) for x in masks
+                x.name: _fit(_fit(feeds[x.name], self._common(x.name, x.shape), 0), x.shape, 1 - x.shown)
+                for x in masks
             },
         }
 
@@ -103,7 +118,7 @@ class Piecewise(Original):
         for x in self._inputs:
             old = self._old[x.name]
             piece = feeds[x.name][rows * old[0]] if x.shape[:1] != old[:1] else feeds[x.name]
-            fitted[x.name] = _fit(piece, old, 0 if x.role is Role.MASK else None)
+            fitted[x.name] = _fit(piece, old, 1 - x.shown if x.role is Role.MASK else None)
         return fitted
 
     def _first_rows(self, name: str, runs: list[Tensors]) -> Array:
@@ -129,14 +144,14 @@ def reference_for(operation: Operation, scratch: Path) -> tuple[Original, str | 
     piecewise = Piecewise(operation, scratch)
     if operation.resize.rewritten and piecewise.is_possible():
         piecewise.description = piecewise.method
-        return piecewise, None
+        return piecewise, _lingering_size(operation, piecewise.old_sizes)
     if not operation.resize.rewritten:
         relaxed = onnx.ModelProto.FromString(operation.source.model.SerializeToString())
         for value in [value for value in relaxed.graph.input if value.name in operation.options.shape]:
             value.type.tensor_type.ClearField("shape")
         original = Original(replace(operation.source, model=relaxed), operation.output_names, scratch)
         original.use_repaired("the original with its inputs' sizes left open")
-        return original, None
+        return original, _lingering_size(operation, piecewise.old_sizes)
     path = scratch / "resized.onnx"
     save(
         make_static(operation.source, operation.options, operation.rewriter.rules).export(
@@ -150,6 +165,23 @@ def reference_for(operation: Operation, scratch: Path) -> tuple[Original, str | 
     return original, UNVERIFIED
 
 
+def _lingering_size(operation: Operation, old_sizes: set[int]) -> str | None:
+    """Both sides of the comparison divide by the same number, so it cannot tell whether that was the old size."""
+    assert operation.resize is not None
+    for node in upstream(operation.resize.before.outputs.values(), is_constant):
+        if node.op_type in ("Div", "Mul") and is_float(result(node)):
+            factors = filter(None, map(scalar, operands(node)))
+            for old, factor in itertools.product(
+                sorted(old_sizes - {1, 2}), factors
+            ):  # halves are everywhere
+                if math.isclose(max(factor, 1 / factor), old, rel_tol=1e-3):
+                    return (
+                        f"{describe(node)} scales by {factor:.4g}, and the old size is {old}. If it stands for that "
+                        "size, as in a mean, the resized model is wrong; this is unverified"
+                    )
+    return None
+
+
 def _fit(x: Array, dims: Shape, fill: int | None) -> Array:
     """Cut or padded at the end of each axis, with the fill or else with the last entry."""
     cut = x[tuple(slice(n) for n in dims)]
@@ -157,5 +189,7 @@ def _fit(x: Array, dims: Shape, fill: int | None) -> Array:
     return np.asarray(
         cut
         if not any(after for _, after in widths)
-        else np.pad(cut, widths, "edge" if fill is None else "constant")
+        else np.pad(cut, widths, "edge")
+        if fill is None
+        else np.pad(cut, widths, constant_values=fill)
     )

@@ -16,6 +16,7 @@ from onnxsurgeon.graph.values import (
     dtype,
     is_constant,
     is_float,
+    made_by,
     operands,
     rank,
     readers,
@@ -27,6 +28,7 @@ from onnxsurgeon.graph.values import (
 
 MOVES = (*RESHAPES, "Cast", "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
 MIXES = ("Conv", "Einsum", "Gemm", "MatMul")
+FILL = -1e4  # the mildest that exporters hide a score with
 
 
 class Role(enum.Enum):
@@ -47,10 +49,13 @@ class Input:
     shape: tuple[int, ...]
     role: Role
     limit: int | None = None  # entries in the table that it indexes; for a cache, the tokens that it holds
+    shown: int = 1  # what a mask holds for a token that counts; in torch's padding masks that is False
 
 
 def describe_input(value: Value) -> Input:
-    return Input(str(value.name), dtype(value), shape(value), *_role(value))
+    role, limit = _role(value)
+    shown = _shown(value) if role is Role.MASK else 1
+    return Input(str(value.name), dtype(value), shape(value), role, limit, shown)
 
 
 def _role(value: Value) -> tuple[Role, int | None]:
@@ -84,6 +89,27 @@ def _role(value: Value) -> tuple[Role, int | None]:
     return Role.MASK if "mask" in name or (
         _feeds(value, "Softmax", "Exp") and rank(value) > 1
     ) else Role.NUMBERS, None
+
+
+def _shown(mask: Value) -> int:
+    """Follows the mask to where it chooses a fill or switches an Exp off, and counts the negations on the way."""
+    seen, stack = set(), [(mask, 1)]
+    while stack:
+        value, one = stack.pop()  # the value is 1 where the mask holds `one`
+        for node in readers(value):
+            others = [x for x in operands(node) if x is not value]
+            if node.op_type in ("Mul", "Where") and others:
+                fills = [(scalar(x) or 0) <= FILL for x in others]
+                if any(fills) and (node.op_type == "Mul" or node.inputs[0] is value):
+                    return 1 - one if fills[0] else one
+                if made_by(others[0], "Exp"):
+                    return one
+            is_zero_test = node.op_type == "Equal" and bool(others) and scalar(others[0]) == 0
+            negates = node.op_type == "Not" or is_zero_test or _is_complement(node)
+            if node not in seen and (negates or node.op_type in (*MOVES, "And", "Or")):
+                seen.add(node)
+                stack += [(y, 1 - one if negates else one) for y in node.outputs]
+    return 1
 
 
 def _reached(value: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:

@@ -1,5 +1,6 @@
 """Random inputs that are valid for the model's task."""
 
+import enum
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,11 +19,19 @@ SPECIAL_TOKENS = 3  # the lowest ids usually mean padding, start and end
 DEVIATION = 0.5
 
 
-def sample(inputs: Sequence[Input], seed: int, padded: bool = False, positive: bool = False) -> Tensors:
+class Padding(enum.Enum):
+    NONE = enum.auto()
+    RIGHT = enum.auto()  # this sample also holds special tokens and negative integers
+    LEFT = enum.auto()
+
+
+def sample(
+    inputs: Sequence[Input], seed: int, padding: Padding = Padding.NONE, positive: bool = False
+) -> Tensors:
     """`positive` is for a model that takes a root or a logarithm of its input."""
     rng, past = np.random.default_rng(seed), cached_tokens(inputs)
     return {
-        x.name: np.array(_values(x, rng, past, padded, positive), x.type.numpy()).reshape(x.shape)
+        x.name: np.array(_values(x, rng, past, padding, positive), x.type.numpy()).reshape(x.shape)
         for x in inputs
     }
 
@@ -37,8 +46,9 @@ def cached_tokens(inputs: Sequence[Input]) -> int:
     return next((x.limit or 0 for x in inputs if x.role is Role.CACHE), min(masked_ahead, default=0))
 
 
-def _values(x: Input, rng: np.random.Generator, past: int, padded: bool, positive: bool) -> Any:
+def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, positive: bool) -> Any:
     length, limit = x.shape[-1] if x.shape else 1, max(x.limit or 0, 1)
+    padded = padding is Padding.RIGHT
     match x.role:
         case Role.UNUSED:
             return np.zeros(x.shape)
@@ -46,10 +56,11 @@ def _values(x: Input, rng: np.random.Generator, past: int, padded: bool, positiv
             rows = math.prod(x.shape[:-1])
             hidden = (
                 rng.integers(1, max(length // 4, 1) + 1, (rows, 1))
-                if padded and length > 1
+                if padding is not Padding.NONE and length > 1
                 else np.zeros((rows, 1))
             )
-            return np.arange(length) < length - hidden
+            visible = np.arange(length) < length - hidden
+            return (visible[:, ::-1] if padding is Padding.LEFT else visible) == x.shown
         case Role.POSITIONS:
             return np.broadcast_to(np.arange(past, past + length), x.shape or (1,))
         case Role.LENGTHS:

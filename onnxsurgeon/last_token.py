@@ -1,0 +1,50 @@
+"""--last-token: logits for the last position only. The slice rules then carry that up the graph."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.errors import CannotFix, shape_text
+from onnxsurgeon.graph.builder import Builder, Pool
+from onnxsurgeon.graph.values import Shape, shape
+from onnxsurgeon.sizes.bind import Binding
+from onnxsurgeon.sizes.conventions import BATCH, SEQ
+
+
+def keep(graph: ir.Graph, output_names: list[str], binding: Binding, pool: Pool) -> list[str]:
+    """Returns the names of the outputs that it has cut."""
+    shapes = dict(zip(output_names, map(shape, graph.outputs)))
+    logits = [name for name in output_names if "logits" in name] or output_names[:1]
+    chosen = [name for name in logits if len(shapes[name]) == 3]
+    for name in chosen or logits:
+        if not _has_positions_second(shapes[name], binding):
+            raise CannotFix(
+                f"--last-token needs logits of the shape batch x positions x tokens, and {name}, "
+                f"{shape_text(shapes[name])}, is not laid out so.",
+                "Leave it out, or select the position in the model before you export it.",
+            )
+    op = Builder(pool, "last_token")
+    for name in chosen:
+        index = output_names.index(name)
+        graph.outputs[index] = op.take(graph.outputs[index], 1, [shapes[name][1] - 1])
+    graph.extend(op.nodes)
+    return chosen
+
+
+def cut(outputs: Tensors, names: Collection[str]) -> Tensors:
+    """The same, on results."""
+    return {name: x[:, -1:] if name in names else x for name, x in outputs.items()}
+
+
+def _has_positions_second(dims: Shape, binding: Binding) -> bool:
+    """Verification cuts the original in the same place, so it cannot tell that this is the wrong axis."""
+    if len(dims) != 3:
+        return False
+    flagged = [(binding.flags.get(axis.name), axis.index, size) for axis, size in binding.sizes.items()]
+    if any(flag == BATCH and index == 1 for flag, index, _ in flagged):
+        return False
+    lengths = {size for flag, _, size in flagged if flag == SEQ} or {
+        size for _, index, size in flagged if index == 1
+    }
+    return dims[1] in lengths or lengths.isdisjoint(dims)

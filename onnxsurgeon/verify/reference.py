@@ -1,0 +1,71 @@
+"""What a result is held to: the original's outputs, and how far from them it may be."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.engine.rule import Rule
+from onnxsurgeon.verify.compare import TOLERANCE, Agreement, compare
+from onnxsurgeon.verify.original import Original
+from onnxsurgeon.verify.roles import Input
+
+
+class Reference:
+    """`rules` are those that made the result, and `kept` cuts the original's outputs down to the result's."""
+
+    def __init__(
+        self,
+        original: Original,
+        inputs: Sequence[Input],
+        rules: Iterable[Rule],
+        kept: Callable[[Tensors], Tensors],
+    ) -> None:
+        self._original, self._inputs, self._kept = original, inputs, kept
+        distinct = {rule.name: rule for rule in rules}.values()
+        self.tolerance = TOLERANCE + sum(rule.bound for rule in distinct)
+        self.hides_positions = any(rule.hides_positions for rule in distinct)
+        self.samples: list[Tensors] = []
+        self.outputs: list[Tensors] = []
+        self._hidden: list[Tensors] = []
+
+    def run(self, samples: Sequence[Tensors]) -> None:
+        self.samples = [self._original.prepare(feeds) for feeds in samples]
+        self.outputs, self._hidden = self._original.run(self.samples), []
+
+    def keep(self, count: int) -> None:
+        del self.samples[count:], self.outputs[count:]
+
+    def compare(self, got: Sequence[Tensors]) -> Agreement:
+        """Masked positions are looked for only after a mismatch, since that takes another run."""
+        unknown = self._original.unknown_elements()
+        marks = [
+            {**unknown, **{name: mark | unknown.get(name, False) for name, mark in hidden.items()}}
+            for hidden in self._hidden or [{}] * len(got)
+        ]
+        agreement = compare(
+            got, list(map(self._kept, self.outputs)), self.tolerance, list(map(self._kept, marks))
+        )
+        if agreement.mismatch and self.hides_positions and not self._hidden:
+            self._hidden = self._original.hidden_elements(self.samples, self.outputs, self._inputs)
+            return self.compare(got)
+        return agreement
+
+    def unsteadiness(self, samples: Sequence[Tensors]) -> list[float]:
+        """How far the original's own outputs move when the last bit of each float input does."""
+
+        def nudged(feeds: Tensors) -> Tensors:
+            floats = {name: x for name, x in feeds.items() if x.dtype.kind == "f"}
+            # Whole numbers stay, as masks are made of them.
+            return {
+                **feeds,
+                **{name: np.where(x % 1, np.nextafter(x, x + 1), x) for name, x in floats.items()},
+            }
+
+        prepared = [self._original.prepare(feeds) for feeds in samples]
+        runs = self._original.run([*prepared, *map(nudged, prepared)])
+        return [compare([a], [b], 0).error for a, b in zip(runs, runs[len(prepared) :])]
+
+    def description(self, inputs: str = "") -> str:
+        masked = any(mark.any() for marks in self._hidden for mark in marks.values())
+        return f"matches {self._original.description}{inputs}{', masked positions left out' * masked}"
