@@ -19,6 +19,13 @@ MODEL := $(BUILD)/export/$(HF_FILE)
 TOKENIZER ?= $(HF)
 endif
 
+ifneq ($(word 2,$(MODEL))$(word 2,$(DATA))$(word 2,$(BUILD)),)
+$(error make cannot take a path with a space; rename the file, or link to it)
+endif
+ifeq ($(abspath $(MODEL)),$(abspath $(BUILD)/model.onnx))
+$(error $(MODEL) is where the fixed model goes; move it, or set another BUILD)
+endif
+
 # Text reaches the shell through the environment, so that no quote or dollar sign in it is read as code.
 override TEXT := $(value TEXT)
 export TEXT
@@ -64,7 +71,15 @@ $(BUILD)/model.onnx: $(MODEL) $(if $(MODEL),$(wildcard $(MODEL)?data)) $(filter 
 $(BUILD)/input.json: $(BUILD)/model.onnx $(DATA) $(wildcard $(TOKENIZER)) $(BUILD)/input.flags
 	$(ONNXSURGEON) inputs $< -o $@ $(input_flags) $(if $(SEED),--seed $(SEED))
 
-$(BUILD)/settings.json: $(BUILD)/model.onnx $(BUILD)/input.json $(BUILD)/tune.flags
+# The first fix was verified on random inputs. A proof of your own needs the same to hold for them.
+$(BUILD)/input.verified: $(BUILD)/input.json
+	@mkdir -p $(BUILD)/again
+	$(ONNXSURGEON) fix $(MODEL) -o $(BUILD)/again/model.onnx $(size_flags) $(FIX_FLAGS) --data $< > $@.part
+	cmp $(BUILD)/again/model.onnx $(BUILD)/model.onnx
+	@rm -r $(BUILD)/again
+	@mv $@.part $@
+
+$(BUILD)/settings.json: $(BUILD)/model.onnx $(BUILD)/input.json $(BUILD)/tune.flags | $(if $(DATA)$(TEXT),$(BUILD)/input.verified)
 	$(ONNXSURGEON) tune $< -o $@ --data $(BUILD)/input.json --tolerance $(TOLERANCE) $(TUNE_FLAGS)
 
 $(BUILD)/model.compiled: $(BUILD)/model.onnx $(BUILD)/settings.json

@@ -22,14 +22,13 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import both_orders
+from ._patterns import MOVES, both_orders
 
 MILD = -1e4  # the mildest fill that exporters use; biases and offsets reach it too
 HUGE = -1e9
 UNHELD = -(2.0**40)  # by fixed point
 DEPTH = 48
 CARRIERS = ("Add", "Cast", "Concat", "Expand", "Min", "Neg", "Sub", "Where")
-MOVES = ("Gather", "Reshape", "Slice", "Transpose")
 
 
 class Filled(NamedTuple):

@@ -27,6 +27,12 @@ from onnxsurgeon.rulekit import (
 
 BINARY = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Xor"
 UNARY = "Abs Cast Ceil Floor LeakyRelu Neg Not Reciprocal Relu Round Sign Sqrt"
+MOVES = (
+    "Gather",
+    "Reshape",
+    "Slice",
+    "Transpose",
+)  # each element of the result is one of the first operand's
 ELEMENTWISE = frozenset([*LOOKUPS, *BINARY.split(), *UNARY.split(), "Where"])
 
 

@@ -31,14 +31,13 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import ELEMENTWISE, squared
+from ._patterns import ELEMENTWISE, MOVES, squared
 
 BITS = 28  # what ezkl's comparisons span at its default settings
 FLOAT_BITS = 16  # what that leaves before the point at scale 12
 FLOAT32_BITS = 24
 ROUNDINGS = ("Ceil", "Floor", "Round")
-KEEP_WHOLE = ("Abs", "Add", "Cast", "Concat", "Max", "Min", "Mul", "Neg", "Sub", "Where")
-MOVES = ("Expand", "Gather", "Reshape", "Slice", "Transpose")
+KEEP_WHOLE = ("Abs", "Add", "Cast", "Concat", "Expand", "Max", "Min", "Mul", "Neg", "Sub", "Where")
 
 
 def _is_whole(value: Value, depth: int = 8) -> bool:
@@ -171,6 +170,19 @@ def remainder(node: Node, op: Builder) -> Replacement:
         opposed = op.And(op.Xor(op.Less(rest, 0), op.Less(b, 0)), op.Not(op.Equal(rest, 0)))
         rest = op.Where(opposed, op.Add(rest, b), rest)
     return op.cast(rest, x)
+
+
+@rule("Add", "Mul", "Sub", example="(uint8[4] x) => (y) <uint8 middle = {128}> { y = Sub(x, middle) }")
+def wrap_bytes(node: Node, op: Builder) -> Replacement:
+    """Arithmetic on bytes wraps around, and ezkl's does not."""
+    y = result(node)
+    if dtype(y) not in (DataType.INT8, DataType.UINT8):
+        return None
+    least = int(np.iinfo(dtype(y).numpy()).min)
+    bits = 17 if node.op_type == "Mul" else 10
+    unbounded = op.like(node, *(op.cast(x, DataType.INT32) for x in operands(node)))
+    raised = op.Add(unbounded, 2 ** (bits - 2) - least)  # by a multiple of 256, past the lowest result
+    return op.cast(op.plus(_long_division(op, raised, op.const(256, like=raised), bits)[1], least or None), y)
 
 
 def _signed(op: Builder, x: Value) -> Value:

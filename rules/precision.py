@@ -18,11 +18,13 @@ from onnxsurgeon.rulekit import (
     is_tied,
     made_by,
     magnitude,
+    only_reader,
     operands,
     optional,
     readers,
     result,
     rule,
+    scalar,
     scale,
     shape,
 )
@@ -33,6 +35,14 @@ from ._patterns import both_orders, mean_axes, source, squared, with_constant
 SMALL_WEIGHT = 2.0**-7  # rounded to scale 12, such weights are 1% off
 SMALL_DEVIATION = 2.0**-3  # its square has 64 steps at scale 12
 LARGE_DIVISOR = 2.0**5
+LOST_THRESHOLD = 2.0 ** -(WORKING_SCALE + 1)
+# For each comparison, the one that differs from it only between equals, and how the two are joined.
+AT_ZERO = {
+    "Greater": ("GreaterOrEqual", "Or"),
+    "GreaterOrEqual": ("Greater", "And"),
+    "Less": ("LessOrEqual", "Or"),
+    "LessOrEqual": ("Less", "And"),
+}
 
 
 @rule(
@@ -136,3 +146,47 @@ def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
         return None
     fraction = 2.0 ** -min(round(math.log2(magnitude(x))) - 2, MOST_HALVINGS)
     return op.Mul(op.Reciprocal(op.Mul(x, fraction)), fraction)
+
+
+@rule(
+    "Reciprocal",
+    purpose=Purpose.ACCURACY,
+    example="""(float[4] x) => (y) <float levels = {255}> {
+        span = Exp(x)
+        step = Div(span, levels)
+        y = Div(x, step)
+    }""",
+)
+def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
+    """A value that a constant has made small has few digits left. Invert the two apart."""
+    x, factors = operands(node)[0], []
+    while (pair := with_constant(made_by(x, "Mul"))) and scalar(pair[1]):
+        x, factors = pair[0], [*factors, pair[1]]
+    shrinkage = math.prod(scalar(factor) or 1 for factor in factors)
+    if not abs(shrinkage) < 1 / LARGE_DIVISOR or magnitude(x) > LARGE_DIVISOR:
+        return None
+    return op.expand(op.Mul(op.Reciprocal(x), 1 / shrinkage), shape(result(node)))
+
+
+@rule(
+    *AT_ZERO,
+    purpose=Purpose.ACCURACY,
+    example="""(float[4] x) => (y) <float epsilon = {1e-6}> {
+        positive = Relu(x)
+        y = Less(positive, epsilon)
+    }""",
+)
+def keep_tiny_threshold(node: Node, op: Builder) -> Replacement:
+    """A threshold such as 1e-6 rounds to 0, which turns the answer for 0 itself. Ask about 0 as well."""
+    pair = with_constant(node)
+    if pair is None or not 0 < abs(number := scalar(pair[1]) or 0) < LOST_THRESHOLD:
+        return None
+    x, (sibling, join) = pair[0], AT_ZERO[node.op_type]
+    left_is_less = (number > 0) == (node.inputs[0] is x)  # where x is 0
+    if left_is_less != (node.op_type in ("Less", "GreaterOrEqual")):
+        return None
+    joined = only_reader(result(node), join)
+    if joined and any((asked := made_by(side, sibling)) and x in asked.inputs for side in operands(joined)):
+        return None
+    about_zero = getattr(op, sibling)(*(x if side is x else op.const(0, like=x) for side in operands(node)))
+    return getattr(op, join)(about_zero, op.like(node, *operands(node)))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from example_models import path_of
-from helpers import assert_close, assert_right_in_ezkl, fired, model, quick, run, witness
+from helpers import assert_close, assert_right_in_ezkl, fired, model, quick, run, with_weights, witness
 
 import onnxsurgeon
 
@@ -59,6 +59,27 @@ def test_a_large_factor_on_data_is_no_mask():
     assert "masked-softmax" not in fired(onnxsurgeon.fix(proto))
 
 
+LARGE_BUT_NO_FILL = {
+    "an offset before a comparison": "a = Add(x, mild)\n y = Greater(a, zero)",
+    "an offset before a maximum": "a = Add(x, some)\n y = ReduceMax(a, last)",
+    "a bias before a softmax": "a = Add(x, some)\n y = Softmax(a)",
+}
+
+
+@pytest.mark.parametrize("name", LARGE_BUT_NO_FILL)
+def test_minus_ten_thousand_can_be_a_number(name):
+    constants = f"{CONSTANTS}, float[4] some = {{0, -20000, 0, 0}}"
+    proto = model(f"(float[2,4] x) => (y) <{constants}> {{ {LARGE_BUT_NO_FILL[name]} }}")
+    x = np.float32([[1, 20002, 0.5, -1], [9000, 30000, 10001, 0]])
+    assert_close(run(quick(proto).model, x=x), run(proto, x=x))
+
+
+@pytest.mark.parametrize("tail", ["y = Sigmoid(s)", "y = Exp(s)", "y = ArgMax<axis = 1>(s)"])
+def test_a_fill_before_other_operators(tail):
+    x = np.float32([[1, -1, 0.5, 2], [-2, -3, -1, 0], [0, 1, 1, 1]])
+    assert_right_in_ezkl(attention(FORMS["filled scores"], tail), x=x, mask=np.array([[0, 1, 1, 0]]))
+
+
 def test_a_moderate_fill_is_kept_and_clamped():
     proto = model(
         "(float[2,4] x) => (y) <float[4] bias = {0, 0, 0, -1000}> { s = Add(x, bias)\n y = Softmax(s) }"
@@ -107,3 +128,29 @@ def test_verification_leaves_out_only_the_masked_positions(tmp_path):
         "masked positions left out"
         in onnxsurgeon.fix(proto, data=tmp_path / "left.npz").report.checks[0].detail
     )
+
+
+CAUSAL = f"""(float[1,4,2] x, int64[1,4] mask) => (y) <{CONSTANTS}, int64[1] second = {{1}}> {{
+    turned = Transpose<perm = [0, 2, 1]>(x)
+    scores = MatMul(x, turned)
+    keep = Cast<to = 9>(mask)
+    bias = Where(keep, zero, lowest)
+    behind = Where(earlier, scores, lowest)
+    s = Add(behind, bias)
+    p = Softmax(s)
+    h = MatMul(p, x)
+    TAIL
+}}"""
+
+
+def causal(tail):
+    return with_weights(model(CAUSAL.replace("TAIL", tail)), earlier=np.tri(4, dtype=bool))
+
+
+def test_generated_inputs_are_padded_on_the_left_too():
+    assert "3 input sets" in onnxsurgeon.fix(causal("y = Neg(h)")).report.checks[0].detail
+
+
+def test_a_mean_over_rows_that_see_nothing_is_refused():
+    with pytest.raises(onnxsurgeon.CannotFix, match="masked-softmax"):
+        onnxsurgeon.fix(causal("y = ReduceMean(h, second)"))

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from example_models import OPTIONS, path_of
-from helpers import assert_close, ezkl_rows, operators, quick, run, shapes, witness
+from helpers import assert_close, ezkl_rows, model, operators, quick, run, shapes, witness
 from rows import COST_RULES
 from tract_python import TractModel
 
@@ -88,6 +88,12 @@ def test_last_token_computes_one_position():
 def test_last_token_needs_positions():
     with pytest.raises(onnxsurgeon.CannotFix, match="logits, 1x2, is not"):
         quick(path_of("bert"), seq=4, last_token=True)
+
+
+def test_last_token_does_not_take_the_batch_for_positions():
+    proto = model("(float[sequence_length,batch_size,4] x) => (logits) { logits = Relu(x) }")
+    with pytest.raises(onnxsurgeon.CannotFix, match="logits, 3x2x4, is not"):
+        quick(proto, seq=3, batch=2, last_token=True)
 
 
 def test_a_circuit_beyond_one_machine_names_the_flags_that_help():

@@ -40,6 +40,11 @@ ON_FLOATS = {
     "tiny factor": "<float a = {3e-5}, float b = {2e4}> { s = Mul(x, a)\n y = Mul(s, b) }",
     "mean of a long axis": "<int64[2] r = {1, 700}, int64[1] a = {1}> { t = Tile(x, r)\n y = ReduceMean(t, a) }",
     "function of a comparison": "<float z = {0}> { g = Greater(x, z)\n f = Cast<to = 1>(g)\n y = Sigmoid(f) }",
+    "below an epsilon": "<float c = {1e-6}> { r = Relu(x)\n y = Less(r, c) }",
+    "an epsilon at most": "<float c = {1e-6}> { r = Relu(x)\n y = LessOrEqual(c, r) }",
+    "above a negative epsilon": "<float c = {-1e-9}> { r = Relu(x)\n y = Greater(r, c) }",
+    "at least an epsilon": "<float c = {1e-6}> { r = Relu(x)\n y = GreaterOrEqual(r, c) }",
+    "divided by a small step": "<float n = {255}> { a = Abs(x)\n s = Div(a, n)\n y = Div(x, s) }",
     "log softmax": "{ y = LogSoftmax<axis = 0>(x) }",
 }
 ON_INTEGERS = {
@@ -62,6 +67,14 @@ def test_on_floats(name):
 @pytest.mark.parametrize("name", ON_INTEGERS)
 def test_on_integers(name):
     assert_right_in_ezkl(model(f"(int64[2,4] x) => (y) {ON_INTEGERS[name]}"), x=INTEGERS)
+
+
+@pytest.mark.parametrize("operator", ["Add", "Mul", "Sub"])
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_bytes_wrap_around(kind, operator):
+    ends = np.iinfo(kind)
+    a, b = np.meshgrid(*[np.array([ends.min, 0, 3, 100, ends.max], kind)] * 2)
+    assert_right_in_ezkl(model(f"({kind}[5,5] a, {kind}[5,5] b) => (y) {{ y = {operator}(a, b) }}"), a=a, b=b)
 
 
 @pytest.mark.parametrize(

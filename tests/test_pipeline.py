@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 from example_models import path_of
-from helpers import PROGRAM, ROOT, assert_close, cli, model, quick, run, saved
+from helpers import PROGRAM, ROOT, assert_close, cli, model, normal, quick, run, saved, with_weights
 
 from onnxsurgeon.backends.prover import read_witness
 
@@ -47,7 +47,8 @@ def test_through_verify_and_again(tmp_path):
     (tmp_path / "own.json").write_text(json.dumps({"input_data": [[1, -0.5, 0.25, 0, 0.5, 1, -1, 0.75]]}))
     given = f"MODEL={path_of('misspelt')}", "DATA=own.json", "BUILD=out"
     done = make(tmp_path, "proof", *given)
-    assert stages(done) == ["fix", "inputs", "tune", "compile", "witness", "srs", "setup", "prove", "verify"]
+    assert stages(done) == "fix inputs fix tune compile witness srs setup prove verify".split()
+    assert "on your data" in (tmp_path / "out" / "input.verified").read_text()
     assert "ezkl verifies out/proof.json" in done.stdout
     assert "for trying things out" in done.stderr
     assert (
@@ -68,6 +69,21 @@ def test_through_verify_and_again(tmp_path):
 def test_a_failed_stage_leaves_nothing_that_looks_finished(tmp_path):
     make(tmp_path, "fixed", f"MODEL={path_of('bert')}", code=2)
     assert [path.name for path in (tmp_path / "build").iterdir()] == ["fix.flags"]
+
+
+def test_the_export_is_not_overwritten_by_its_fix(tmp_path):
+    shutil.copy(path_of("misspelt"), tmp_path / "model.onnx")
+    assert "another BUILD" in make(tmp_path, "fixed", "MODEL=model.onnx", "BUILD=.", code=2).stderr
+
+
+def test_tune_holds_the_scores_behind_a_label_to_the_tolerance(tmp_path):
+    def scale(last):
+        proto = model(f"(float[1,8] x) => (y) {{ scores = MatMul(x, w)\n y = {last} }}")
+        fixed = quick(with_weights(proto, w=normal(8, 3)), output=tmp_path / "fixed.onnx").path
+        cli("tune", fixed, "-o", tmp_path / "settings.json", "--tolerance", 0.002)
+        return json.loads((tmp_path / "settings.json").read_text())["run_args"]["param_scale"]
+
+    assert scale("ArgMax<axis = 1>(scores)") >= scale("Neg(scores)") - 1 > 6
 
 
 def test_tune_pays_for_a_tighter_tolerance_only(tmp_path):

@@ -77,6 +77,15 @@ def test_without_any_check_the_values_are_declared_unverified():
     assert "values are unverified" in warning
 
 
+def test_a_factor_of_the_old_size_is_warned_of_where_both_runs_share_it():
+    proto = model("""(float[1,4] x) => (y) <int64[1] last = {1}, float length = {4}> {
+        total = ReduceSum(x, last)
+        y = Div(total, length)
+    }""")
+    (warning,) = onnxsurgeon.fix(proto, shape={"x": (1, 8)}, resize=True).report.warnings
+    assert "the old size is 4" in warning
+
+
 def test_a_batch_mean_is_not_checked_row_by_row():
     proto = model("""(float[2,3] x) => (y) <int64[3] to = {2, 3, 1}, int64[1] first = {0}, float half = {0.5}> {
         r = Reshape(x, to)

@@ -162,3 +162,8 @@ def test_a_misspelt_name_gets_the_nearest(options, advice):
 def test_absurd_values_are_refused(options):
     with pytest.raises(BadInput):
         quick(path_of("bert"), **options)
+
+
+def test_a_pinned_id_beyond_its_table_is_not_blamed_on_the_length():
+    text = refusal(CannotFix, quick, path_of("bert"), seq=4, pin={"input_ids": 99})
+    assert "--pin sets input_ids to 99" in text

@@ -128,6 +128,8 @@ def test_data_as_people_save_it(content, encoding, inputs, tmp_path):
         ({"input_data": [np.transpose(IDS).tolist(), MASK]}, "input_ids has the shape 4x2"),
         ({"input_data": [[0.5] * 8, MASK]}, "input_ids holds 0.5"),
         ({"input_data": [[64] * 8, MASK]}, "its table has 64 entries"),
+        ({"input_data": [[-1] * 8, MASK]}, "input_ids holds -1"),
+        ({"input_data": [MASK, IDS]}, "A mask holds only 0 and 1"),
         ({"input_id": IDS, "attention_mask": MASK}, "Did you mean input_ids?"),
         ({"input_ids": IDS}, "no values for attention_mask"),
     ],
@@ -135,3 +137,13 @@ def test_data_as_people_save_it(content, encoding, inputs, tmp_path):
 def test_wrong_data_names_the_input(content, words, inputs, tmp_path):
     (tmp_path / "input.json").write_text(json.dumps(content))
     assert words in refusal(BadInput, read_data, tmp_path / "input.json", [inputs])
+
+
+def test_a_mask_that_is_true_for_padding_is_generated_so(tmp_path):
+    proto = model("""(float[1,8] x, bool[1,8] padding) => (y) <float lowest = {-3.4e38}> {
+        s = Where(padding, lowest, x)
+        y = Softmax(s)
+    }""")
+    interface = static_interface(load(quick(proto, output=tmp_path / "fixed.onnx").path))
+    assert not interface.generate(seed=0)["padding"].any()
+    assert interface.generate(seed=0, padded=True)["padding"][0, [0, -1]].tolist() == [False, True]

@@ -29,7 +29,7 @@ MEANINGS = (
     Meaning("misformed params", "ezkl takes only some forms of this operator, such as padding with zeros", FIX),
     Meaning("invalid dimensions", "ezkl takes only some forms of this operator, such as Max with one number", FIX),
     Meaning("incorrect dtype or shape", "the data does not fit the model's inputs, or an input is a scalar, which ezkl cannot calibrate", "write the data with `onnxsurgeon inputs`, and calibrate with `onnxsurgeon tune`"),
-    Meaning("too large to be represented", "a value outgrows the decomposition legs, often the reciprocal of a variance that rounded to 0", f"{FIX}, then {TUNE}"),
+    Meaning("too large to be represented", "a value outgrows the decomposition legs, often the reciprocal or the logarithm of a value that rounded to 0, such as a variance or an epsilon", f"{FIX}, then {TUNE}"),
     Meaning("lookup range", "an argument of Exp, Tanh or the like spans more than any table", "add `--enable clamp-every-lookup` to `fix`"),
     Meaning("out of range", "a value falls outside the calibrated lookup table", TUNE),
     Meaning("[tensor] load error", "an interrupted or simultaneous run has left half a table in ezkl's cache", "delete `~/.ezkl/cache`"),

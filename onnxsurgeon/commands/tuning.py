@@ -14,6 +14,9 @@ from onnxsurgeon.commands.interface import Interface
 from onnxsurgeon.commands.locate import Prefixes
 from onnxsurgeon.commands.ranges import Ranges
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files.save import save
+from onnxsurgeon.graph.export import export
+from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
 from onnxsurgeon.verify.compare import Agreement, is_finite, witness_agreement
 
 LOWEST_SCALE, FIRST_SCALE, HIGHEST_SCALE = 4, 10, 20
@@ -50,6 +53,7 @@ class Tuner:
         progress("measuring value ranges in onnxruntime")
         self._samples, self._expected = self._choose_samples(interface, data)
         self._ranges = Ranges(self._operation, self._samples, scratch)
+        self._probe, self._probe_expected = self._with_deciding_values()
         self._remedies = 0
         self._trials: dict[int, Agreement] = {}
 
@@ -96,6 +100,22 @@ class Tuner:
             "the model gives NaN or infinity on these inputs.", "Give two or more valid ones with --data."
         )
 
+    def _with_deciding_values(self) -> tuple[Path, list[Tensors]]:
+        """A few labels can be right by luck, so the trials also hold the floats behind them to the tolerance."""
+        operation = self._operation
+        outputs = dict(zip(operation.output_names, operation.graph.outputs))
+        deciding = {
+            f"what {describe(node)} reads": x
+            for node in upstream(outputs.values(), is_float)
+            for x in operands(node)
+            if is_float(x) and not is_constant(x)
+        }
+        if not deciding:
+            return self._model, self._expected
+        path = self._scratch / "probe.onnx"
+        save(export(operation.inputs, outputs | deciding), path, path.name)
+        return path, call(run_onnxruntime, path, self._samples, [*outputs, *deciding])
+
     def _cheapest_scale(self) -> int:
         """Each step of scale halves the error, so the first trial shows about where to look."""
         scale = FIRST_SCALE
@@ -116,9 +136,9 @@ class Tuner:
             self._progress(f"trying scale {scale}")
             settings = self._scratch / "trial.json"
             try:
-                call(prover.make_settings, self._model, settings, self._arguments(scale))
-                witnesses = call(prover.witnesses, self._model, settings, self._samples[:-1])
-                self._trials[scale] = witness_agreement(witnesses, self._expected[:-1], self._tolerance)
+                call(prover.make_settings, self._probe, settings, self._arguments(scale))
+                witnesses = call(prover.witnesses, self._probe, settings, self._samples[:-1])
+                self._trials[scale] = witness_agreement(witnesses, self._probe_expected[:-1], self._tolerance)
             except BackendFailure as error:
                 cause = self._survivable(error)
                 if (

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 from onnx_ir import Node, Value
 
 from onnxsurgeon.errors import CannotFix, listed, shape_text
@@ -55,6 +56,12 @@ def demands(node: Node, values: list[Value]) -> list[Demand]:
 def explain(conflict: Conflict, options: Options) -> CannotFix:
     node, values = conflict.node, conflict.operands
     if isinstance(conflict, OutOfBounds) and is_constant(values[0]):
+        for name, numbers in options.pin.items():
+            if conflict.index in np.ravel(numbers):
+                return CannotFix(
+                    f"--pin sets {name} to {conflict.index}, and the table {values[0].name} has {conflict.entries} entries.",
+                    "Pin a lower value.",
+                )
         return too_long(str(values[0].name), conflict.entries, conflict.index + 1, describe(node))
     behind = _nearest_first(values)
     for value in behind:
