@@ -182,7 +182,8 @@ def wrap_bytes(node: Node, op: Builder) -> Replacement:
     bits = 17 if node.op_type == "Mul" else 10
     unbounded = op.like(node, *(op.cast(x, DataType.INT32) for x in operands(node)))
     raised = op.Add(unbounded, 2 ** (bits - 2) - least)  # by a multiple of 256, past the lowest result
-    return op.cast(op.plus(_long_division(op, raised, op.const(256, like=raised), bits)[1], least or None), y)
+    _, rest = _long_division(op, raised, op.const(256, like=raised), bits)
+    return op.cast(op.Add(rest, least) if least else rest, y)
 
 
 def _signed(op: Builder, x: Value) -> Value:

@@ -159,12 +159,17 @@ def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
 )
 def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
     """A value that a constant has made small has few digits left. Invert the two apart."""
-    x, factors = operands(node)[0], []
-    while (pair := with_constant(made_by(x, "Mul"))) and scalar(pair[1]):
-        x, factors = pair[0], [*factors, pair[1]]
-    shrinkage = math.prod(scalar(factor) or 1 for factor in factors)
+    x, shrinkage = operands(node)[0], 1.0
+    guard = made_by(x, "Where")  # a constant often stands in for a divisor of 0
+    computed = [side for side in operands(guard)[1:] if not is_constant(side)] if guard else []
+    x = computed[0] if len(computed) == 1 else x
+    while (pair := with_constant(made_by(x, "Mul"))) and (factor := scalar(pair[1])):
+        x, shrinkage = pair[0], shrinkage * factor
     if not abs(shrinkage) < 1 / LARGE_DIVISOR or magnitude(x) > LARGE_DIVISOR:
         return None
+    if guard:
+        condition, *sides = operands(guard)
+        x = op.Where(condition, *(op.Mul(side, 1 / shrinkage) if is_constant(side) else x for side in sides))
     return op.expand(op.Mul(op.Reciprocal(x), 1 / shrinkage), shape(result(node)))
 
 
@@ -189,4 +194,4 @@ def keep_tiny_threshold(node: Node, op: Builder) -> Replacement:
     if joined and any((asked := made_by(side, sibling)) and x in asked.inputs for side in operands(joined)):
         return None
     about_zero = getattr(op, sibling)(*(x if side is x else op.const(0, like=x) for side in operands(node)))
-    return getattr(op, join)(about_zero, op.like(node, *operands(node)))
+    return (op.Or if join == "Or" else op.And)(about_zero, op.like(node, *operands(node)))

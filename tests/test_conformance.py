@@ -6,7 +6,8 @@ import pytest
 CASES = {
     **dict.fromkeys(
         """attention_4d_causal averagepool_2d_dilations basic_conv_with_padding clip_example
-        cumsum_2d_axis_1 div_int32_trunc edge_pad gather_negative_indices gelu_tanh_1 layer_normalization_2d_axis1
+        cumsum_2d_axis_1 div_int32_trunc dynamicquantizelinear_min_adjusted_expanded
+        edge_pad gather_negative_indices gelu_tanh_1 layer_normalization_2d_axis1
         logsoftmax_axis_1 mod_mixed_sign_int64 onehot_with_axis reduce_l2_keep_dims_example rms_normalization_2d_axis1
         resize_upsample_scales_linear slice_neg_steps top_k triu_neg""".split(),
         conformance.RIGHT,

@@ -2,7 +2,7 @@
 
 import pytest
 from example_models import path_of
-from helpers import model, normal, quick, shapes, with_weights
+from helpers import model, normal, quick, refusal, shapes, with_weights
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix

@@ -59,6 +59,8 @@ def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, pos
                 if padding is not Padding.NONE and length > 1
                 else np.zeros((rows, 1))
             )
+            if padding is Padding.LEFT and length > 2:
+                hidden = np.maximum(hidden, 2)  # only then is a score hidden twice: as padding and as future
             visible = np.arange(length) < length - hidden
             return (visible[:, ::-1] if padding is Padding.LEFT else visible) == x.shown
         case Role.POSITIONS:
