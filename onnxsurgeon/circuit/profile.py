@@ -10,7 +10,7 @@ from onnxsurgeon.graph.values import is_constant, made_by, operands, rank, shape
 
 PROVABLE_LOGROWS = 22  # see `proving_bytes`
 BYTES_PER_ROW = 45_000  # a small transformer's proof took 11.8 GB at logrows 18
-LAYER = re.compile(r"(?:^|[/._])((?:h|layers?|blocks?|stages?)[./_]?\d+)")
+LAYER = re.compile(r"(?:^|[/._])((?:h|layers?|blocks?|stages?)[./_]?\d+|embed[a-z]*|w[tp]e\b)")
 
 
 def proving_bytes(logrows: int) -> int:
