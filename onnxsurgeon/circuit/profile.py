@@ -9,7 +9,7 @@ from onnxsurgeon.circuit import cost
 from onnxsurgeon.graph.values import is_constant, made_by, operands, rank, shape, size, upstream
 
 PROVABLE_LOGROWS = 22  # see `proving_bytes`
-BYTES_PER_ROW = 45_000  # a small transformer's proof took 11.8 GB at logrows 18
+BYTES_PER_ROW = 62_000  # at logrows 18, proofs of small transformers take 12 to 16 GB
 LAYER = re.compile(r"(?:^|[/._])((?:h|layers?|blocks?|stages?)[./_]?\d+|embed[a-z]*|w[tp]e\b)")
 
 
