@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    EZKL,
     LOOKUPS,
+    TRACT,
     WORKING_SCALE,
     Array,
     Builder,
@@ -184,6 +186,26 @@ def wrap_bytes(node: Node, op: Builder) -> Replacement:
     raised = op.Add(unbounded, 2 ** (bits - 2) - least)  # by a multiple of 256, past the lowest result
     _, rest = _long_division(op, raised, op.const(256, like=raised), bits)
     return op.cast(op.Add(rest, least) if least else rest, y)
+
+
+@rule(
+    "Clip",
+    "Max",
+    "Min",
+    "Relu",
+    "Where",
+    targets=[EZKL, TRACT],
+    example="(int16[4] x, int16[4] z) => (y) { y = Max(x, z) }",
+)
+def widen_short_integers(node: Node, op: Builder) -> Replacement:
+    """onnxruntime, which verifies the result, cannot choose between 16-bit integers."""
+    y = result(node)
+    if dtype(y) not in (DataType.INT16, DataType.UINT16):
+        return None
+    widened = (
+        op.cast(x, DataType.INT32) if x is not None and dtype(x) == dtype(y) else x for x in node.inputs
+    )
+    return op.cast(op.like(node, *widened), y)
 
 
 def _signed(op: Builder, x: Value) -> Value:

@@ -77,6 +77,16 @@ def test_bytes_wrap_around(kind, operator):
     assert_right_in_ezkl(model(f"({kind}[5,5] a, {kind}[5,5] b) => (y) {{ y = {operator}(a, b) }}"), a=a, b=b)
 
 
+@pytest.mark.parametrize("body", ["y = Min(a, b)", "c = Less(a, b)\n y = Where(c, b, a)"])
+@pytest.mark.parametrize("kind", ["int16", "uint16"])
+def test_short_integers_are_chosen_over_their_whole_range(kind, body):
+    ends = np.iinfo(kind)
+    a, b = np.meshgrid(*[np.array([ends.min, 3, ends.max], kind)] * 2)
+    fixed = onnxsurgeon.fix(model(f"({kind}[3,3] a, {kind}[3,3] b) => (y) {{ {body} }}")).model
+    expected = np.minimum(a, b) if "Min" in body else np.maximum(a, b)
+    np.testing.assert_array_equal(witness(fixed, a=a, b=b).outputs[0].reshape(3, 3), expected)
+
+
 @pytest.mark.parametrize(
     "norm",
     [
