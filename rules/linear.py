@@ -101,6 +101,10 @@ def plain_einsum(node: Node, op: Builder) -> Replacement:
         plain.append(_reduced(op, x, term, elsewhere))
     scalars, tensors = [x for term, x in plain if not term], [(term, x) for term, x in plain if term]
     kept = "".join(letter for letter in kept if any(letter in term for term, _ in tensors))
+    if not kept and len(tensors) == 2 and len(order := tensors[0][0]) > 1:
+        # tract's optimizer can give a sum over several axes the wrong rank, when none is left.
+        aligned = (op.transpose(x, [term.index(letter) for letter in order]) for term, x in tensors)
+        tensors = [(order[0], op.reshape(x, [size(x)])) for x in aligned]
     rewritten = f"{','.join(term for term, _ in tensors)}->{kept}"
     if rewritten == equation and len(tensors) > 1:
         return None

@@ -7,6 +7,7 @@ from onnxsurgeon.rulekit import (
     Builder,
     DataType,
     Node,
+    Purpose,
     Replacement,
     Value,
     attribute,
@@ -16,6 +17,7 @@ from onnxsurgeon.rulekit import (
     is_constant,
     is_float,
     is_used,
+    made_by,
     only_reader,
     operands,
     optional,
@@ -27,7 +29,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import positions_along, reduced_axes, squared
+from ._patterns import positions_along, reduced_axes, source, squared
 
 NATIVE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 
@@ -86,6 +88,35 @@ def compound_reduction(node: Node, op: Builder) -> Replacement:
             else y
         )
     return op.reshape(y, shape(result(node)))
+
+
+@rule(
+    "Log",
+    purpose=Purpose.ACCURACY,
+    example="""(float[2,3] x) => (y) <int64[1] axes = {1}> {
+        terms = Exp(x)
+        total = ReduceSum(terms, axes)
+        y = Log(total)
+    }""",
+)
+def shift_log_sum_exp(node: Node, op: Builder) -> Replacement:
+    """Take the maximum out first. Without that, the sum rounds to 0 or needs a table of millions of rows."""
+    argument = operands(node)[0]
+    total = made_by(source(argument, "Reshape") or argument, "ReduceSum")
+    if total is None or not reduced_axes(total):
+        return None
+    x = source(operands(total)[0], "Exp")
+    if x is None or _follows_a_maximum(x):
+        return None
+    return op.reshape(op.ReduceLogSumExp(x, reduced_axes(total)), shape(result(node)))
+
+
+def _follows_a_maximum(x: Value) -> bool:
+    shift = made_by(source(x, "Max") or x, "Sub")
+    if shift is None:
+        return False
+    peak = operands(shift)[1]
+    return made_by(source(peak, "Reshape") or peak, "ReduceMax") is not None
 
 
 @rule("ReduceProd", example="(float[2,5] x) => (y) <int64[1] axes = {1}> { y = ReduceProd(x, axes) }")

@@ -77,6 +77,27 @@ def test_bytes_wrap_around(kind, operator):
     assert_right_in_ezkl(model(f"({kind}[5,5] a, {kind}[5,5] b) => (y) {{ y = {operator}(a, b) }}"), a=a, b=b)
 
 
+@pytest.mark.parametrize("offset", [-14, 9])
+def test_a_spelt_out_log_sum_exp_is_right_at_any_level(offset):
+    body = "e = Exp(x)\n s = ReduceSum<keepdims = 0>(e, last)\n y = Log(s)"
+    assert_right_in_ezkl(
+        model(f"(float[2,4] x) => (y) <int64[1] last = {{1}}> {{ {body} }}"), x=FLOATS + offset
+    )
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "p = Mul(a, w)\n y = ReduceSum<keepdims = 0>(p)",
+        't = Transpose(w)\n y = Einsum<equation = "ij,ji->">(a, t)',
+    ],
+)
+def test_a_product_summed_over_all_axes(total):
+    body = f"<int64[2] dims = {{2, 4}}> {{ n = Neg(x)\n a = Reshape(n, dims)\n {total} }}"
+    proto = model(f"(float[2,1,4] x, float[2,4] w) => (y) {body}")
+    assert_right_in_ezkl(proto, x=FLOATS[:, None], w=FLOATS[::-1].copy())
+
+
 @pytest.mark.parametrize("body", ["y = Min(a, b)", "c = Less(a, b)\n y = Where(c, b, a)"])
 @pytest.mark.parametrize("kind", ["int16", "uint16"])
 def test_short_integers_are_chosen_over_their_whole_range(kind, body):

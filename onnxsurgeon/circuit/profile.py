@@ -40,7 +40,7 @@ def rows_by_layer(graph: ir.Graph) -> Counter[str]:
 def cheaper_flags(graph: ir.Graph, output_names: list[str]) -> list[str]:
     """The flags that would save a noticeable share of the rows, the best first."""
     total, outputs = cost.total_rows(graph), dict(zip(output_names, graph.outputs))
-    savings = {"a shorter --seq": total / 4}
+    savings = {"smaller inputs (--seq or --shape)": total / 4}
     logits = next((name for name, y in outputs.items() if "logits" in name and rank(y) == 3), None)
     if logits and (positions := shape(outputs[logits])[1]) > 1:
         savings["--last-token"] = size(outputs[logits]) * (cost.OUTPUT + cost.RESCALE) * (1 - 1 / positions)
