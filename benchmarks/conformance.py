@@ -7,6 +7,7 @@ python benchmarks/conformance.py test_pad test_gather      # cases whose name st
 import argparse
 import json
 import os
+import resource
 import sys
 import tempfile
 import warnings
@@ -33,6 +34,7 @@ from onnxsurgeon.reporting import versions
 RIGHT, REFUSED, OUT_OF_RANGE, WRONG = VERDICTS = "right", "refused", "outside range", "wrong"
 SCALE, LEGS = 12, 3
 LARGEST = 2**15
+MEMORY = 9_000_000 * 1024  # for each process, so that two huge circuits cannot take a machine of 24 GB down
 TOLERANCE, SLACK_STEPS = 0.02, 2  # of the largest expected magnitude, plus a few fixed-point steps
 # Formal inputs that a real model holds as constants.
 PARAMETERS = set(
@@ -197,7 +199,7 @@ def table(outcomes: list[Outcome]) -> str:
 
 `make conformance` writes this page from the {len(outcomes):,} node cases of onnx {used["onnx"]}, with ezkl {used["ezkl"]}.
 It makes each case's parameters (axes, pads, indices, exponents) constant, rounds its inputs to scale {SCALE},
-runs `fix`, calibrates at that scale with {LEGS} legs, and runs `mock`.
+runs `fix`, calibrates at that scale with {LEGS} legs, and runs `mock`. A process may take {MEMORY / 1e9:.0f} GB.
 
 | verdict | meaning | cases |
 | --- | --- | --- |
@@ -226,6 +228,7 @@ def main() -> int:
         "--log", type=Path, default=Path(os.devnull), help="write each outcome here, as a line of JSON"
     )
     options = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     load_cases()
     names = [name for name in sorted(CASES) if name.startswith(tuple(options.prefixes or [""]))][
         :: options.every
