@@ -11,12 +11,13 @@ SEQ ?= 4
 PAST ?= 4
 endif
 
-.PHONY: help demo test lint docs conformance bench bench-rows test-real fuzz clean
+.PHONY: help demo test lint docs conformance bench bench-rows test-slow test-real fuzz clean
 
 help:
 	@echo "make demo          ezkl refuses a GPT-2 export; fix it; ezkl accepts it"
 	@echo "make proof         from that export to a verified proof (docs/pipeline.md)"
 	@echo "make test | lint   the tests; ruff and mypy"
+	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
 	@echo "make conformance | bench | bench-rows | fuzz | docs"
 
@@ -35,8 +36,13 @@ demo: $(ENV)
 	@echo "== ezkl on the result"
 	$(BIN)/python examples/gen_settings.py $(BUILD)/demo/gpt2.onnx
 
+# The tests start hundreds of processes, which would each compile the source where Python writes no bytecode.
 test: $(ENV)
+	$(BIN)/python -m compileall -q onnxsurgeon rules
 	$(BIN)/pytest --numprocesses auto --dist loadgroup --quiet
+
+test-slow: $(ENV)
+	$(BIN)/pytest --numprocesses auto --quiet -m slow
 
 lint: $(ENV)
 	$(BIN)/ruff check .

@@ -101,6 +101,10 @@ def assert_right_in_ezkl(original, options=None, share=0.02, **feeds):
     return result
 
 
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
 def cli(*words, code=0, **settings):
     """Runs the installed command, which must exit with `code`."""
     done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, **settings)

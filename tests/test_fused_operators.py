@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_close, normal, quick, run
+from helpers import assert_close, normal, quick, run, slow
 
 
 def check(op_type, inputs, outputs=("y",), domain="com.microsoft", **attributes):
@@ -43,7 +43,7 @@ def masks(total):
 
 @pytest.mark.parametrize("mask", masks(3))
 @pytest.mark.parametrize("causal", [0, 1])
-@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("past", [2, *slow(0)])
 def test_attention(mask, causal, past):
     cache = normal(2, 2, 2, past, 4, seed=3) if past else None
     inputs = [normal(2, 3, 6), normal(6, 24, seed=1), normal(24, seed=2), masks(3 + past)[mask], cache]
@@ -64,7 +64,7 @@ def test_attention_with_left_padding_a_bias_and_uneven_sizes():
 
 @pytest.mark.parametrize("mask", ["none", "ends", "per key", "per query and key"])
 @pytest.mark.parametrize("causal", [0, 1])
-@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("past", [2, *slow(0)])
 def test_multi_head_attention(mask, causal, past):
     q, k, v = (normal(2, 3, 8, seed=seed) for seed in range(3))
     cache = [normal(2, 2, past, 4, seed=seed) for seed in (4, 5)] if past else []
@@ -156,7 +156,7 @@ def test_embed_layer_norm(segments, positions):
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("shape", [(2, 3, 16), (2, 2, 3, 8)])
 @pytest.mark.parametrize("positions", [[2], [[0, 1, 2], [4, 2, 3]]])
-@pytest.mark.parametrize("rotated", [8, 4])
+@pytest.mark.parametrize("rotated", [4, *slow(8)])
 def test_rotary_embedding(interleaved, shape, positions, rotated):
     partial = {"rotary_embedding_dim": rotated, "num_heads": 2} if rotated < 8 else {}
     tables = normal(6, rotated // 2, seed=1), normal(6, rotated // 2, seed=2)

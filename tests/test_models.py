@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from example_models import OPTIONS, path_of
-from helpers import assert_close, ezkl_rows, model, operators, quick, run, shapes, witness
+from helpers import assert_close, ezkl_rows, model, operators, quick, run, shapes, slow, witness
 from rows import COST_RULES
 from tract_python import TractModel
 
@@ -12,12 +12,14 @@ import onnxsurgeon
 from onnxsurgeon.commands.interface import static_interface
 from onnxsurgeon.files.load import load
 
+ONE_OF_A_KIND = "gpt2 bert-2024-O3 bert-int8 llama-dynamo-opset23 t5-decoder-merged resnet".split()
+
 
 def padded_feeds(path):
     return static_interface(load(path)).generate(seed=7, padded=True)
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", [*ONE_OF_A_KIND, *slow(*(x for x in OPTIONS if x not in ONE_OF_A_KIND))])
 def test_export_gives_a_right_witness_in_the_predicted_rows(name, tmp_path):
     result = onnxsurgeon.fix(path_of(name), tmp_path / "fixed.onnx", **OPTIONS[name])
     assert [(check.name, check.ran) for check in result.report.checks] == [
@@ -37,7 +39,7 @@ def test_export_gives_a_right_witness_in_the_predicted_rows(name, tmp_path):
     assert (tmp_path / "again.onnx").read_bytes() == result.path.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gpt2-2024", "bert"])
+@pytest.mark.parametrize("name", ["gpt2", "bert", *slow("gpt2-2024")])
 def test_tract_target_runs_in_the_older_binding(name, tmp_path):
     result = onnxsurgeon.fix(path_of(name), tmp_path / "fixed.onnx", target="tract", **OPTIONS[name])
     feeds = padded_feeds(result.path)

@@ -86,6 +86,7 @@ def test_tune_holds_the_scores_behind_a_label_to_the_tolerance(tmp_path):
     assert scale("ArgMax<axis = 1>(scores)") >= scale("Neg(scores)") - 1 > 6
 
 
+@pytest.mark.slow
 def test_tune_pays_for_a_tighter_tolerance_only(tmp_path):
     fixed = quick(path_of("conv-layers"), output=tmp_path / "fixed.onnx", seq=3).path
 
