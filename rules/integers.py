@@ -202,9 +202,7 @@ def widen_short_integers(node: Node, op: Builder) -> Replacement:
     y = result(node)
     if dtype(y) not in (DataType.INT16, DataType.UINT16):
         return None
-    widened = (
-        op.cast(x, DataType.INT32) if x is not None and dtype(x) == dtype(y) else x for x in node.inputs
-    )
+    widened = (_signed(op, x) if x is not None and dtype(x) == dtype(y) else x for x in node.inputs)
     return op.cast(op.like(node, *widened), y)
 
 
