@@ -96,6 +96,7 @@ def test_a_product_summed_over_all_axes(total):
     body = f"<int64[2] dims = {{2, 4}}> {{ n = Neg(x)\n a = Reshape(n, dims)\n {total} }}"
     proto = model(f"(float[2,1,4] x, float[2,4] w) => (y) {body}")
     assert_right_in_ezkl(proto, x=FLOATS[:, None], w=FLOATS[::-1].copy())
+    assert "tract" in [check.name for check in onnxsurgeon.fix(proto).report.checks if check.ran]
 
 
 @pytest.mark.parametrize("body", ["y = Min(a, b)", "c = Less(a, b)\n y = Where(c, b, a)"])
