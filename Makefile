@@ -50,7 +50,7 @@ lint: $(ENV)
 	$(BIN)/mypy --strict onnxsurgeon rules
 
 docs: $(ENV)
-	$(BIN)/python -c "from onnxsurgeon.cli.catalogue import reference_page as p; print(p(), end='')" > docs/rules.md
+	$(BIN)/python -c "from onnxsurgeon.cli.rules import reference_page as p; print(p(), end='')" > docs/rules.md
 	$(BIN)/python -c "from onnxsurgeon.backends.messages import reference_page as p; print(p(), end='')" > docs/errors.md
 
 conformance: $(ENV)

@@ -26,10 +26,10 @@ import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
-from onnxsurgeon.commands.interface import static_interface
-from onnxsurgeon.commands.ranges import Ranges
+from onnxsurgeon.checks.extremes import Ranges
 from onnxsurgeon.files.load import load
-from onnxsurgeon.reporting import versions
+from onnxsurgeon.surgery.account import versions
+from onnxsurgeon.surgery.interface import static_interface
 
 RIGHT, REFUSED, OUT_OF_RANGE, WRONG = VERDICTS = "right", "refused", "outside range", "wrong"
 SCALE, LEGS = 12, 3

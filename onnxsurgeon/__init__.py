@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from onnxsurgeon.errors import BadInput, CannotFix, SurgeonError
 
 if TYPE_CHECKING:
-    from onnxsurgeon.api import Result, fix
+    from onnxsurgeon.commands.fix import Result, fix
     from onnxsurgeon.report import Report
 
 __version__ = "0.1.0"
 __all__ = ["BadInput", "CannotFix", "Report", "Result", "SurgeonError", "__version__", "fix"]
 
 # Importing onnx takes a second, which --help and the backends' child processes should not pay.
-_LAZY = {"fix": "api", "Result": "api", "Report": "report"}
+_LAZY = {"fix": "commands.fix", "Result": "commands.fix", "Report": "report"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,13 +2,15 @@
 
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.circuit.cost import LOOKUPS, WORKING_SCALE, halvings, scale
-from onnxsurgeon.circuit.magnitude import magnitude
+from onnxsurgeon.analysis.magnitude import magnitude
+from onnxsurgeon.circuit.cost import halvings, joined_parts, rows, scale, total_rows
+from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
 from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
 from onnxsurgeon.graph.budget import is_tied
 from onnxsurgeon.graph.builder import Builder
-from onnxsurgeon.graph.evaluate import array, integers, scalar
+from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice, scalar
 from onnxsurgeon.graph.fold import expand_definition
+from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
     Array,
     Fact,
@@ -30,13 +32,16 @@ from onnxsurgeon.graph.values import (
     size,
     upstream,
 )
+from onnxsurgeon.limits import LOOP_TRIPS
 
 ALL_TARGETS = (EZKL, TRACT)
+LOOKUPS = frozenset(having(Trait.LOOKUP))
 
 __all__ = [
-    "ALL_TARGETS", "ANY_OPERATOR", "EZKL", "LOOKUPS", "TRACT", "WORKING_SCALE",
-    "Array", "Builder", "DataType", "Fact", "Node", "Purpose", "Replacement", "Value",
-    "array", "attribute", "axis_of", "dtype", "expand_definition", "halvings", "integers", "is_constant",
-    "is_float", "is_integer", "is_tied", "is_used", "made_by", "magnitude", "only_reader", "operands",
-    "optional", "rank", "readers", "result", "rule", "scalar", "scale", "shape", "size", "upstream",
+    "ALL_TARGETS", "ANY_OPERATOR", "EZKL", "LOOKUPS", "LOOP_TRIPS", "LOWEST_SCALE", "REFERENCE_SCALE", "TRACT",
+    "WORKING_SCALE", "Array", "Builder", "DataType", "Fact", "Node", "Purpose", "Replacement", "Trait", "Value",
+    "array", "attribute", "axis_of", "dtype", "expand_definition", "halvings", "has", "having", "integers",
+    "is_constant", "is_float", "is_integer", "is_tied", "is_used", "joined_parts", "kept_by_slice", "made_by",
+    "magnitude", "only_reader", "operands", "optional", "rank", "readers", "result", "rows", "rule", "scalar",
+    "scale", "shape", "size", "total_rows", "upstream",
 ]  # fmt: skip

@@ -11,8 +11,11 @@ import numpy as np
 from onnxsurgeon.rulekit import (
     Builder,
     Node,
+    Trait,
     Value,
     array,
+    has,
+    having,
     is_constant,
     is_float,
     made_by,
@@ -22,13 +25,12 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import MOVES, both_orders
+from ._patterns import both_orders
 
 MILD = -1e4  # the mildest fill that exporters use; biases and offsets reach it too
 HUGE = -1e9
 UNHELD = -(2.0**40)  # by fixed point
 DEPTH = 48
-CARRIERS = ("Add", "Cast", "Concat", "Expand", "Min", "Neg", "Sub", "Where")
 
 
 class Filled(NamedTuple):
@@ -63,8 +65,8 @@ class FillSplitter:
             return self._product(node, sign, depth)
         values = operands(node)
         signs = {"Sub": [sign, -sign], "Neg": [-sign]}.get(node.op_type, [sign] * len(values))
-        moves = node.op_type in MOVES and all(map(is_constant, values[1:]))
-        if not moves and node.op_type not in CARRIERS:
+        moves = has(node, Trait.MOVES) and len(node.outputs) == 1 and all(map(is_constant, values[1:]))
+        if not moves and node.op_type not in ("Add", "Cast", "Concat", "Min", "Neg", "Sub", "Where"):
             return None
         chosen = node.op_type == "Where" or (chosen and node.op_type not in ("Add", "Sub"))
         parts = [self.split(operand, s, depth - 1, chosen) for operand, s in zip(values, signs)]
@@ -149,7 +151,7 @@ def _mask_direction(value: Value, depth: int = 12, inputs: bool = False) -> int:
         return int(size(value) > 1 and np.isin(array(value), (0, 1)).all())
     if not is_float(value) or (inputs and value.producer() is None):
         return 1
-    node = made_by(value, "Cast", "Expand", "Mul", "Neg", "Sub", *MOVES) if depth else None
+    node = made_by(value, "Cast", "Mul", "Neg", "Sub", *having(Trait.MOVES)) if depth else None
     if node is None:
         return 0
     first, last = operands(node)[0], operands(node)[-1]

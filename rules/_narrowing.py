@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.circuit.cost import rows
 from onnxsurgeon.rulekit import (
     Builder,
     DataType,
     Node,
+    Trait,
     Value,
     axis_of,
     dtype,
+    has,
     is_constant,
     is_float,
     is_tied,
@@ -21,10 +22,11 @@ from onnxsurgeon.rulekit import (
     rank,
     readers,
     result,
+    rows,
     shape,
 )
 
-from ._patterns import ELEMENTWISE, Selection, permutation, reduced_axes, selection
+from ._patterns import Selection, permutation, reduced_axes, selection
 from .products import paired_matmul
 
 
@@ -55,7 +57,7 @@ def step_back(op: Builder, node: Node, wanted: Selection) -> Step | None:
     match node.op_type:
         case "Cast" if is_float(x) and dtype(x) != DataType.FLOAT:
             return None  # nothing is computed in another precision
-        case name if name in ELEMENTWISE:
+        case _ if has(node, Trait.ELEMENTWISE):
             return Step([aligned(value) for value in values], same)
         case "Expand":
             return Step([aligned(x), None], lambda parts: op.expand(parts[0], dims))
@@ -69,7 +71,7 @@ def step_back(op: Builder, node: Node, wanted: Selection) -> Step | None:
             return Step([wanted], same)
         case "ArgMax" | "ArgMin" if rank(y) == rank(x) and axis != axis_of(node):
             return Step([wanted], same)
-        case name if name.startswith("Reduce") and rank(y) == rank(x) and axis not in reduced_axes(node):
+        case _ if has(node, Trait.REDUCES) and rank(y) == rank(x) and axis not in reduced_axes(node):
             return Step([wanted, *others], same)
         case "Slice" | "Gather" if kept := selection(node):
             if kept.axis != axis:

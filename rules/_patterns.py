@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxsurgeon.rulekit import (
-    LOOKUPS,
     Builder,
     Node,
     Value,
@@ -24,16 +23,6 @@ from onnxsurgeon.rulekit import (
     shape,
     size,
 )
-
-BINARY = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Xor"
-UNARY = "Abs Cast Ceil Floor LeakyRelu Neg Not Reciprocal Relu Round Sign Sqrt"
-MOVES = (
-    "Gather",
-    "Reshape",
-    "Slice",
-    "Transpose",
-)  # each element of the result is one of the first operand's
-ELEMENTWISE = frozenset([*LOOKUPS, *BINARY.split(), *UNARY.split(), "Where"])
 
 
 class Selection(NamedTuple):
@@ -89,6 +78,20 @@ def reduced_axes(node: Node) -> list[int]:
     if given is not None and size(given):
         return sorted({axis % rank(x) for axis in integers(given)})
     return [] if attribute(node, "noop_with_empty_axes", 0) else list(range(rank(x)))
+
+
+def less_its_maximum(value: Value) -> tuple[Value, list[int]] | None:
+    """x and the axes, if the value is x - max(x)."""
+    difference = made_by(value, "Sub")
+    if difference is None:
+        return None
+    x, peak = operands(difference)
+    maximum = made_by(source(peak, "Reshape") or peak, "ReduceMax")
+    if maximum is None or maximum.inputs[0] is not x:
+        return None
+    axes = reduced_axes(maximum)
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape(x)))
+    return (x, axes) if (1,) * (rank(x) - rank(peak)) + shape(peak) == kept else None
 
 
 def permutation(node: Node) -> list[int]:

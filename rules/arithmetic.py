@@ -170,5 +170,6 @@ def settled_condition(node: Node, op: Builder) -> Replacement:
     if node.op_type == "Where":
         chosen = values[1 if holds else 2]
     else:
-        chosen = values[values[0] is condition] if holds == (node.op_type == "And") else condition
+        other = values[1] if values[0] is condition else values[0]
+        chosen = other if holds == (node.op_type == "And") else condition
     return op.expand(chosen, shape(result(node)))

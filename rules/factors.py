@@ -26,7 +26,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._factors import SMALL, ZERO, Downstream, Upstream, compact
+from ._absorbing import SMALL, ZERO, Downstream, Upstream, compact
 from ._patterns import mean_axes, with_constant
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from onnxsurgeon.rulekit import (
     EZKL,
     LOOKUPS,
+    REFERENCE_SCALE,
     TRACT,
     WORKING_SCALE,
     Array,
@@ -14,11 +15,14 @@ from onnxsurgeon.rulekit import (
     DataType,
     Node,
     Replacement,
+    Trait,
     Value,
     array,
     attribute,
     axis_of,
     dtype,
+    has,
+    having,
     is_constant,
     is_float,
     is_integer,
@@ -33,21 +37,20 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import ELEMENTWISE, MOVES, squared
+from ._patterns import squared
 
 BITS = 28  # what ezkl's comparisons span at its default settings
-FLOAT_BITS = 16  # what that leaves before the point at scale 12
+FLOAT_BITS = BITS - REFERENCE_SCALE  # what that leaves before the point
 FLOAT32_BITS = 24
-ROUNDINGS = ("Ceil", "Floor", "Round")
 KEEP_WHOLE = ("Abs", "Add", "Cast", "Concat", "Expand", "Max", "Min", "Mul", "Neg", "Sub", "Where")
 
 
 def _is_whole(value: Value, depth: int = 8) -> bool:
-    if not is_float(value) or made_by(value, "Sign", *ROUNDINGS):
+    if not is_float(value) or made_by(value, "Sign", *having(Trait.ROUNDS)):
         return True
     if is_constant(value):
         return size(value) < 4096 and not (array(value) % 1).any()
-    node = made_by(value, *KEEP_WHOLE, *MOVES) if depth else None
+    node = made_by(value, *KEEP_WHOLE, *having(Trait.MOVES)) if depth else None
     return node is not None and all(_is_whole(operand, depth - 1) for operand in operands(node))
 
 
@@ -98,12 +101,12 @@ def unscale_equal(node: Node, op: Builder) -> Replacement:
 
 
 @rule(
-    *sorted(LOOKUPS),
+    *having(Trait.LOOKUP),
     "AveragePool",
     "Pow",
     "Softmax",
     "Sqrt",
-    *ROUNDINGS,
+    *having(Trait.ROUNDS),
     example="""(int64[4] i) => (y) {
         x = Cast<to = 1>(i)
         y = Tanh(x)
@@ -122,7 +125,7 @@ def refine_integer_scale(node: Node, op: Builder) -> Replacement:
         or (node.op_type == "Pow" and scalar(values[1]) in (2, 3))
     ):
         return None
-    if node.op_type in ROUNDINGS and scale(x) == 0:
+    if has(node, Trait.ROUNDS) and scale(x) == 0:
         return x
     refined = op.Sub(op.Add(x, 0.5), 0.5)
     return op.like(node, *(refined if value is x else value for value in values))
@@ -260,7 +263,7 @@ def unscale_indices(node: Node, op: Builder) -> Replacement:
 
 
 @rule(
-    *sorted(ELEMENTWISE - LOOKUPS),
+    *(name for name in having(Trait.ELEMENTWISE, Trait.NATIVE) if name not in LOOKUPS),
     "Concat",
     "Gather",
     "MatMul",

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from onnxsurgeon.graph.evaluate import kept_by_slice
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
     Builder,
     Node,
     Purpose,
     Replacement,
+    Trait,
     Value,
     axis_of,
+    having,
     integers,
     is_constant,
+    kept_by_slice,
     made_by,
     only_reader,
     operands,
@@ -27,7 +29,9 @@ from onnxsurgeon.rulekit import (
     upstream,
 )
 
-from ._patterns import ELEMENTWISE, permutation, selection, source
+from ._patterns import permutation, selection, source
+
+ELEMENTWISE = having(Trait.ELEMENTWISE)
 
 
 @rule("Reshape", example="(float[1,2,4] x) => (y) <int64[4] to = {0, 0, -1, 1}> { y = Reshape(x, to) }")
@@ -38,10 +42,7 @@ def reshape_without_wildcards(node: Node, op: Builder) -> Replacement:
 
 
 @rule(
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
+    *having(Trait.RESHAPES),
     targets=ALL_TARGETS,
     purpose=Purpose.TIDY,
     example="(float[1,2,4] x) => (y) { y = Flatten<axis = 2>(x) }",

@@ -1,7 +1,7 @@
 """Narrows what lookup tables must cover. The widest range sets logrows, however few rows there are."""
 
-from onnxsurgeon.circuit.cost import PER_OUTPUT, total_rows
 from onnxsurgeon.rulekit import (
+    REFERENCE_SCALE,
     Builder,
     Node,
     Purpose,
@@ -13,15 +13,16 @@ from onnxsurgeon.rulekit import (
     operands,
     rule,
     size,
+    total_rows,
 )
 
-from ._factors import REFERENCE_SCALE
-from ._patterns import source, with_constant
+from ._patterns import less_its_maximum, source, with_constant
 
 # Past these arguments the function is within float32 rounding of its limit.
 FLAT_BEYOND = {"Erf": 4.0, "Tanh": 9.0, "Sigmoid": 17.0, "Exp": 20.0, "Softmax": 20.0}
 SPREAD = 8  # the range of a tensor, in units of its root mean square
 SMALLEST_CIRCUIT = 2**17
+CLAMP_ROWS = 31  # per element, for a Max and a Min
 ROWS = "rows before lookups were narrowed"
 
 
@@ -41,7 +42,7 @@ def clamp_wide_lookup(node: Node, op: Builder) -> Replacement:
         return None
     if ROWS not in graph.meta:
         graph.meta[ROWS] = total_rows(graph)
-    return _clamped(op, node) if table > 2 * (graph.meta[ROWS] + 2 * PER_OUTPUT["Max"] * size(x)) else None
+    return _clamped(op, node) if table > 2 * (graph.meta[ROWS] + CLAMP_ROWS * size(x)) else None
 
 
 @rule(
@@ -64,6 +65,4 @@ def _clamped(op: Builder, node: Node) -> Value | None:
     if node.op_type != "Exp":
         return op.like(node, op.Min(op.Max(x, -flat), flat))
     # exp(-20) is negligible only beside a 1, which a row has once its maximum is subtracted.
-    shift = made_by(x, "Sub")
-    is_shifted = shift is not None and source(operands(shift)[1], "ReduceMax") is shift.inputs[0]
-    return op.Exp(op.Max(x, -flat)) if is_shifted else None
+    return op.Exp(op.Max(x, -flat)) if less_its_maximum(x) else None

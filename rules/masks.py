@@ -13,9 +13,11 @@ from onnxsurgeon.rulekit import (
     DataType,
     Node,
     Replacement,
+    Trait,
     Value,
     array,
     axis_of,
+    having,
     is_constant,
     is_float,
     made_by,
@@ -31,7 +33,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._fills import HUGE, MILD, FillSplitter
-from ._patterns import positions_along, reduced_axes, source
+from ._patterns import less_its_maximum, positions_along, reduced_axes, source
 from .arithmetic import UNREACHABLE
 
 ASSUMPTION = (
@@ -107,19 +109,18 @@ def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
             else (None, None)
         )
 
-    def less_its(reduction: str, value: Value | None) -> tuple[Value, Value] | tuple[None, None]:
-        difference = value and made_by(value, "Sub")
-        reduced = difference and made_by(operands(difference)[1], reduction)
-        if difference and reduced and reduced_axes(reduced) == [rank(result(node)) - 1]:
-            return operands(difference)[0], operands(reduced)[0]
-        return None, None
-
+    last = [rank(result(node)) - 1]
     visible, weights = zero_unless(result(node))
-    level, peaked = less_its("ReduceMax", weights and source(weights, "Exp"))
+    exponent = weights and source(weights, "Exp")
+    level, axes = (exponent and less_its_maximum(exponent)) or (None, None)
     same_mask, relative = zero_unless(level)
-    scores, picked = less_its("ReduceSum", relative)
+    difference = relative and made_by(relative, "Sub")
+    total = difference and made_by(operands(difference)[1], "ReduceSum")
+    if not difference or not total or axes != last or reduced_axes(total) != last:
+        return None
+    scores, picked = operands(difference)[0], operands(total)[0]
     first, same_scores = zero_unless(picked)
-    if not (visible and scores and first) or (same_mask, peaked, same_scores) != (visible, level, scores):
+    if not (visible and first) or (same_mask, same_scores) != (visible, scores):
         return None
     is_one_visible = (array(first).sum(-1) == 1).all() and (array(first) <= array(visible)).all()
     return (scores, visible) if is_one_visible and rank(visible) == rank(scores) > 1 else None
@@ -219,7 +220,7 @@ def _only(op: Builder, x: Value, condition: Value) -> Value:
 
 def _is_attention(scores: Value) -> bool:
     """Whether they come from a product of two computed tensors. After a layer's weights, -10000 may be a bias."""
-    products = ("Conv", "Einsum", "Gemm", "MatMul")
+    products = having(Trait.CONTRACTS)
     terms = [x for node in upstream([scores], lambda x: bool(made_by(x, *products))) for x in operands(node)]
     return any((node := made_by(x, *products)) and not any(map(is_constant, operands(node))) for x in terms)
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    LOWEST_SCALE,
     WORKING_SCALE,
     Builder,
     Node,
@@ -29,13 +30,13 @@ from onnxsurgeon.rulekit import (
     shape,
 )
 
-from ._factors import HEALTHY_WEIGHT, MOST_HALVINGS, Upstream, halved, shift_for, times
+from ._absorbing import HEALTHY_WEIGHT, MOST_HALVINGS, Upstream, halved, shift_for, times
 from ._patterns import both_orders, mean_axes, source, squared, with_constant
 
 SMALL_WEIGHT = 2.0**-7  # rounded to scale 12, such weights are 1% off
 SMALL_DEVIATION = 2.0**-3  # its square has 64 steps at scale 12
 LARGE_DIVISOR = 2.0**5
-LOST_THRESHOLD = 2.0 ** -(WORKING_SCALE + 1)
+LOST_THRESHOLD = 2.0 ** -(LOWEST_SCALE + 1)
 # For each comparison, the one that differs from it only between equals, and how the two are joined.
 AT_ZERO = {
     "Greater": ("GreaterOrEqual", "Or"),

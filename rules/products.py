@@ -5,7 +5,6 @@ import string
 
 import numpy as np
 
-from onnxsurgeon.circuit.cost import joined_parts
 from onnxsurgeon.rulekit import (
     WORKING_SCALE,
     Array,
@@ -16,6 +15,7 @@ from onnxsurgeon.rulekit import (
     Value,
     axis_of,
     is_constant,
+    joined_parts,
     made_by,
     only_reader,
     operands,

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from onnxsurgeon import limits
 from onnxsurgeon.rulekit import (
+    LOOP_TRIPS,
     Builder,
     Node,
     Replacement,
@@ -36,11 +36,7 @@ def unroll_recurrence(node: Node, op: Builder) -> Replacement:
     steps, batch, _ = shape(x)
     lengths = optional(node, 4)
     ragged = lengths is not None and not (is_constant(lengths) and (array(lengths) == steps).all())
-    if (
-        ragged
-        or steps > limits.LOOP_TRIPS
-        or {"activation_alpha", "activation_beta"} & node.attributes.keys()
-    ):
+    if ragged or steps > LOOP_TRIPS or {"activation_alpha", "activation_beta"} & node.attributes.keys():
         return None
 
     runs = []

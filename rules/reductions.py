@@ -9,10 +9,12 @@ from onnxsurgeon.rulekit import (
     Node,
     Purpose,
     Replacement,
+    Trait,
     Value,
     attribute,
     axis_of,
     dtype,
+    having,
     integers,
     is_constant,
     is_float,
@@ -29,12 +31,12 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import positions_along, reduced_axes, source, squared
-
-NATIVE = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+from ._patterns import less_its_maximum, positions_along, reduced_axes, source, squared
 
 
-@rule(*NATIVE, example="(float[2,3] x) => (y) { y = ReduceMax<keepdims = 0>(x) }")
+@rule(
+    *having(Trait.REDUCES, Trait.NATIVE), example="(float[2,3] x) => (y) { y = ReduceMax<keepdims = 0>(x) }"
+)
 def plain_reduction(node: Node, op: Builder) -> Replacement:
     """Name the axes and keep them. The tract inside ezkl misreads some ways of leaving them out."""
     x, given = operands(node)[0], optional(node, 1)
@@ -106,17 +108,9 @@ def shift_log_sum_exp(node: Node, op: Builder) -> Replacement:
     if total is None or not reduced_axes(total):
         return None
     x = source(operands(total)[0], "Exp")
-    if x is None or _follows_a_maximum(x):
+    if x is None or less_its_maximum(source(x, "Max") or x):
         return None
     return op.reshape(op.ReduceLogSumExp(x, reduced_axes(total)), shape(result(node)))
-
-
-def _follows_a_maximum(x: Value) -> bool:
-    shift = made_by(source(x, "Max") or x, "Sub")
-    if shift is None:
-        return False
-    peak = operands(shift)[1]
-    return made_by(source(peak, "Reshape") or peak, "ReduceMax") is not None
 
 
 @rule("ReduceProd", example="(float[2,5] x) => (y) <int64[1] axes = {1}> { y = ReduceProd(x, axes) }")

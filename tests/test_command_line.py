@@ -17,8 +17,8 @@ from helpers import PROGRAM, ROOT, cli, model, saved
 
 import onnxsurgeon
 from onnxsurgeon.backends import messages
-from onnxsurgeon.cli import catalogue
-from onnxsurgeon.engine.catalogue import all_rules
+from onnxsurgeon.cli import rules as catalogue
+from onnxsurgeon.surgery.catalogue import all_rules
 
 EXAMPLES = re.findall(r"`onnxsurgeon (fix .*)`", (ROOT / "examples" / "README.md").read_text())
 

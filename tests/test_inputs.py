@@ -10,8 +10,8 @@ from helpers import assert_close, cli, operators, quick, refusal, run, shapes, w
 import onnxsurgeon
 from onnxsurgeon import BadInput
 from onnxsurgeon.commands.inputs import from_text
-from onnxsurgeon.commands.interface import static_interface
 from onnxsurgeon.files.load import load
+from onnxsurgeon.surgery.interface import static_interface
 
 WORDS = ["?", "the", "[PAD]", "cat", "sat", "down"]
 

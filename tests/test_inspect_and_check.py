@@ -9,8 +9,8 @@ from helpers import capped, cli, model, quick, saved
 
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
-from onnxsurgeon.commands.checking import Checker
-from onnxsurgeon.commands.inspection import inspect
+from onnxsurgeon.commands.check import Checker
+from onnxsurgeon.commands.inspect import inspect
 from onnxsurgeon.files.load import load
 
 # Graphs that ezkl takes and gets wrong, each at the node named `wrong`.

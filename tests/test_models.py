@@ -9,8 +9,8 @@ from rows import COST_RULES
 from tract_python import TractModel
 
 import onnxsurgeon
-from onnxsurgeon.commands.interface import static_interface
 from onnxsurgeon.files.load import load
+from onnxsurgeon.surgery.interface import static_interface
 
 ONE_OF_A_KIND = "gpt2 bert-2024-O3 bert-int8 llama-dynamo-opset23 t5-decoder-merged resnet".split()
 

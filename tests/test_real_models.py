@@ -12,8 +12,8 @@ import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.commands.inputs import from_text
-from onnxsurgeon.commands.interface import static_interface
 from onnxsurgeon.files.load import load
+from onnxsurgeon.surgery.interface import static_interface
 
 pytestmark = pytest.mark.real
 

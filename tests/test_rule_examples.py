@@ -5,10 +5,10 @@ import pytest
 from helpers import ROOT, assert_close, ezkl_rows, fired, quick, run, saved, witness
 
 import onnxsurgeon
-from onnxsurgeon.commands.interface import static_interface
-from onnxsurgeon.engine.catalogue import all_rules
 from onnxsurgeon.engine.rule import Purpose
 from onnxsurgeon.files.load import load
+from onnxsurgeon.surgery.catalogue import all_rules
+from onnxsurgeon.surgery.interface import static_interface
 
 USER_RULES = [ROOT / "examples" / "my_rules.py"]
 

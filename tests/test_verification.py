@@ -9,11 +9,11 @@ from helpers import model, quick, refusal
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix
-from onnxsurgeon.commands.interface import static_interface
+from onnxsurgeon.analysis.roles import Role
+from onnxsurgeon.checks.compare import compare
+from onnxsurgeon.data.reading import read_data
 from onnxsurgeon.files.load import load
-from onnxsurgeon.verify.compare import compare
-from onnxsurgeon.verify.data import read_data
-from onnxsurgeon.verify.roles import Role
+from onnxsurgeon.surgery.interface import static_interface
 
 RULE = """
 from onnxsurgeon.rulekit import *

@@ -1,9 +1,8 @@
 """Predicts ezkl's rows at its default settings.
 
-ezkl holds a number as an integer times 2^-scale. A product adds its operands' scales, and a result
-above the working scale is divided back down: a *rescale*, which costs more than anything else.
-So the model follows scales through the graph, and adds each operator's own cells. docs/cost.md
-has the method and the measured error.
+A product adds its operands' scales, and a result above the working scale is divided back down: a
+*rescale*, which costs more than anything else. So the model follows scales through the graph, and
+adds each operator's own cells. docs/cost.md has the method and the measured error.
 """
 
 import math
@@ -13,7 +12,9 @@ from types import MappingProxyType
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnxsurgeon.circuit.scales import WORKING_SCALE
 from onnxsurgeon.graph.evaluate import scalar
+from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
     Fact,
     attribute,
@@ -30,25 +31,18 @@ from onnxsurgeon.graph.values import (
     size,
 )
 
-WORKING_SCALE = 7
 RESCALE = 23.0
 CELL = 0.5  # a row holds two
 INPUT, OUTPUT = 5.0, 10.5
 
-LOOKUPS = frozenset(
-    """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp HardSwish Log Sigmoid Sin Sinh Tan Tanh""".split()
-)
 PER_OUTPUT = {
-    **dict.fromkeys([*LOOKUPS, "Add", "Sub", "Neg", "Mul", "Pow", "Cast"], CELL),
+    **dict.fromkeys([*having(Trait.LOOKUP), "Add", "Sub", "Neg", "Mul", "Pow", "Cast"], CELL),
     **dict.fromkeys(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"], 11.0),
     **{"Equal": 2.5, "Not": 3.0, "And": 2.5, "Or": 3.0, "Xor": 8.0, "Where": 3.0},
     **{"Abs": 5.5, "Relu": 8.0, "Sign": 8.0, "LeakyRelu": 13.0, "Max": 15.5, "Min": 15.5},
     **{"Floor": 21.5, "Ceil": 21.5, "Round": 32.0, "Sqrt": 52.0, "Reciprocal": 60.0},
 }
 PER_INPUT = {"ReduceSum": CELL, "ReduceMean": CELL, "ReduceProd": CELL, "ReduceMax": 12.0, "ReduceMin": 12.0, "ArgMax": 27.0, "ArgMin": 27.0, "TopK": 12.0, "Softmax": 14.5}  # fmt: skip
-UNSCALED = frozenset("""And ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual Not Or Sign Xor""".split())
-PRODUCTS = frozenset(["Conv", "ConvTranspose", "Einsum", "MatMul", "Mul"])
-ALIGNED = frozenset(["Add", "Concat", "Equal", "Max", "Min", "ScatterElements", "ScatterND", "Sub", "Where"])
 NO_CHANGE: Mapping[Value, int] = MappingProxyType({})
 
 
@@ -66,9 +60,10 @@ def rows(node: Node, scales: Mapping[Value, int] = NO_CHANGE) -> float:
     """The node's rows, with `scales` in place of some operands' own."""
     if _is_fused_square(node):
         return CELL * size(result(node))
-    rescaled = _raw_scale(node, scales) > WORKING_SCALE and not _is_relabelling(node)
+    if _raw_scale(node, scales) <= WORKING_SCALE or _is_relabelling(node):
+        return _own_rows(node)
     parts = math.prod(map(joined_parts, operands(node), (-1, -2))) if node.op_type == "MatMul" else 1
-    return _own_rows(node) + RESCALE * size(result(node)) * rescaled * parts
+    return _own_rows(node) + RESCALE * size(result(node)) * parts
 
 
 def joined_parts(x: Value, axis: int) -> int:
@@ -117,14 +112,14 @@ def _is_fused_square(node: Node) -> bool:
 def _raw_scale(node: Node, overrides: Mapping[Value, int]) -> int:
     values = operands(node)
     scales = [overrides[x] if x in overrides else scale(x) for x in values]
-    if node.op_type in UNSCALED or not scales:
+    if has(node, Trait.UNSCALED) or not scales:
         return 0
     if shift := halvings(node):
         return shift + next(s for s, x in zip(scales, values) if not is_constant(x))
-    if node.op_type in PRODUCTS:
+    if node.op_type == "Mul" or has(node, Trait.CONTRACTS, Trait.NATIVE):
         return sum(scales if node.op_type == "Einsum" else scales[:2])
-    if node.op_type in ALIGNED:
-        return max(scales[node.op_type == "Where" :])
+    if has(node, Trait.ALIGNS):
+        return max(scales[1:] if node.op_type == "Where" else scales)
     match node.op_type:
         case "Reciprocal":
             return max(scales[0], WORKING_SCALE)
@@ -153,9 +148,7 @@ def _own_rows(node: Node) -> float:
             return own + RESCALE * outputs
         case "Cast" if dtype(result(node)).is_integer() and scale(values[0]):
             return PER_OUTPUT["Floor"] * outputs
-        case "Gather" | "GatherElements" | "GatherND" | "ScatterElements" | "ScatterND" if not is_constant(
-            values[1]
-        ):
+        case _ if has(node, Trait.INDEXED) and not is_constant(values[1]):
             return CELL * size(values[0]) + 1.5 * outputs
         case "MatMul":
             return _product_rows(_matmul_axes(*values), shape(values[0])[-1], outputs)
@@ -169,7 +162,7 @@ def _own_rows(node: Node) -> float:
         case "Conv" | "ConvTranspose" if size(values[1]) > math.prod(shape(values[1])[:2]):
             return outputs * (CELL * math.prod(shape(values[1])[1:]) + 1.5) + CELL * size(values[1])
         case "Conv":  # tract makes a matrix product of a 1x1 kernel, and adds the bias
-            return CELL * outputs * (len(values) > 2)
+            return CELL * outputs if len(values) > 2 else 0
         case "MaxPool":
             return PER_INPUT["ReduceMax"] * outputs * math.prod(attribute(node, "kernel_shape"))
         case "AveragePool":

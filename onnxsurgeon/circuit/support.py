@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.circuit.cost import LOOKUPS, scale
+from onnxsurgeon.circuit.cost import scale
 from onnxsurgeon.graph.evaluate import array, is_computable, scalar
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
     attribute,
     dtype,
@@ -22,19 +23,10 @@ from onnxsurgeon.graph.values import (
     rank,
 )
 
-OPERATORS = LOOKUPS | frozenset(
-    """Abs Add And ArgMax ArgMin AveragePool Cast Ceil Concat Conv ConvTranspose Einsum Equal Expand Floor
-    Gather GatherElements Greater GreaterOrEqual LeakyRelu Less LessOrEqual MatMul Max MaxPool Min
-    Mul Neg Not Or Pad Pow Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Round
-    ScatterElements ScatterND Sign Slice Softmax Sqrt Sub TopK Transpose Where Xor""".split()
-)
-# ezkl takes these too. Rules spell them otherwise, unless they are skipped.
-RESPELT = {"BatchNormalization", "Clip", "Div", "Dropout", "Flatten", "Gemm", "Split", "Squeeze", "Unsqueeze"}
 TYPES = {
     DataType[name]
     for name in "BOOL DOUBLE FLOAT FLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
 }
-INDEXED = ("Gather", "GatherElements", "ScatterElements", "ScatterND")
 LARGEST_CONSTANT = 2.0**40
 EXACT_INTEGERS = 2**24  # constants reach the circuit through float32
 # Operands that are weights or parameters. They are not read to look for huge entries.
@@ -59,7 +51,7 @@ def type_objection(value: Value) -> str | None:
 
 
 def _to_operator(node: Node) -> str | None:
-    if node.op_type not in OPERATORS and node.op_type not in RESPELT:
+    if not has(node, Trait.NATIVE) and not has(node, Trait.RESPELT):
         return f"ezkl lacks {node.op_type} in this form, and no rule replaces it"
     return next(filter(None, map(type_objection, [*operands(node), *node.outputs])), None)
 
@@ -68,7 +60,7 @@ def _to_form(node: Node) -> str | None:
     values = operands(node)
     if any(map(is_used, node.outputs[1:])) and node.op_type != "Split":
         return f"ezkl computes only the first output of {node.op_type}"
-    if node.op_type in INDEXED and scale(values[1]):
+    if has(node, Trait.INDEXED) and scale(values[1]):
         return "its indices are computed from floats, which ezkl misreads"
     match node.op_type:
         case "Pow" if scalar(values[1]) is None and (scalar(values[0]) or 0) <= 0:

@@ -128,8 +128,8 @@ def fix(
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")] = None,
 ) -> None:
     """Write a static model that the target accepts and that computes the same."""
-    from onnxsurgeon.api import fix_file
     from onnxsurgeon.cli import summary, terminal
+    from onnxsurgeon.commands.fix import fix_file
     from onnxsurgeon.files.atomic import refuse_overwriting, staged
     from onnxsurgeon.files.load import load
     from onnxsurgeon.options import Options
@@ -173,7 +173,7 @@ def inspect(model: Model, target: Target = "ezkl", as_json: Json = False) -> Non
     from dataclasses import asdict
 
     from onnxsurgeon.cli import findings
-    from onnxsurgeon.commands import inspection
+    from onnxsurgeon.commands import inspect as inspection
     from onnxsurgeon.files.load import load
 
     found = inspection.inspect(load(model), target)
@@ -196,7 +196,7 @@ def check(
 ) -> None:
     """Run the real backends on a model, and name the node at which one fails."""
     from onnxsurgeon.cli import findings, terminal
-    from onnxsurgeon.commands.checking import Checker
+    from onnxsurgeon.commands.check import Checker
     from onnxsurgeon.files.load import load
 
     if witness and target != "ezkl":
@@ -232,10 +232,10 @@ def inputs(
     """Write valid inputs for a static model: from text, from your data, or at random."""
     from onnxsurgeon.cli import terminal
     from onnxsurgeon.commands.inputs import from_text, write_inputs
-    from onnxsurgeon.commands.interface import static_interface
     from onnxsurgeon.errors import shape_text
     from onnxsurgeon.files.atomic import refuse_overwriting
     from onnxsurgeon.files.load import load
+    from onnxsurgeon.surgery.interface import static_interface
 
     if bool(text) != bool(tokenizer) or (text and data) or (text_pair and not text):
         raise BadInput(
@@ -283,10 +283,10 @@ def tune(
     """Write the cheapest ezkl settings whose witness is within a tolerance and passes mock."""
     from onnxsurgeon.backends.child import require_extra
     from onnxsurgeon.cli import findings, terminal
-    from onnxsurgeon.commands.interface import static_interface
-    from onnxsurgeon.commands.tuning import Tuner
+    from onnxsurgeon.commands.tune import Tuner
     from onnxsurgeon.files.atomic import refuse_overwriting, staged
     from onnxsurgeon.files.load import load
+    from onnxsurgeon.surgery.interface import static_interface
 
     require_extra("ezkl", "ezkl")
     source = load(model)
@@ -341,7 +341,7 @@ def list_rules(
     rules: RuleFiles = None,
 ) -> None:
     """List the rules, or describe one."""
-    from onnxsurgeon.cli import catalogue
+    from onnxsurgeon.cli import rules as catalogue
 
     catalogue.show(name, rules or ())
 

@@ -10,9 +10,9 @@ from onnxsurgeon.cli.summary import byte_text, figures, tensor_lines
 from onnxsurgeon.cli.terminal import columns, command, say, section, warn
 
 if TYPE_CHECKING:
-    from onnxsurgeon.commands.checking import Verdict
-    from onnxsurgeon.commands.inspection import Inspection
-    from onnxsurgeon.commands.tuning import Tuned
+    from onnxsurgeon.commands.check import Verdict
+    from onnxsurgeon.commands.inspect import Inspection
+    from onnxsurgeon.commands.tune import Tuned
 
 FORMAT_VERSION = 1  # of what --json prints
 BAR_WIDTH, MOST_BARS = 30, 16

@@ -1,1 +1,1 @@
-"""The commands other than fix. They return data; the command line prints it."""
+"""One public function per command. Each returns data, and the command line prints it."""

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.prover import input_json
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.commands.interface import Interface
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.atomic import staged
-from onnxsurgeon.verify.roles import Input, Role
+from onnxsurgeon.surgery.interface import Interface
 
 PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
 

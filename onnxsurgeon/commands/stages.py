@@ -6,11 +6,11 @@ from pathlib import Path
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import run_onnxruntime
-from onnxsurgeon.commands.interface import static_interface
+from onnxsurgeon.checks.compare import witness_agreement
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import staged
 from onnxsurgeon.files.load import load
-from onnxsurgeon.verify.compare import witness_agreement
+from onnxsurgeon.surgery.interface import static_interface
 
 MODEL, INPUT, SETTINGS = "model.onnx", "input.json", "settings.json"
 CIRCUIT, WITNESS, SRS, PROVING_KEY, VERIFYING_KEY, PROOF = (

@@ -10,9 +10,10 @@ from onnxsurgeon.engine.patch import Patch
 from onnxsurgeon.engine.rule import ANY_OPERATOR, Purpose, Rule
 from onnxsurgeon.errors import CannotFix, SurgeonError
 from onnxsurgeon.files.load import OPSET
-from onnxsurgeon.graph.builder import RANDOM, Builder, Pool
+from onnxsurgeon.graph.builder import Builder, Pool
 from onnxsurgeon.graph.opset import schema_of
 from onnxsurgeon.graph.simplify import simplify
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import attributes, describe, is_constant, operands
 
 FIRINGS_PER_NODE, SPARE_FIRINGS = 20, 20_000  # more than these means that rules undo each other
@@ -87,7 +88,7 @@ class Rewriter:
 
     def _refold(self, graph: ir.Graph, node: Node) -> bool:
         """Fold a node whose inputs a rule has made constant."""
-        if node.op_type in RANDOM or not all(map(is_constant, operands(node))):
+        if has(node, Trait.RANDOM) or not all(map(is_constant, operands(node))):
             return False
         op = Builder(self.pool, str(node.name))
         Patch(node, op.emit(node.op_type, node.inputs, attributes(node), len(node.outputs)), []).apply(graph)

@@ -18,6 +18,7 @@ ANY_OPERATOR = "*"
 # For the node's output; for each of its outputs; for any values that come after it; or no change.
 Replacement = Value | Sequence[Value | None] | Mapping[Value, Value] | None
 RuleFunction = Callable[[Node, Builder], Replacement]
+NearMiss = Mapping[str, str] | str  # replacements in the text of the example, or a whole graph
 
 
 class Purpose(enum.Enum):
@@ -43,6 +44,7 @@ class Rule:
     hides_positions: bool
     any_opset: bool
     opt_in: bool
+    near_misses: tuple[NearMiss, ...] = ()
 
     @property
     def description(self) -> str:
@@ -57,8 +59,19 @@ class Rule:
         return "approximate" if self.bound else "conditional" if self.assumes else "exact"
 
     def example_model(self) -> onnx.ModelProto:
+        return self._parsed(self.example)
+
+    def near_miss_model(self, near_miss: NearMiss) -> onnx.ModelProto:
+        if isinstance(near_miss, str):
+            return self._parsed(near_miss)
+        text = self.example
+        for old, new in near_miss.items():
+            text = text.replace(old, new)
+        return self._parsed(text)
+
+    def _parsed(self, graph: str) -> onnx.ModelProto:
         opsets = f'"" : {self.opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
-        return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {self.example}")
+        return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {graph}")
 
 
 def rule(
@@ -72,6 +85,7 @@ def rule(
     any_opset: bool = False,
     opt_in: bool = False,
     opset: int = OPSET,
+    near_misses: Sequence[NearMiss] = (),
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of a function, which gives it its name and description.
 
@@ -79,6 +93,7 @@ def rule(
     It builds a replacement with the builder and returns it, or returns None; it never edits the graph.
 
     example: a graph in ONNX's text syntax, at `opset`, on which the rule fires.
+    near_misses: for each guard, a change to the example, such as {"int64": "float"}, that it turns down.
     assumes: what must hold for the result to be exact; for an approximate rule, what it changes.
     bound: how far an approximate rule may move an output, as a share of its largest magnitude.
     hides_positions: values at positions that a mask hides may change, so verification leaves them out.
@@ -101,6 +116,7 @@ def rule(
             hides_positions,
             any_opset,
             opt_in,
+            tuple(near_misses),
         )
 
     return decorate

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 INEXACT_RULES = "onnxsurgeon.inexact_rules"
-LAST_TOKEN = "onnxsurgeon.last_token"
+LAST_TOKEN = "onnxsurgeon.surgery.last_token"
 EMBEDDINGS_OUTSIDE = "onnxsurgeon.embeddings_outside"
 
 

@@ -12,6 +12,7 @@ from onnxsurgeon import limits
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.graph import evaluate
 from onnxsurgeon.graph.infer import Inference, signature
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
     DEFERRED,
     Array,
@@ -28,15 +29,6 @@ from onnxsurgeon.graph.values import (
 )
 
 Operand = Value | Array | np.generic | Sequence[int] | float | None
-RANDOM = (
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
 
 
 @dataclass
@@ -77,7 +69,7 @@ class Builder:
             return [known]
         converted = ir.convenience.convert_attributes(dict(sorted(attrs.items())))
         node = Node("", op_type, values, converted, num_outputs=outputs, name=self.name)
-        foldable = op_type not in RANDOM and all(map(is_constant, operands(node)))
+        foldable = not has(node, Trait.RANDOM) and all(map(is_constant, operands(node)))
         made = self.pool.folded if foldable else self._made
         key = signature(node), tuple(values)
         if key in made:

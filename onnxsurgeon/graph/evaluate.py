@@ -13,6 +13,7 @@ from onnxsurgeon import limits
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.load import OPSET
 from onnxsurgeon.graph.infer import Conflict, to_proto, type_proto
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
     Array,
     attribute,
@@ -27,7 +28,7 @@ from onnxsurgeon.graph.values import (
     upstream,
 )
 
-ELEMENTWISE: dict[str, Callable[..., Any]] = {
+IN_NUMPY: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -47,7 +48,6 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
     "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
 }
-RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 class OutOfBounds(Conflict):
@@ -128,9 +128,9 @@ def kept_by_slice(node: Node, dims: Sequence[int]) -> dict[int, range]:
 def _in_numpy(node: Node, inputs: Sequence[Any]) -> Any:
     x, dims = inputs[0], shape(result(node))
     match node.op_type:
-        case name if name in ELEMENTWISE:
-            return ELEMENTWISE[name](*inputs)
-        case name if name in RESHAPES:
+        case name if name in IN_NUMPY:
+            return IN_NUMPY[name](*inputs)
+        case _ if has(node, Trait.RESHAPES):
             return x.reshape(dims)
         case "Cast" if DataType.STRING not in (dtype(operands(node)[0]), dtype(result(node))):
             return x

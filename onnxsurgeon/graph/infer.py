@@ -13,6 +13,7 @@ from onnx_ir import DataType, Node, Value
 from onnxsurgeon import limits
 from onnxsurgeon.errors import CannotFix, shape_text
 from onnxsurgeon.files.load import OPSET
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import Shape, describe, dtype, is_constant, operands, shape, size, upstream
 
 Spec = tuple[DataType, Shape]
@@ -63,13 +64,14 @@ class WrongType(CannotFix):
 
 
 def shape_inputs(node: Node) -> dict[int, Value]:
-    positions = [1] if node.op_type.startswith("Reduce") else SHAPE_INPUTS.get(node.op_type, [])
+    positions = [1] if has(node, Trait.REDUCES) else SHAPE_INPUTS.get(node.op_type, [])
     return {i: value for i, value in enumerate(node.inputs) if i in positions and value is not None}
 
 
 def signature(node: Node) -> Hashable:
     """Equal for nodes that compute the same from the same inputs."""
-    return node.op_type, len(node.outputs), tuple(map(_attribute_key, node.attributes.values()))
+    attrs = tuple(map(_attribute_key, node.attributes.values()))
+    return node.domain, node.op_type, len(node.outputs), attrs
 
 
 def to_proto(node: Node) -> onnx.NodeProto:

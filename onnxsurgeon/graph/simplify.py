@@ -1,61 +1,33 @@
-"""Removes no-ops and duplicates with onnx-simplifier.
+"""Removes no-ops, duplicates and what no output needs."""
 
-It sees the graph without its weights, and only says which nodes stay and what they read. The
-graph itself is edited here, so that lazy weights and names survive.
-"""
+from collections.abc import Hashable
 
-import functools
-
-import onnx
-import onnx.parser
 import onnx_ir as ir
-from onnx_ir import Value
+from onnx_ir import Node, Value
 
-from onnxsurgeon.files.load import OPSET
 from onnxsurgeon.graph.builder import detach
-from onnxsurgeon.graph.infer import CORRECTED_AT, type_proto
-from onnxsurgeon.graph.values import forget_facts, is_constant, size, upstream
+from onnxsurgeon.graph.infer import signature
+from onnxsurgeon.graph.traits import Trait, has
+from onnxsurgeon.graph.values import dtype, forget_facts, is_constant, operands, result, shape, size, upstream
 
-# Only passes that remove. Left to itself it also folds without a budget and fuses what ezkl lacks.
-PASSES = {
-    "eliminate_common_subexpression",
-    "eliminate_deadend",
-    "eliminate_nop_cast",
-    "eliminate_nop_expand",
-    "eliminate_nop_with_unit",
+# The constant that changes nothing, and the places of the operands at which it does so.
+NEUTRAL = {
+    **{"Add": (0, [1, 0]), "Or": (0, [1, 0]), "Mul": (1, [1, 0]), "And": (1, [1, 0])},
+    **{"Sub": (0, [1]), "Div": (1, [1]), "Pow": (1, [1])},
 }
-SETTINGS = {
-    "skip_constant_folding": True,
-    "skip_shape_inference": True,
-    "import_custom_schemas": False,
-    "certify": False,
-}
-SHOWN_ELEMENTS = 64
-OPAQUE = "onnxsurgeon"  # a domain whose operators it does not look into
+MOST_ELEMENTS = 64  # of a constant that is read to see whether it is neutral
 
 
 def simplify(graph: ir.Graph) -> None:
-    import onnxsim
-
-    nodes = list(upstream(graph.outputs, is_constant))
-    names: dict[Value, str] = {}
-    simplified, _ = onnxsim.simplify(
-        _skeleton(graph, nodes, names), skipped_optimizers=_other_passes(), **SETTINGS
-    )
-    values = {name: value for value, name in names.items()}
-    for proto in simplified.graph.node:
-        if proto.op_type == "Sink":
-            graph.outputs[int(proto.name)] = values[proto.input[0]]
-            continue
-        node = nodes[int(proto.name)]
-        if len(proto.input) != len(
-            node.inputs
-        ):  # it also drops a Concat's empty parts, which a rule does here
-            continue
-        for index, name in enumerate(proto.input):
-            if name and node.inputs[index] is not values[name]:
-                node.replace_input_with(index, values[name])
-                forget_facts([node])
+    first: dict[Hashable, Node] = {}
+    for node in list(upstream(graph.outputs, is_constant)):
+        if (same := _passed_on(node)) is not None:
+            _replace(result(node), same)
+        elif not has(node, Trait.RANDOM):
+            twin = first.setdefault((signature(node), tuple(node.inputs)), node)
+            for old, new in zip(node.outputs, twin.outputs):
+                if old is not new:
+                    _replace(old, new)
     live = set(upstream(graph.outputs, is_constant))
     dead = [node for node in graph if node not in live]
     for node in dead:
@@ -63,53 +35,18 @@ def simplify(graph: ir.Graph) -> None:
     graph.remove(dead)
 
 
-def _skeleton(graph: ir.Graph, nodes: list[ir.Node], names: dict[Value, str]) -> onnx.ModelProto:
-    opsets = [onnx.helper.make_opsetid("", OPSET), onnx.helper.make_opsetid(OPAQUE, 1)]
-    model = onnx.ModelProto(ir_version=8, opset_import=opsets, graph=onnx.GraphProto(name="skeleton"))
-
-    def name(value: Value | None) -> str:
-        if value is not None and value not in names:
-            names[value] = f"v{len(names)}"
-            if value.const_value is not None and size(value) <= SHOWN_ELEMENTS:
-                model.graph.initializer.append(
-                    onnx.numpy_helper.from_array(value.const_value.numpy(), names[value])
-                )
-            else:
-                outside = is_constant(value) or value.producer() is None
-                section = model.graph.input if outside else model.graph.value_info
-                section.add(name=names[value], type=type_proto(value))
-        return "" if value is None else names[value]
-
-    for index, node in enumerate(nodes):
-        inputs, outputs = [name(value) for value in node.inputs], [name(value) for value in node.outputs]
-        attrs = [ir.serde.serialize_attribute(attr) for attr in node.attributes.values()]
-        domain = OPAQUE if node.op_type in CORRECTED_AT else ""  # these may have a later opset's attributes
-        model.graph.node.add(
-            name=str(index),
-            domain=domain,
-            op_type=node.op_type,
-            input=inputs,
-            output=outputs,
-            attribute=attrs,
-        )
-    # An opaque reader for each output keeps the simplifier from renaming values to keep the outputs' names.
-    for index, output in enumerate(graph.outputs):
-        sink = onnx.helper.make_node(
-            "Sink", [name(output)], [f"y{index}"], str(index), domain=OPAQUE, index=index
-        )
-        model.graph.node.append(sink)
-        model.graph.output.add(name=f"y{index}", type=type_proto(output))
-    return model
+def _passed_on(node: Node) -> Value | None:
+    """The operand that the node returns as it is."""
+    values, y = operands(node), result(node)
+    candidates = values[:1] if node.op_type in ("Cast", "Expand") else []
+    neutral, places = NEUTRAL.get(node.op_type, (0, []))
+    for place in places:
+        tensor = values[place].const_value
+        if tensor is not None and size(values[place]) <= MOST_ELEMENTS and (tensor.numpy() == neutral).all():
+            candidates.append(values[1 - place])
+    return next((x for x in candidates if (dtype(x), shape(x)) == (dtype(y), shape(y))), None)
 
 
-@functools.cache
-def _other_passes() -> list[str]:
-    """It takes a list of passes to skip, and knows its own only after a first run."""
-    import onnxsim
-    from onnxsim import onnxsim_cpp2py_export as core
-
-    trivial = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["" : 18]> g (float x) => (float y) { y = Neg(x) }'
-    )
-    onnxsim.simplify(trivial, **SETTINGS)
-    return [name for name in [*core._list_optimizers(), *core._list_other_optimizers()] if name not in PASSES]
+def _replace(old: Value, new: Value) -> None:
+    forget_facts(old.consumers())
+    old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -17,6 +17,7 @@ from onnxsurgeon.graph.builder import Builder
 from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice
 from onnxsurgeon.graph.fold import Folder
 from onnxsurgeon.graph.opset import attributes_at_18
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
     Shape,
     axis_of,
@@ -28,9 +29,9 @@ from onnxsurgeon.graph.values import (
     shape,
     size,
 )
+from onnxsurgeon.sizes.baked import Recipe, Refitter
 from onnxsurgeon.sizes.bind import Binding
-from onnxsurgeon.sizes.refit import BROADCASTING, Recipe, Refitter
-from onnxsurgeon.sizes.resolve import CheckedFolder, Resolved, Resolver
+from onnxsurgeon.sizes.solve import CheckedFolder, Resolved, Resolver
 
 Factor = tuple[int, int]  # a size before and after
 
@@ -102,7 +103,7 @@ class Follower:
             all(is_constant(value) for value in operands(node)[1:])
             and list(node.inputs[1:]) == record.inputs[1:]
         )
-        if node.op_type in BROADCASTING or node.op_type in ("Concat", "MatMul"):
+        if has(node, Trait.ELEMENTWISE) or node.op_type in ("Concat", "MatMul"):
             self._align(node, record)
         elif shape(x) == shape(old):
             pass

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from onnx_ir import Value
 
 from onnxsurgeon.circuit import support
-from onnxsurgeon.engine.catalogue import select
 from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
 from onnxsurgeon.errors import BadInput, CannotFix, listed, shape_text
 from onnxsurgeon.files.load import OPSET, Source, opset_of
@@ -15,11 +14,12 @@ from onnxsurgeon.graph.infer import NeedsConstant
 from onnxsurgeon.graph.simplify import simplify
 from onnxsurgeon.graph.values import describe, shape
 from onnxsurgeon.options import Options
-from onnxsurgeon.pipeline import Operation, make_static
 from onnxsurgeon.sizes import conventions
 from onnxsurgeon.sizes.bind import declared_axes, symbol_flags
 from onnxsurgeon.sizes.expressions import parse
 from onnxsurgeon.sizes.open import OpenSizes
+from onnxsurgeon.surgery.catalogue import select
+from onnxsurgeon.surgery.passes import Operation, make_static
 
 TRIAL_LENGTHS = (
     (16, 8),

@@ -9,23 +9,24 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxsurgeon import embeddings, limits
+from onnxsurgeon import limits
+from onnxsurgeon.analysis.roles import Role, describe_input
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, Job, call, is_installed
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
-from onnxsurgeon.engine.catalogue import is_indispensable
+from onnxsurgeon.checks.compare import Agreement, is_finite
+from onnxsurgeon.checks.original import Original
+from onnxsurgeon.checks.piecewise import reference_for
+from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.data import embeddings
+from onnxsurgeon.data.reading import read_data
+from onnxsurgeon.data.samples import Padding, sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.save import SplitModel, save
-from onnxsurgeon.pipeline import Operation, operate
 from onnxsurgeon.report import Check
-from onnxsurgeon.verify.compare import Agreement, is_finite
-from onnxsurgeon.verify.data import read_data
-from onnxsurgeon.verify.original import Original
-from onnxsurgeon.verify.reference import Reference
-from onnxsurgeon.verify.resized import reference_for
-from onnxsurgeon.verify.roles import Role, describe_input
-from onnxsurgeon.verify.samples import Padding, sample
+from onnxsurgeon.surgery.catalogue import is_indispensable
+from onnxsurgeon.surgery.passes import Operation, operate
 
 SIDE_BY_SIDE_BYTES = 1 * limits.GIB  # larger models go through the backends one at a time
 STEADY = 0.1  # the share of the tolerance that the original's own rounding may use up

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, counted, listed, require_known, shape_text
 from onnxsurgeon.graph.values import Array
-from onnxsurgeon.verify.roles import Input, Role
 
 FORMATS = 'Give an .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input.'
 

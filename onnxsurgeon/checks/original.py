@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import save_repaired
-from onnxsurgeon.verify.roles import Input, Role
 
 LACKING = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version", "are not supported")
 

@@ -9,13 +9,14 @@ from onnx_ir import DataType, Value
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.circuit import cost
+from onnxsurgeon.circuit.scales import LEG_BITS, WORKING_SCALE
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.builder import Builder, detach
 from onnxsurgeon.graph.export import export
+from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import describe, is_constant, is_used, operands, result
-from onnxsurgeon.pipeline import Operation
+from onnxsurgeon.surgery.passes import Operation
 
-LEG_BITS = 14  # ezkl's default decomposition base
 HEADROOM_BITS = 2  # for differences of two values, and for inputs unlike the samples
 LARGEST = 2.0**60
 
@@ -46,17 +47,17 @@ class Ranges:
         bits = [self._bits(value) + scale for value in self._bounds if value.producer() is None]
         for node in self._nodes:
             own = self._bits(result(node))
-            bits.append(own + scale + max(cost.scale(result(node)) - cost.WORKING_SCALE, 0))
+            bits.append(own + scale + max(cost.scale(result(node)) - WORKING_SCALE, 0))
             if node.op_type == "ReduceMean":  # a mean of squares is divided before it is rescaled
                 bits.append(own + 2 * scale)
             if node.op_type in ("Einsum", "Pow"):  # the remainder of rescaling a triple product
                 bits.append(2 * scale)
-            if node.op_type in ("Ceil", "Floor", "Round"):  # these decompose in legs of `scale` bits
+            if has(node, Trait.ROUNDS):  # these decompose in legs of `scale` bits
                 bits.append((own + scale) * LEG_BITS / scale)
         return max(math.ceil(max(bits, default=0) / LEG_BITS), 2)
 
     def widest_lookup(self) -> tuple[str, float]:
-        lookups = [node for node in self._nodes if node.op_type in cost.LOOKUPS or node.op_type == "Softmax"]
+        lookups = [node for node in self._nodes if has(node, Trait.LOOKUP) or node.op_type == "Softmax"]
         spans = [
             (describe(node), high - low) for node in lookups for low, high in [self._span(operands(node)[0])]
         ]

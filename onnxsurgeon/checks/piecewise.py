@@ -9,7 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.checks.compare import TOLERANCE, compare
+from onnxsurgeon.checks.original import Original
+from onnxsurgeon.data.samples import sample
 from onnxsurgeon.files.load import load
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.evaluate import scalar
@@ -24,11 +28,7 @@ from onnxsurgeon.graph.values import (
     shape,
     upstream,
 )
-from onnxsurgeon.pipeline import Operation, make_static
-from onnxsurgeon.verify.compare import TOLERANCE, compare
-from onnxsurgeon.verify.original import Original
-from onnxsurgeon.verify.roles import Role
-from onnxsurgeon.verify.samples import sample
+from onnxsurgeon.surgery.passes import Operation, make_static
 
 UNVERIFIED = (
     "the resized model's values are unverified: constants were rewritten, and it has no independent rows "

@@ -10,16 +10,16 @@ from typing import Any
 
 import onnx
 
-from onnxsurgeon import embeddings
+from onnxsurgeon.checks.verification import Verification
+from onnxsurgeon.data import embeddings
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.files.atomic import refuse_overwriting, staged
 from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.files.save import save
 from onnxsurgeon.options import Options
-from onnxsurgeon.pipeline import operate
 from onnxsurgeon.report import Report
-from onnxsurgeon.reporting import describe_files, describe_operation
-from onnxsurgeon.verify.checks import Verification
+from onnxsurgeon.surgery.account import describe_files, describe_operation
+from onnxsurgeon.surgery.passes import operate
 
 StrPath = str | os.PathLike[str]
 NOT_RUN = (

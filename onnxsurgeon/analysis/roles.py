@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.graph.evaluate import RESHAPES, scalar
+from onnxsurgeon.graph.evaluate import scalar
+from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
     attribute,
     axis_of,
@@ -26,8 +27,7 @@ from onnxsurgeon.graph.values import (
     upstream,
 )
 
-MOVES = (*RESHAPES, "Cast", "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
-MIXES = ("Conv", "Einsum", "Gemm", "MatMul")
+MOVES = (*having(Trait.MOVES), "Cast", "Concat")  # an input is still itself after these
 FILL = -1e4  # the mildest that exporters hide a score with
 
 
@@ -86,9 +86,8 @@ def _role(value: Value) -> tuple[Role, int | None]:
     ]
     if rulers and rank(value) == 1:
         return Role.LENGTHS, size(rulers[0])
-    return Role.MASK if "mask" in name or (
-        _feeds(value, "Softmax", "Exp") and rank(value) > 1
-    ) else Role.NUMBERS, None
+    is_mask = "mask" in name or (_feeds(value, "Softmax", "Exp") and rank(value) > 1)
+    return Role.MASK if is_mask else Role.NUMBERS, None
 
 
 def _shown(mask: Value) -> int:
@@ -124,7 +123,9 @@ def _reached(value: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
 
 
 def _feeds(value: Value, *op_types: str) -> bool:
-    return any(node.op_type in op_types for node in _reached(value, lambda node: node.op_type not in MIXES))
+    return any(
+        node.op_type in op_types for node in _reached(value, lambda node: not has(node, Trait.CONTRACTS))
+    )
 
 
 def _extends_cache(node: Node) -> bool:

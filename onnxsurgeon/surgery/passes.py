@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnxsurgeon import embeddings, last_token, limits
+from onnxsurgeon import limits
+from onnxsurgeon.analysis.roles import Input, describe_input
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.circuit import cost, support
-from onnxsurgeon.engine.catalogue import select
+from onnxsurgeon.data import embeddings
+from onnxsurgeon.data.samples import check_position_tables
 from onnxsurgeon.engine.rewrite import Rewriter
 from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
 from onnxsurgeon.errors import CannotFix, listed
@@ -33,9 +35,9 @@ from onnxsurgeon.options import Options
 from onnxsurgeon.report import Rows
 from onnxsurgeon.sizes.bind import Binding
 from onnxsurgeon.sizes.resize import Resize, resize
-from onnxsurgeon.sizes.resolve import Resolved, Resolver
-from onnxsurgeon.verify.roles import Input, describe_input
-from onnxsurgeon.verify.samples import check_position_tables
+from onnxsurgeon.sizes.solve import Resolved, Resolver
+from onnxsurgeon.surgery import last_token
+from onnxsurgeon.surgery.catalogue import select
 
 
 @dataclass

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.graph.evaluate import OutOfBounds, check_indices, run
 from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
 from onnxsurgeon.sizes.conflicts import too_long
-from onnxsurgeon.verify.roles import Input, Role
 
 SPECIAL_TOKENS = 3  # the lowest ids usually mean padding, start and end
 DEVIATION = 0.5

@@ -8,13 +8,10 @@ from onnx_ir import Value
 
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.graph.builder import Builder
-from onnxsurgeon.graph.evaluate import RESHAPES, array, slice_ranges
+from onnxsurgeon.graph.evaluate import array, slice_ranges
+from onnxsurgeon.graph.traits import Trait, having
 from onnxsurgeon.graph.values import is_constant, is_integer, rank, shape
 
-BROADCASTING = frozenset(
-    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor".split()
-)
-POINTWISE = BROADCASTING | {"Abs", "Cast", "Cos", "Exp", "Log", "Neg", "Not", "Sin", "Sqrt", "Trilu"}
 DEPTH = 32
 
 
@@ -72,7 +69,7 @@ class Refitter:
             }
 
         match recipe.op_type:
-            case name if name in POINTWISE:
+            case name if name in having(Trait.ELEMENTWISE) or name == "Trilu":
                 return with_refitted(places) if (places := aligned(len(inputs))) else None
             case "Expand":
                 inputs[1] = self._op.const(dims)
@@ -96,7 +93,7 @@ class Refitter:
                 ranges[axis] = range(length)
                 bounds = [[r.start for r in ranges.values()], [r.stop for r in ranges.values()], list(ranges)]
                 return self.build("Slice", [whole, *map(self._op.const, bounds)], {})
-            case name if name in RESHAPES:
+            case name if name in having(Trait.RESHAPES):
                 before = np.cumprod([1, *shape(x)])[:-1]
                 same = [
                     a

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxsurgeon import last_token
+from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
-from onnxsurgeon.commands import survey
-from onnxsurgeon.commands.interface import Interface
-from onnxsurgeon.commands.locate import Prefixes
-from onnxsurgeon.engine.catalogue import all_rules
+from onnxsurgeon.checks.blame import Prefixes
+from onnxsurgeon.checks.compare import TOLERANCE, compare, is_finite, witness_agreement
+from onnxsurgeon.checks.original import Original
+from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.data.samples import sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix, listed
 from onnxsurgeon.files import notes
@@ -23,11 +24,10 @@ from onnxsurgeon.files.save import split
 from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.values import is_float, operands
 from onnxsurgeon.options import Options
-from onnxsurgeon.verify.compare import TOLERANCE, compare, is_finite, witness_agreement
-from onnxsurgeon.verify.original import Original
-from onnxsurgeon.verify.reference import Reference
-from onnxsurgeon.verify.roles import Role
-from onnxsurgeon.verify.samples import sample
+from onnxsurgeon.surgery import last_token
+from onnxsurgeon.surgery import trial as survey
+from onnxsurgeon.surgery.catalogue import all_rules
+from onnxsurgeon.surgery.interface import Interface
 
 WITNESS_SCALE, WITNESS_LEGS, WITNESS_TOLERANCE = 12, 3, 0.02
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnxsurgeon.cli.terminal import columns, say, section
-from onnxsurgeon.engine.catalogue import all_rules, built_in
 from onnxsurgeon.engine.rule import Rule
 from onnxsurgeon.errors import require_known
+from onnxsurgeon.surgery.catalogue import all_rules, built_in
 
 MOST_OPERATORS = 6
 

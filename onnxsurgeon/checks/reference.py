@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.checks.compare import TOLERANCE, Agreement, compare
+from onnxsurgeon.checks.original import Original
 from onnxsurgeon.engine.rule import Rule
-from onnxsurgeon.verify.compare import TOLERANCE, Agreement, compare
-from onnxsurgeon.verify.original import Original
-from onnxsurgeon.verify.roles import Input
 
 
 class Reference:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    REFERENCE_SCALE,
     Array,
     Builder,
     Node,
@@ -30,7 +31,6 @@ from onnxsurgeon.rulekit import (
 
 from ._patterns import permutation, selection, with_constant
 
-REFERENCE_SCALE = 12  # the scale at which precision is judged
 MOST_HALVINGS = 14  # with more, a rescale's remainder outgrows ezkl's default range checks
 HEALTHY_WEIGHT = 0.25
 DEPTH = 16

@@ -9,15 +9,15 @@ from typing import Any
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
+from onnxsurgeon.checks.blame import Prefixes
+from onnxsurgeon.checks.compare import Agreement, is_finite, witness_agreement
+from onnxsurgeon.checks.extremes import Ranges
 from onnxsurgeon.circuit import profile
-from onnxsurgeon.commands.interface import Interface
-from onnxsurgeon.commands.locate import Prefixes
-from onnxsurgeon.commands.ranges import Ranges
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
-from onnxsurgeon.verify.compare import Agreement, is_finite, witness_agreement
+from onnxsurgeon.surgery.interface import Interface
 
 LOWEST_SCALE, FIRST_SCALE, HIGHEST_SCALE = 4, 10, 20
 SAMPLES = 4  # to calibrate on and to hold out, where the user gives fewer than two

@@ -11,12 +11,12 @@ from onnx_ir import Value
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
+from onnxsurgeon.checks.compare import TOLERANCE, compare
 from onnxsurgeon.files.load import without_annotations
 from onnxsurgeon.files.protos import label, names_read, needed_nodes
 from onnxsurgeon.files.save import SplitModel, save, split
 from onnxsurgeon.graph.values import dtype, is_constant
-from onnxsurgeon.pipeline import Operation
-from onnxsurgeon.verify.compare import TOLERANCE, compare
+from onnxsurgeon.surgery.passes import Operation
 
 SLACK_STEPS = 2  # of fixed point, which a tensor of tiny values may be off by
 

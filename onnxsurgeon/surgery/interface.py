@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from onnxsurgeon import embeddings
+from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.commands.survey import symbolic_sizes
-from onnxsurgeon.engine.catalogue import select
+from onnxsurgeon.data import embeddings
+from onnxsurgeon.data.reading import read_data
+from onnxsurgeon.data.samples import Padding, sample
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.options import Options
-from onnxsurgeon.pipeline import Operation, make_static
-from onnxsurgeon.verify.data import read_data
-from onnxsurgeon.verify.roles import Input
-from onnxsurgeon.verify.samples import Padding, sample
+from onnxsurgeon.surgery.catalogue import select
+from onnxsurgeon.surgery.passes import Operation, make_static
+from onnxsurgeon.surgery.trial import symbolic_sizes
 
 
 class Interface:

@@ -9,18 +9,18 @@ from pathlib import Path
 from onnx_ir import Value
 
 import onnxsurgeon
-from onnxsurgeon import embeddings
+from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.backends.child import is_installed
 from onnxsurgeon.circuit import profile
+from onnxsurgeon.data import embeddings
 from onnxsurgeon.errors import listed
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import SplitModel, sha256
 from onnxsurgeon.graph.values import dtype, shape, size
-from onnxsurgeon.pipeline import Operation
 from onnxsurgeon.report import Check, File, Report, RuleUse, Tensor
-from onnxsurgeon.unreached import unreached
+from onnxsurgeon.surgery.passes import Operation
 
-LIBRARIES = ("ezkl", "numpy", "onnx", "onnx_ir", "onnxruntime", "onnxsim", "tract")
+LIBRARIES = ("ezkl", "numpy", "onnx", "onnx_ir", "onnxruntime", "tract")
 
 
 def describe_operation(

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import onnx
 
+from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.circuit import cost, profile
-from onnxsurgeon.commands import survey
-from onnxsurgeon.commands.survey import Obstacle
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.load import Source, opset_of
@@ -16,7 +15,8 @@ from onnxsurgeon.options import Options
 from onnxsurgeon.report import Tensor
 from onnxsurgeon.sizes.bind import declared_axes, symbol_flags
 from onnxsurgeon.sizes.conventions import BATCH
-from onnxsurgeon.unreached import unreached
+from onnxsurgeon.surgery import trial as survey
+from onnxsurgeon.surgery.trial import Obstacle
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
+from onnxsurgeon.analysis.magnitude import assume_magnitude, magnitude
+from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.circuit.magnitude import assume_magnitude, magnitude
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.graph.evaluate import array, scalar
 from onnxsurgeon.graph.export import Names
@@ -34,7 +35,6 @@ from onnxsurgeon.graph.values import (
     size,
     tensor_value,
 )
-from onnxsurgeon.verify.roles import Input, Role
 
 FORMAT_VERSION = 1
 NOT_PROVED = "the embedding lookup is outside the model: a proof shows the result for some rows, not that they belong to any tokens"

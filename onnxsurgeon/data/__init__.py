@@ -1,0 +1,1 @@
+"""Inputs for a model: from files, from text or at random."""
