@@ -16,7 +16,7 @@ endif
 help:
 	@echo "make demo          ezkl refuses a GPT-2 export; fix it; ezkl accepts it"
 	@echo "make proof         from that export to a verified proof (docs/pipeline.md)"
-	@echo "make test | lint   the tests; ruff and mypy"
+	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
 	@echo "make conformance | bench | bench-rows | fuzz | docs"
@@ -48,10 +48,10 @@ lint: $(ENV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict onnxsurgeon rules
+	$(BIN)/lint-imports --no-cache
 
 docs: $(ENV)
-	$(BIN)/python -c "from onnxsurgeon.cli.rules import reference_page as p; print(p(), end='')" > docs/rules.md
-	$(BIN)/python -c "from onnxsurgeon.backends.messages import reference_page as p; print(p(), end='')" > docs/errors.md
+	$(BIN)/python docs/generate.py
 
 conformance: $(ENV)
 	$(BIN)/python benchmarks/conformance.py --table docs/conformance.md

@@ -26,7 +26,7 @@ import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
-from onnxsurgeon.checks.extremes import Ranges
+from onnxsurgeon.checks.extremes import Extremes
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.account import versions
 from onnxsurgeon.surgery.interface import static_interface
@@ -134,7 +134,7 @@ def is_unresolvable(expected: Tensors) -> bool:
 
 
 def largest_inside(model: Path, feeds: Tensors) -> float:
-    return Ranges(static_interface(load(model)).operation, [feeds], model.parent).largest()[1]
+    return Extremes(static_interface(load(model)).model, [feeds], model.parent).largest()[1]
 
 
 def judge(name: str, mock: bool = True) -> Outcome:

@@ -7,7 +7,7 @@ onnxsurgeon rules determinant-2x2 --rules examples/my_rules.py
 from onnxsurgeon.rulekit import Builder, Node, Replacement, operands, rule, shape
 
 
-@rule("Det", example="(float[3,2,2] x) => (y) { y = Det(x) }")
+@rule("Det", example="(float[3,2,2] x) => (y) { y = Det(x) }", near_misses=[{"3,2,2": "3,3"}])
 def determinant_2x2(node: Node, op: Builder) -> Replacement:
     """ezkl has no Det. That of a 2x2 matrix is ad - bc."""
     x = operands(node)[0]

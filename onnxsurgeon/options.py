@@ -1,6 +1,6 @@
-"""What the user asks of `fix`."""
+"""What the user asks of the commands, and the defaults."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from pathlib import Path
@@ -10,6 +10,11 @@ from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, require_known
 
 TARGETS = ("ezkl", "tract")
+# Stated everywhere, since ezkl's own defaults differ between its API and its command line, and
+# private parameters would let the prover choose the weights.
+VISIBILITY = {"input_visibility": "private", "param_visibility": "fixed", "output_visibility": "public"}
+
+Progress = Callable[[str], object]  # is told of each step as it begins
 
 
 @dataclass(frozen=True)

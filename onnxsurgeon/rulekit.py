@@ -3,6 +3,7 @@
 from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.analysis.magnitude import magnitude
+from onnxsurgeon.analysis.ranges import Interval, interval, intervals, unwrapped
 from onnxsurgeon.circuit.cost import halvings, joined_parts, rows, scale, total_rows
 from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
 from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
@@ -10,6 +11,7 @@ from onnxsurgeon.graph.budget import is_tied
 from onnxsurgeon.graph.builder import Builder
 from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice, scalar
 from onnxsurgeon.graph.fold import expand_definition
+from onnxsurgeon.graph.reductions import less_its_maximum, reduced_axes
 from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
     Array,
@@ -39,9 +41,9 @@ LOOKUPS = frozenset(having(Trait.LOOKUP))
 
 __all__ = [
     "ALL_TARGETS", "ANY_OPERATOR", "EZKL", "LOOKUPS", "LOOP_TRIPS", "LOWEST_SCALE", "REFERENCE_SCALE", "TRACT",
-    "WORKING_SCALE", "Array", "Builder", "DataType", "Fact", "Node", "Purpose", "Replacement", "Trait", "Value",
-    "array", "attribute", "axis_of", "dtype", "expand_definition", "halvings", "has", "having", "integers",
-    "is_constant", "is_float", "is_integer", "is_tied", "is_used", "joined_parts", "kept_by_slice", "made_by",
-    "magnitude", "only_reader", "operands", "optional", "rank", "readers", "result", "rows", "rule", "scalar",
-    "scale", "shape", "size", "total_rows", "upstream",
+    "WORKING_SCALE", "Array", "Builder", "DataType", "Fact", "Interval", "Node", "Purpose", "Replacement", "Trait",
+    "Value", "array", "attribute", "axis_of", "dtype", "expand_definition", "halvings", "has", "having",
+    "integers", "interval", "intervals", "is_constant", "is_float", "is_integer", "is_tied", "is_used",
+    "joined_parts", "kept_by_slice", "less_its_maximum", "made_by", "magnitude", "only_reader", "operands", "optional", "rank",
+    "readers", "reduced_axes", "result", "rows", "rule", "scalar", "scale", "shape", "size", "total_rows", "unwrapped", "upstream",
 ]  # fmt: skip

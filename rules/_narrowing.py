@@ -21,12 +21,13 @@ from onnxsurgeon.rulekit import (
     operands,
     rank,
     readers,
+    reduced_axes,
     result,
     rows,
     shape,
 )
 
-from ._patterns import Selection, permutation, reduced_axes, selection
+from ._patterns import Selection, permutation, selection
 from .products import paired_matmul
 
 
@@ -117,8 +118,9 @@ def narrowed_everywhere(op: Builder, reader: Node, wanted: Selection) -> Value |
     while ready:
         value = ready.pop()
         node, needs = value.producer(), asked[value]
-        uses = sum(operands(user).count(value) for user in readers(value)) + value.is_graph_output()
-        if value in steps or node is None or is_constant(value) or len(needs) < uses or len(set(needs)) > 1:
+        uses = sum(operands(user).count(value) for user in readers(value))
+        is_needed_whole = value.is_graph_output() or len(needs) < uses or len(set(needs)) > 1
+        if value in steps or node is None or is_constant(value) or is_needed_whole:
             continue
         if needs[0] is not None and (step := step_back(op, node, needs[0])):
             steps[value] = node, step

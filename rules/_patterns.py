@@ -16,8 +16,8 @@ from onnxsurgeon.rulekit import (
     is_constant,
     made_by,
     operands,
-    optional,
     rank,
+    reduced_axes,
     result,
     scalar,
     shape,
@@ -71,27 +71,6 @@ def squared(value: Value) -> Value | None:
     """x, if the value is x * x."""
     node = made_by(value, "Mul")
     return node.inputs[0] if node is not None and node.inputs[0] is node.inputs[1] else None
-
-
-def reduced_axes(node: Node) -> list[int]:
-    x, given = operands(node)[0], optional(node, 1)
-    if given is not None and size(given):
-        return sorted({axis % rank(x) for axis in integers(given)})
-    return [] if attribute(node, "noop_with_empty_axes", 0) else list(range(rank(x)))
-
-
-def less_its_maximum(value: Value) -> tuple[Value, list[int]] | None:
-    """x and the axes, if the value is x - max(x)."""
-    difference = made_by(value, "Sub")
-    if difference is None:
-        return None
-    x, peak = operands(difference)
-    maximum = made_by(source(peak, "Reshape") or peak, "ReduceMax")
-    if maximum is None or maximum.inputs[0] is not x:
-        return None
-    axes = reduced_axes(maximum)
-    kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape(x)))
-    return (x, axes) if (1,) * (rank(x) - rank(peak)) + shape(peak) == kept else None
 
 
 def permutation(node: Node) -> list[int]:

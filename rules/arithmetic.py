@@ -37,6 +37,7 @@ MOST_EXPONENTS = 16
         positive = Exp(d)
         y = Div(x, positive)
     }""",
+    near_misses=["(int64[4] x) => (y) <int64 by = {2}> { y = Div(x, by) }"],
 )
 def divide_by_reciprocal(node: Node, op: Builder) -> Replacement:
     """Write a float division as the product that ezkl makes of it, so that rules see one form."""
@@ -47,7 +48,12 @@ def divide_by_reciprocal(node: Node, op: Builder) -> Replacement:
     return op.reshape(inverse, shape(result(node))) if scalar(x) == 1 else op.Mul(x, inverse)
 
 
-@rule("Pow", purpose=Purpose.TIDY, example="(float[4] x) => (y) <float two = {2}> { y = Pow(x, two) }")
+@rule(
+    "Pow",
+    purpose=Purpose.TIDY,
+    example="(float[4] x) => (y) <float two = {2}> { y = Pow(x, two) }",
+    near_misses=[{"{2}": "{3}"}],
+)
 def square_by_product(node: Node, op: Builder) -> Replacement:
     """Write a square as x * x, so that rules see one form."""
     x, exponent = operands(node)
@@ -60,6 +66,12 @@ def square_by_product(node: Node, op: Builder) -> Replacement:
         positive = Exp(x)
         y = Pow(positive, exponents)
     }""",
+    near_misses=[
+        {"Pow(positive, exponents)": "Pow(positive, x)"},
+        {"[4]": "[17]", "-2, 0, 5, -0.5": str(list(range(17)))[1:-1]},
+        {"[4] exponents": " exponents", "-2, 0, 5, -0.5": "1.5"},
+        "(int64[4] x) => (y) <float half = {0.5}> { size = Abs(x) y = Pow(size, half) }",
+    ],
 )
 def constant_power(node: Node, op: Builder) -> Replacement:
     """ezkl takes one exponent, casts it to unsigned, and overflows on a high one."""
@@ -91,7 +103,12 @@ def _power(op: Builder, x: Value, exponent: float) -> Value:
 
 
 @rule(
-    "Sum", "Mean", "Max", "Min", example="(float[3] a, float[3] b, float[2,1] c) => (y) { y = Mean(a, b, c) }"
+    "Sum",
+    "Mean",
+    "Max",
+    "Min",
+    example="(float[3] a, float[3] b, float[2,1] c) => (y) { y = Mean(a, b, c) }",
+    near_misses=[{", float[2,1] c": "", "Mean(a, b, c)": "Max(a, b)"}],
 )
 def two_operands_at_a_time(node: Node, op: Builder) -> Replacement:
     """ezkl's arithmetic takes exactly two operands."""
@@ -117,6 +134,11 @@ def clip_to_min_max(node: Node, op: Builder) -> Replacement:
     "Min",
     assumes="values stay within fixed-point range, far from a bound of 2^24 or more",
     example="(float[4] x) => (y) <float largest = {3.4028235e38}> { y = Min(x, largest) }",
+    near_misses=[
+        {"3.4028235e38": "1000"},
+        {"3.4028235e38": "-3e7"},
+        {"y = Min(x, largest)": "z = Neg(x) y = Min(x, z)"},
+    ],
 )
 def drop_unreachable_bound(node: Node, op: Builder) -> Replacement:
     """ezkl cannot hold a bound such as the largest float, and no value that it can hold reaches one."""
@@ -132,7 +154,15 @@ def drop_unreachable_bound(node: Node, op: Builder) -> Replacement:
     )
 
 
-@rule("Max", example="(float[2,3] x) => (y) <float[3] floor = {0, -0.5, 0.25}> { y = Max(x, floor) }")
+@rule(
+    "Max",
+    example="(float[2,3] x) => (y) <float[3] floor = {0, -0.5, 0.25}> { y = Max(x, floor) }",
+    near_misses=[
+        {"y = Max(x, floor)": "z = Neg(x) y = Max(x, z)"},
+        {"[3] floor": " floor", "0, -0.5, 0.25": "0.25"},
+        {"float": "uint8", "-0.5, 0.25": "1, 2"},
+    ],
+)
 def max_by_min(node: Node, op: Builder) -> Replacement:
     """ezkl refuses Max with a constant of more than one element, but takes Min."""
     if (pair := with_constant(node)) is None or size(pair[1]) == 1 or not dtype(pair[0]).is_signed():
@@ -160,6 +190,7 @@ def always_finite(node: Node, op: Builder) -> Replacement:
     "Or",
     purpose=Purpose.TIDY,
     example="(float[2] a, float[2] b) => (y) <bool[2] always = {1, 1}> { y = Where(always, a, b) }",
+    near_misses=[{"1, 1": "1, 0"}, {"y = Where(always": "less = Less(a, b) y = Where(less"}],
 )
 def settled_condition(node: Node, op: Builder) -> Replacement:
     """Drop a choice whose condition is the same everywhere."""

@@ -21,6 +21,9 @@ from onnxsurgeon.rulekit import (
     "ai.onnx.ml.Scaler",
     targets=ALL_TARGETS,
     example="(float[3,2] x) => (y) { y = ai.onnx.ml.Scaler<offset = [0.5, -1.0], scale = [2.0, 0.75]>(x) }",
+    near_misses=[
+        {"Scaler<offset = [0.5, -1.0], scale": 'LinearRegressor<post_transform = "PROBIT", coefficients'}
+    ],
 )
 def feature_arithmetic(node: Node, op: Builder) -> Replacement:
     """Selecting, thresholding, scaling and weighting features."""

@@ -35,6 +35,7 @@ from .padding import pad_axis
     example="""(float[1,2,5] x) => (y) <float[2,1,2] w = {1, -0.5, 0.25, 2}> {
         y = Conv<group = 2, dilations = [2], auto_pad = "NOTSET">(x, w)
     }""",
+    near_misses=[{"dilations": "strides"}],
 )
 def plain_conv(node: Node, op: Builder) -> Replacement:
     """ezkl needs the strides written out, takes no dilation, and needs a constant bias."""
@@ -83,6 +84,11 @@ def transposed_conv(node: Node, op: Builder) -> Replacement:
     example="""(float[1,2,4] x) => (y) <float[2,2,3] w = {1, -0.5, 0.25, 2, 0, 1, 0.5, 1, -1, 0, 0.75, 2}> {
         y = Conv<strides = [1], pads = [1, 1]>(x, w)
     }""",
+    near_misses=[
+        f"""(float[1,128,4] x) => (y) <float[128,128,2] tied = {{{", ".join(["0.5"] * 2**15)}}}> {{
+            h = Conv<strides = [1]>(x, tied) y = Conv<strides = [1]>(h, tied)
+        }}"""
+    ],
 )
 def conv_to_matmul(node: Node, op: Builder) -> Replacement:
     """ezkl spends rows on every multiplication of a Conv, and only on the results of a MatMul.
@@ -121,6 +127,12 @@ def _as_matmul(op: Builder, node: Node) -> Value:
         product = MatMul(x, w)
         y = Add(product, b)
     }""",
+    near_misses=[
+        {"] x": "] x, float[2,3] z", "x, w": "x, z"},
+        {"float": "int64", "0.": ""},
+        {"[2,3] w": "[1,2,3] w"},
+        {"[1,3,2]": "[2]"},
+    ],
 )
 def linear_to_conv(node: Node, op: Builder) -> Replacement:
     """Write a linear layer as a 1x1 Conv on (batch, channels, 1, sequence), the layout of Apple's Neural Engine."""

@@ -50,6 +50,10 @@ def _constant_factor(node: Node) -> tuple[Value, Array] | None:
         biased = Add(product, b)
         y = Mul(biased, gain)
     }""",
+    near_misses=[
+        {"Mul(biased, gain)": "Mul(biased, x)"},
+        {"Add(product, b)": "Relu(product)", "0.3": "-0.3"},
+    ],
 )
 def fold_factor_backward(node: Node, op: Builder) -> Replacement:
     """Put a factor into the weights that made its operand, through biases, reshapes, transposes and slices."""
@@ -66,6 +70,10 @@ def fold_factor_backward(node: Node, op: Builder) -> Replacement:
         biased = Add(scaled, b)
         y = MatMul(biased, w)
     }""",
+    near_misses=[
+        {"Mul(x, gain)": "Mul(x, x)"},
+        {"float[2] gain": "float[2,1] gain"},  # a factor per row
+    ],
 )
 def fold_factor_forward(node: Node, op: Builder) -> Replacement:
     """Put a factor, and a bias after it, into the weights that read the result, as with a norm's gain."""
@@ -86,6 +94,13 @@ def fold_factor_forward(node: Node, op: Builder) -> Replacement:
         gated = Mul(h, gate)
         y = MatMul(gated, down)
     }""",
+    near_misses=[
+        {"MatMul(x, up)": "Tanh(x)"},
+        {"1.702": "9"},
+        {"float c = {1.702}": "float[2] c = {1.702, 0.6}"},
+        {"Mul(h, gate)": "Mul(x, gate)", "MatMul(x, up)": "Tanh(x)"},
+        {"(y)": "(y, h)"},
+    ],
 )
 def fold_gate_factor(node: Node, op: Builder) -> Replacement:
     """Turn x * f(c * x), as in GELU, into h * f(h): c goes into the weights before, and 1/c into those after."""
@@ -108,11 +123,15 @@ def fold_gate_factor(node: Node, op: Builder) -> Replacement:
         mean = Mul(total, eighth)
         y = Sub(x, mean)
     }""",
+    near_misses=[
+        {"0.125": "0.3"},
+        {"Mul(total, eighth)": "Mul(total, total)"},
+    ],
 )
 def rescale_before_broadcast(node: Node, op: Builder) -> Replacement:
     """A power of two puts its rescale off to each node that reads it. Have it now, on the small tensor."""
     shift, pair = halvings(node), with_constant(node)
-    return op.Mul(op.Mul(pair[0], 2.0 ** -(shift + 1)), 2) if shift and pair else None
+    return op.Mul(op.Mul(pair[0], 2.0 ** -(shift + 1)), 2) if pair and shift else None
 
 
 @rule(
@@ -122,6 +141,16 @@ def rescale_before_broadcast(node: Node, op: Builder) -> Replacement:
         once = Add(x, a)
         y = Add(once, b)
     }""",
+    near_misses=[
+        {"Add(once, b)": "Add(once, x)"},
+        {"float": "int64", "0.5": "3"},
+        {"float b = {0.5}": "float[2,1] b = {0.5, 2}"},
+        {
+            "[2,2]": "[65537]",
+            "float[2] a = {1, -1}": "float first = {0}, float end = {65537}, float step = {1}",
+            "once =": "a = Range(first, end, step) once =",
+        },
+    ],
 )
 def merge_biases(node: Node, op: Builder) -> Replacement:
     """Add two constants to each other first."""
@@ -145,6 +174,12 @@ def merge_biases(node: Node, op: Builder) -> Replacement:
         h = MatMul(x, w)
         y = LayerNormalization(h, gain)
     }""",
+    near_misses=[
+        {
+            "y = LayerNormalization(h, gain)": "mean = ReduceMean(h, axes) y = Sub(h, mean)",
+            "float[3] gain = {1, 0.5, 2}": "int64[1] axes = {0}",
+        },
+    ],
 )
 def fold_centring(node: Node, op: Builder) -> Replacement:
     """Subtract a norm's mean from the weights that made its input.

@@ -32,6 +32,7 @@ LOWEST = float(np.finfo(np.float16).min)  # hides a score in any float type
     <float[2,6] w = {1, -1, 0.5, 2, 0, 1, 0.5, 1, -2, 1, 1, -1}, float[6] b = {0, 1, 0, -1, 0.5, 0}> {
         y = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, w, b, mask)
     }""",
+    near_misses=[{"unidirectional": "do_rotary"}, {"unidirectional": "past_present_share_buffer"}],
 )
 def fused_attention(node: Node, op: Builder) -> Replacement:
     """Self-attention with its input projection, and an optional mask, cache and bias."""
@@ -57,13 +58,17 @@ def fused_attention(node: Node, op: Builder) -> Replacement:
     example="""(float[1,2,4] q, float[1,3,4] k, float[1,3,4] v) => (y) {
         y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v)
     }""",
+    near_misses=[
+        {"] v": "] v, float[1,2,8,2] past, int32[1] used", "k, v)": 'k, v, "", "", "", past, past, used)'}
+    ],
 )
 def multi_head_attention(node: Node, op: Builder) -> Replacement:
     """Self- or cross-attention on projected inputs, apart or packed."""
-    query, key, value, bias, mask, score_bias, past_key, past_value, shared = (
-        optional(node, i) for i in range(9)
+    query = operands(node)[0]
+    key, value, bias, mask, score_bias, past_key, past_value, shared = (
+        optional(node, i) for i in range(1, 9)
     )
-    if query is None or shared is not None:
+    if shared is not None:
         return None
     packed = [x for x in (query, key, value) if x is not None]
     parts = [
@@ -131,6 +136,7 @@ def _visible(op: Builder, mask: Value, batch: int, new: int, total: int) -> Valu
     <float[3,1] cos = {1, 0.54, -0.42}, float[3,1] sin = {0, 0.84, 0.91}> {
         y = com.microsoft.RotaryEmbedding(x, positions, cos, sin)
     }""",
+    near_misses=[{"Embedding": "Embedding<scale = 2.0>"}, {"Embedding": "Embedding<is_packed_batching = 1>"}],
 )
 def rotary_embedding(node: Node, op: Builder) -> Replacement:
     """ONNX has since adopted this operator, with its inputs in another order. Expand that one."""

@@ -7,6 +7,7 @@ import numpy as np
 from onnxsurgeon.rulekit import (
     Builder,
     DataType,
+    Interval,
     Node,
     Purpose,
     Replacement,
@@ -15,8 +16,9 @@ from onnxsurgeon.rulekit import (
     attribute,
     axis_of,
     dtype,
+    intervals,
     is_constant,
-    is_float,
+    is_integer,
     made_by,
     operands,
     optional,
@@ -30,10 +32,14 @@ from onnxsurgeon.rulekit import (
 
 from ._patterns import positions_along, selection
 
-SIGN_KEEPING = frozenset("Add Cast Concat Expand Gather Min Mul Reshape Slice Transpose Where".split())
+ANY_ID = Interval(0, 2**24, whole=True)
 
 
-@rule("Gather", example="(float[2,4] x) => (y) <int64[2] at = {-2, 1}> { y = Gather<axis = 1>(x, at) }")
+@rule(
+    "Gather",
+    example="(float[2,4] x) => (y) <int64[2] at = {-2, 1}> { y = Gather<axis = 1>(x, at) }",
+    near_misses=[{"-2": "-1"}, "(float[2,4] x, int64[2] at) => (y) { y = Gather(x, at) }"],
+)
 def gather_from_front(node: Node, op: Builder) -> Replacement:
     """ezkl reads a constant index below -1 as 0."""
     x, indices = operands(node)
@@ -46,6 +52,10 @@ def gather_from_front(node: Node, op: Builder) -> Replacement:
     "Gather",
     purpose=Purpose.TIDY,
     example="(float[2,4] x) => (y) <int64[2,1] at = {-1, 1}> { y = Gather<axis = -1>(x, at) }",
+    near_misses=[
+        {"[2,1]": "[2]", "-1, 1": "3, 1"},
+        "(float[2,4] x, int64[2] at) => (y) { y = Gather(x, at) }",
+    ],
 )
 def plain_gather(node: Node, op: Builder) -> Replacement:
     """Make constant indices a list of positions, and a Slice where they are consecutive."""
@@ -61,12 +71,26 @@ def plain_gather(node: Node, op: Builder) -> Replacement:
     "Gather",
     "GatherElements",
     example="(float[2,4] x, int64[3] at) => (y) { y = Gather<axis = 1>(x, at) }",
+    near_misses=[
+        {", int64[3] at) => (y)": ") => (y) <int64[2] at = {-1, 1}>"},
+        "(int64[3] ids) => (y) <float[4] table = {1, 2, 3, 4}> { y = Gather(table, ids) }",
+        """(float[4] x, int64[3] i) => (y) <int64 zero = {0}, int64 n = {4}> {
+            below = Less(i, zero) raised = Add(i, n) at = Where(below, raised, i) y = Gather(x, at)
+        }""",
+    ],
 )
 def wrap_negative_indices(node: Node, op: Builder) -> Replacement:
     """Count run-time indices from the front; ezkl knows no others. Ids into a stored table are left alone."""
     x, indices = operands(node)
+    if is_constant(indices) or _is_wrapped(indices):
+        return None
     is_lookup = node.op_type == "Gather" and is_constant(x) and axis_of(node) == 0
-    if is_constant(indices) or _is_wrapped(indices) or not _may_be_negative(indices, inputs=not is_lookup):
+    ids = (
+        {value: ANY_ID for value in node.graph.inputs if is_integer(value)}
+        if node.graph and is_lookup
+        else {}
+    )
+    if intervals([indices], ids)[indices].low >= 0:
         return None
     return op.like(node, x, _wrapped(op, indices, shape(x)[axis_of(node)]))
 
@@ -78,6 +102,7 @@ def wrap_negative_indices(node: Node, op: Builder) -> Replacement:
     "SpaceToDepth",
     "ReverseSequence",
     example="(float[2,3] x) => (y) <int64[2,2] at = {1, -1, 0, 1}> { y = GatherND(x, at) }",
+    near_misses=["(float[8,8] x, int64[2,2] at) => (y) { y = GatherElements(x, at) }"],
 )
 def rearrange_by_gather(node: Node, op: Builder) -> Replacement:
     """Run a fixed rearrangement on the elements' own numbers, and gather in the order that comes out."""
@@ -92,6 +117,10 @@ def rearrange_by_gather(node: Node, op: Builder) -> Replacement:
     "ScatterElements",
     "ScatterND",
     example="(float[3,2] x, float[1,2] row) => (y) <int64[1,1] at = {-2}> { y = ScatterND(x, at, row) }",
+    near_misses=[
+        {"ScatterND": 'ScatterND<reduction = "add">'},
+        "(float[8] x, int64[1] at, float[1] new) => (y) { y = ScatterElements(x, at, new) }",
+    ],
 )
 def scatter_by_gather(node: Node, op: Builder) -> Replacement:
     """With constant indices, each element of the result is one element of the data or of the updates."""
@@ -111,6 +140,10 @@ def scatter_by_gather(node: Node, op: Builder) -> Replacement:
     example="""(float[3] x, float[3] more) => (y) <int64[3] at = {1, 1, -1}> {
         y = ScatterElements<reduction = "add">(x, at, more)
     }""",
+    near_misses=[
+        {'"add"': '"none"', "[3] x": "[4] x", "1, 1, -1": "1, 0, -1"},
+        {"more) => (y) <int64[3] at = {1, 1, -1}>": "more, int64[3] at) => (y)"},
+    ],
 )
 def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
     """ezkl ignores a scatter's reduction. Apply it in rounds, each with at most one update per element."""
@@ -135,6 +168,7 @@ def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
 @rule(
     "GatherND",
     example="(float[8,8,2] x, int64[2,2] at) => (y) { y = GatherND(x, at) }",
+    near_misses=[{", int64[2,2] at) => (y)": ") => (y) <int64[1,2] at = {1, -1}>"}],
 )
 def gather_nd_by_offsets(node: Node, op: Builder) -> Replacement:
     """Turn run-time coordinates into offsets for one Gather."""
@@ -195,21 +229,3 @@ def _is_wrapped(indices: Value) -> bool:
     choice = made_by(indices, "Where")
     test = choice and made_by(operands(choice)[0], "Less")
     return bool(choice and test and test.inputs[0] is choice.inputs[2] and scalar(test.inputs[1]) == 0)
-
-
-def _may_be_negative(value: Value, inputs: bool, depth: int = 12) -> bool:
-    node = value.producer()
-    if is_constant(value):
-        return bool((array(value) < 0).any())
-    if (
-        dtype(value) == DataType.BOOL
-        or _is_wrapped(value)
-        or made_by(value, "Abs", "ArgMax", "ArgMin", "Relu")
-    ):
-        return False
-    if node is None:
-        return inputs or is_float(value)
-    if depth == 0 or node.op_type not in SIGN_KEEPING:
-        return True
-    data = operands(node)[:1] if node.op_type in ("Expand", "Gather", "Reshape", "Slice") else operands(node)
-    return any(_may_be_negative(operand, inputs, depth - 1) for operand in data)

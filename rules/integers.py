@@ -23,10 +23,10 @@ from onnxsurgeon.rulekit import (
     dtype,
     has,
     having,
+    interval,
     is_constant,
     is_float,
     is_integer,
-    made_by,
     operands,
     readers,
     result,
@@ -34,7 +34,6 @@ from onnxsurgeon.rulekit import (
     scalar,
     scale,
     shape,
-    size,
 )
 
 from ._patterns import squared
@@ -42,16 +41,6 @@ from ._patterns import squared
 BITS = 28  # what ezkl's comparisons span at its default settings
 FLOAT_BITS = BITS - REFERENCE_SCALE  # what that leaves before the point
 FLOAT32_BITS = 24
-KEEP_WHOLE = ("Abs", "Add", "Cast", "Concat", "Expand", "Max", "Min", "Mul", "Neg", "Sub", "Where")
-
-
-def _is_whole(value: Value, depth: int = 8) -> bool:
-    if not is_float(value) or made_by(value, "Sign", *having(Trait.ROUNDS)):
-        return True
-    if is_constant(value):
-        return size(value) < 4096 and not (array(value) % 1).any()
-    node = made_by(value, *KEEP_WHOLE, *having(Trait.MOVES)) if depth else None
-    return node is not None and all(_is_whole(operand, depth - 1) for operand in operands(node))
 
 
 @rule(
@@ -60,6 +49,7 @@ def _is_whole(value: Value, depth: int = 8) -> bool:
         nonzero = Cast<to = 9>(x)
         y = Cast<to = 1>(nonzero)
     }""",
+    near_misses=[{"to = 9": "to = 6"}, {"float": "string"}],
 )
 def cast_to_bool(node: Node, op: Builder) -> Replacement:
     """ezkl floors a float and passes an integer on, where ONNX tests for zero."""
@@ -75,11 +65,12 @@ def cast_to_bool(node: Node, op: Builder) -> Replacement:
         wide = Mul(x, three)
         y = Cast<to = 6>(wide)
     }""",
+    near_misses=[{"to = 6": "to = 11"}, {"Mul(x, three)": "Floor(x)"}],
 )
 def cast_toward_zero(node: Node, op: Builder) -> Replacement:
     """ezkl floors a float that is cast to an integer, where ONNX truncates."""
     x = operands(node)[0]
-    if not is_integer(result(node)) or _is_whole(x):
+    if not is_integer(result(node)) or interval(x).whole:
         return None
     return op.cast(op.Mul(op.Sign(x), op.Floor(op.Abs(x))), result(node))
 
@@ -91,6 +82,7 @@ def cast_toward_zero(node: Node, op: Builder) -> Replacement:
         same = Equal(x, positive)
         y = Cast<to = 1>(same)
     }""",
+    near_misses=[{"Cast<to = 1>": "Not"}, "(int64[4] a, int64[4] b) => (y) { y = Equal(a, b) }"],
 )
 def unscale_equal(node: Node, op: Builder) -> Replacement:
     """ezkl labels Equal's result with its operands' scale, and so reads 1 as 2^-scale. Not has scale 0."""
@@ -111,6 +103,11 @@ def unscale_equal(node: Node, op: Builder) -> Replacement:
         x = Cast<to = 1>(i)
         y = Tanh(x)
     }""",
+    near_misses=[
+        "(int64[4] x, int64[4] n) => (y) { y = Pow(x, n) }",
+        {"(y)": "(y) <float three = {3}>", "Tanh(x)": "Pow(x, three)"},
+        "(float[4] x) => (y) { y = Round(x) }",
+    ],
 )
 def refine_integer_scale(node: Node, op: Builder) -> Replacement:
     """A float made from integers keeps their scale, and ezkl rounds a function of it to that scale.
@@ -131,7 +128,11 @@ def refine_integer_scale(node: Node, op: Builder) -> Replacement:
     return op.like(node, *(refined if value is x else value for value in values))
 
 
-@rule("Mul", example="(int64[4] x) => (y) { y = Mul(x, x) }")
+@rule(
+    "Mul",
+    example="(int64[4] x) => (y) { y = Mul(x, x) }",
+    near_misses=[{"int64": "float"}, {"[4] x": "[4] x, int64[4] z", "x, x": "x, z"}],
+)
 def square_integers(node: Node, op: Builder) -> Replacement:
     """The tract inside ezkl turns x * x into an operator that it can run only on floats."""
     x = squared(result(node))
@@ -145,6 +146,7 @@ def square_integers(node: Node, op: Builder) -> Replacement:
     "Div",
     assumes=f"the dividend is smaller than 2^{BITS}",
     example="(int64[4] x) => (y) <int64[4] by = {2, -3, 1, 7}> { y = Div(x, by) }",
+    near_misses=[{"int64": "float"}],
 )
 def integer_division(node: Node, op: Builder) -> Replacement:
     """ezkl keeps the fraction. Long division needs only comparisons, which are exact at any scale."""
@@ -160,6 +162,7 @@ def integer_division(node: Node, op: Builder) -> Replacement:
     "Mod",
     assumes=f"the dividend is smaller than 2^{BITS}, or 2^{FLOAT_BITS} if it is a float",
     example="(int64[4] x) => (y) <int64[4] by = {2, -3, 1, 5}> { y = Mod(x, by) }",
+    near_misses=["(float[4] x, float[4] by) => (y) { y = Mod<fmod = 1>(x, by) }"],
 )
 def remainder(node: Node, op: Builder) -> Replacement:
     """ezkl has no Mod. It is what long division leaves."""
@@ -177,7 +180,13 @@ def remainder(node: Node, op: Builder) -> Replacement:
     return op.cast(rest, x)
 
 
-@rule("Add", "Mul", "Sub", example="(uint8[4] x) => (y) <uint8 middle = {128}> { y = Sub(x, middle) }")
+@rule(
+    "Add",
+    "Mul",
+    "Sub",
+    example="(uint8[4] x) => (y) <uint8 middle = {128}> { y = Sub(x, middle) }",
+    near_misses=[{"uint8": "int32"}],
+)
 def wrap_bytes(node: Node, op: Builder) -> Replacement:
     """Arithmetic on bytes wraps around, and ezkl's does not."""
     y = result(node)
@@ -199,6 +208,7 @@ def wrap_bytes(node: Node, op: Builder) -> Replacement:
     "Where",
     targets=[EZKL, TRACT],
     example="(int16[4] x, int16[4] z) => (y) { y = Max(x, z) }",
+    near_misses=[{"int16": "int32"}],
 )
 def widen_short_integers(node: Node, op: Builder) -> Replacement:
     """onnxruntime, which verifies the result, cannot choose between 16-bit integers."""
@@ -251,6 +261,7 @@ def _with_bit(op: Builder, number: Value, is_set: Value, place: int) -> Value:
         bucket = Cast<to = 7>(size)
         y = Gather(table, bucket)
     }""",
+    near_misses=["(float[5] x, int64[4] at) => (y) { y = Gather(x, at) }"],
 )
 def unscale_indices(node: Node, op: Builder) -> Replacement:
     """An index that was a float keeps the float's scale in ezkl. Rebuild it from its bits."""
@@ -268,6 +279,7 @@ def unscale_indices(node: Node, op: Builder) -> Replacement:
     "Gather",
     "MatMul",
     example="(int64[2] x) => (y) <int64 large = {16777217}> { y = Add(x, large) }",
+    near_misses=[{"16777217": "16777216"}, {"Add": "Min", "16777217": "2147483647"}],
 )
 def split_large_integers(node: Node, op: Builder) -> Replacement:
     """ezkl rounds constants through float32. Add a large one up, at run time, from parts that survive that."""

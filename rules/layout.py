@@ -34,7 +34,11 @@ from ._patterns import permutation, selection, source
 ELEMENTWISE = having(Trait.ELEMENTWISE)
 
 
-@rule("Reshape", example="(float[1,2,4] x) => (y) <int64[4] to = {0, 0, -1, 1}> { y = Reshape(x, to) }")
+@rule(
+    "Reshape",
+    example="(float[1,2,4] x) => (y) <int64[4] to = {0, 0, -1, 1}> { y = Reshape(x, to) }",
+    near_misses=[{"0, 0, -1": "1, 2, -1"}],
+)
 def reshape_without_wildcards(node: Node, op: Builder) -> Replacement:
     """The tract inside ezkl misreads a Reshape target that holds both 0 and -1."""
     x, target = operands(node)
@@ -46,6 +50,7 @@ def reshape_without_wildcards(node: Node, op: Builder) -> Replacement:
     targets=ALL_TARGETS,
     purpose=Purpose.TIDY,
     example="(float[1,2,4] x) => (y) { y = Flatten<axis = 2>(x) }",
+    near_misses=["(float[2,4] x) => (y) <int64[2] to = {4, 2}> { y = Reshape(x, to) }"],
 )
 def plain_reshape(node: Node, op: Builder) -> Replacement:
     """Write each change of shape as one Reshape with its sizes spelt out."""
@@ -66,6 +71,7 @@ def plain_reshape(node: Node, op: Builder) -> Replacement:
         b = Reshape(a, to)
         y = Transpose<perm = [2, 1, 3, 0]>(b)
     }""",
+    near_misses=[{"3, 1, 2, 4": "2, 1, 3, 4"}],
 )
 def merge_transposes(node: Node, op: Builder) -> Replacement:
     """Join two transposes, also across axes of size 1, and drop one that moves nothing."""
@@ -107,6 +113,7 @@ def split_to_slices(node: Node, op: Builder) -> Replacement:
     <int64[2] from = {-1, 1}, int64[2] to = {-9, 99}, int64[2] axes = {0, -1}, int64[2] steps = {-2, 1}> {
         y = Slice(x, from, to, axes, steps)
     }""",
+    near_misses=["(float[4] x) => (y) <int64[1] a = {0}, int64[1] b = {2}> { y = Slice(x, a, b, a) }"],
 )
 def plain_slice(node: Node, op: Builder) -> Replacement:
     """Slice one axis at a time, within its bounds. Steps become a Gather."""
@@ -122,6 +129,7 @@ def plain_slice(node: Node, op: Builder) -> Replacement:
     "Expand",
     targets=ALL_TARGETS,
     example="(float[3,1] x) => (y) <int64[3] to = {2, 1, 4}> { y = Expand(x, to) }",
+    near_misses=[{"[3,1]": "[1,3,1]", "2, 1, 4": "2, 3, 4"}],
 )
 def plain_expand(node: Node, op: Builder) -> Replacement:
     """Give Expand its result's shape and rank. ONNX broadcasts both ways, and tract does not."""
@@ -135,6 +143,7 @@ def plain_expand(node: Node, op: Builder) -> Replacement:
     "Concat",
     targets=ALL_TARGETS,
     example="(float[2,0] empty, float[2,3] a, float[2,1] b) => (y) { y = Concat<axis = 1>(empty, a, b) }",
+    near_misses=[{"[2,0]": "[2,2]"}],
 )
 def drop_empty_parts(node: Node, op: Builder) -> Replacement:
     """Leave out the parts of a Concat that have no elements, such as a cache at --past 0."""
@@ -142,7 +151,15 @@ def drop_empty_parts(node: Node, op: Builder) -> Replacement:
     return None if len(parts) > 1 and all(map(size, parts)) else op.concat(parts, axis_of(node))
 
 
-@rule("Dropout", targets=ALL_TARGETS, purpose=Purpose.TIDY, example="(float[4] x) => (y) { y = Dropout(x) }")
+@rule(
+    "Dropout",
+    targets=ALL_TARGETS,
+    purpose=Purpose.TIDY,
+    example="(float[4] x) => (y) { y = Dropout(x) }",
+    near_misses=[
+        {"(y)": "(y) <float ratio = {0.5}, bool training = {1}>", "(x)": "<seed = 1>(x, ratio, training)"}
+    ],
+)
 def drop_dropout(node: Node, op: Builder) -> Replacement:
     """Outside training, Dropout keeps everything."""
     x, ratio, training = operands(node)[0], optional(node, 1), optional(node, 2)
@@ -161,6 +178,20 @@ def drop_dropout(node: Node, op: Builder) -> Replacement:
         gated = Mul(active, turned)
         y = Transpose(gated)
     }""",
+    near_misses=[
+        {"Mul(active, turned)": "Softmax(active)"},
+        {"(y)": "(y, gated)"},
+        {"(y)": "(y, active)"},
+        {"] x": "] x, float[3,2] z", "active, turned": "active, z"},
+        {
+            "(y)": "(y) <int64[2] to = {2, 3}>",
+            "y = Transpose(gated)": "z = Reshape(gated, to) y = Transpose(z)",
+        },
+        {
+            "(y)": "(y, gated) <int64[3] to = {3, 1, 2}>",
+            "y = Transpose(gated)": "z = Reshape(gated, to) y = Transpose(z)",
+        },
+    ],
 )
 def cancel_transposes(node: Node, op: Builder) -> Replacement:
     """Cancel a transpose against those before it, across the elementwise operators between two layers."""

@@ -40,6 +40,7 @@ from ._patterns import source
         product = Gemm<alpha = 0.75, beta = 2.0, transB = 1>(rows, w, b)
         y = Reshape(product, back)
     }""",
+    near_misses=["(int64[2,3] a, int64[3,2] b) => (y) { y = Gemm<alpha = 0.5>(a, b) }"],
 )
 def gemm_to_matmul(node: Node, op: Builder) -> Replacement:
     """Gemm takes only matrices, so exporters wrap it in reshapes. MatMul and Add need none."""
@@ -67,7 +68,11 @@ def _unflattened_rows(gemm: Node, a: Value) -> tuple[int, ...]:
     return shape(a)[:1]
 
 
-@rule("MatMul", example="(float[3] v, float[2,3,4] m) => (y) { y = MatMul(v, m) }")
+@rule(
+    "MatMul",
+    example="(float[3] v, float[2,3,4] m) => (y) { y = MatMul(v, m) }",
+    near_misses=[{"[3] v": "[2,1,3] v"}],
+)
 def matmul_of_matrices(node: Node, op: Builder) -> Replacement:
     """Spell out what MatMul implies and ezkl misreads: the axis that a vector lacks, and broadcast batch axes."""
     a, b = operands(node)
@@ -90,6 +95,7 @@ def _with_batch(op: Builder, x: Value, batch: tuple[int, ...]) -> Value:
 @rule(
     "Einsum",
     example='(float[2,3,3] a, float[3,4] b) => (y) { y = Einsum<equation = "...ii,ij">(a, b) }',
+    near_misses=[{"...ii,ij": "bki,ij->bkj"}],
 )
 def plain_einsum(node: Node, op: Builder) -> Replacement:
     """ezkl's Einsum only multiplies operands that share axes. Take diagonals, sums and transposes out of it."""

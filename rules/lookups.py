@@ -8,6 +8,8 @@ from onnxsurgeon.rulekit import (
     Replacement,
     Value,
     axis_of,
+    interval,
+    less_its_maximum,
     made_by,
     magnitude,
     operands,
@@ -16,7 +18,7 @@ from onnxsurgeon.rulekit import (
     total_rows,
 )
 
-from ._patterns import less_its_maximum, source, with_constant
+from ._patterns import source, with_constant
 
 # Past these arguments the function is within float32 rounding of its limit.
 FLAT_BEYOND = {"Erf": 4.0, "Tanh": 9.0, "Sigmoid": 17.0, "Exp": 20.0, "Softmax": 20.0}
@@ -33,13 +35,19 @@ ROWS = "rows before lookups were narrowed"
         wide = Mul(x, steep)
         y = Tanh(wide)
     }""",
+    near_misses=[
+        {"300": "1"},
+        {"300": "5", "Tanh": "Erf"},
+        {"[2,4]": "[64,256]", "300": "12"},  # the circuit is longer than the table
+    ],
 )
 def clamp_wide_lookup(node: Node, op: Builder) -> Replacement:
     """Clamp an argument where its function is flat, if its table looks longer than the circuit with the clamp."""
     x, graph = operands(node)[0], node.graph
-    table = SPREAD * magnitude(x) * 2**REFERENCE_SCALE
-    if graph is None or magnitude(x) < FLAT_BEYOND[node.op_type] or table < 2 * SMALLEST_CIRCUIT:
+    table = min(SPREAD * magnitude(x), 2 * interval(x).peak) * 2**REFERENCE_SCALE  # a guess, within a bound
+    if magnitude(x) < FLAT_BEYOND[node.op_type] or table < 2 * SMALLEST_CIRCUIT:
         return None
+    assert graph is not None
     if ROWS not in graph.meta:
         graph.meta[ROWS] = total_rows(graph)
     return _clamped(op, node) if table > 2 * (graph.meta[ROWS] + CLAMP_ROWS * size(x)) else None
@@ -50,6 +58,7 @@ def clamp_wide_lookup(node: Node, op: Builder) -> Replacement:
     purpose=Purpose.ACCURACY,
     opt_in=True,
     example="(float[2,4] x) => (y) { y = Softmax(x) }",
+    near_misses=[{"Softmax": "Exp"}],
 )
 def clamp_every_lookup(node: Node, op: Builder) -> Replacement:
     """Clamp them all, for a model whose large values come from its data and so cannot be foreseen."""

@@ -20,11 +20,13 @@ from onnxsurgeon.rulekit import (
     having,
     is_constant,
     is_float,
+    less_its_maximum,
     made_by,
     only_reader,
     operands,
     rank,
     readers,
+    reduced_axes,
     result,
     rule,
     scalar,
@@ -33,7 +35,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._fills import HUGE, MILD, FillSplitter
-from ._patterns import less_its_maximum, positions_along, reduced_axes, source
+from ._patterns import positions_along, source
 from .arithmetic import UNREACHABLE
 
 ASSUMPTION = (
@@ -63,6 +65,7 @@ COMPARISONS = {
         scores = Add(x, bias)
         y = Softmax(scores)
     }""",
+    near_misses=[{"-3.4028235e38": "-3"}],
 )
 def masked_softmax(node: Node, op: Builder) -> Replacement:
     """A mask's fill is beyond ezkl's integers or its Exp table, and no small one is right at every score.
@@ -134,6 +137,13 @@ def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
         shown = Where(mask, x, fill)
         y = ReduceMax(shown, axes)
     }""",
+    near_misses=[
+        {"-1e9": "-1"},
+        {"int64[1] axes = {1}": "int64[2] axes = {0, 1}"},
+        {
+            "y = ReduceMax(shown, axes)": "peak = ReduceMax(shown, axes) shifted = Sub(shown, peak) y = Softmax(shifted)"
+        },
+    ],
 )
 def masked_max(node: Node, op: Builder) -> Replacement:
     """Take the largest visible entry, as in max pooling over tokens."""
@@ -155,6 +165,7 @@ def masked_max(node: Node, op: Builder) -> Replacement:
         shown = Where(mask, x, fill)
         y = Sigmoid(shown)
     }""",
+    near_misses=[{"-inf": "-3"}],
 )
 def masked_decay(node: Node, op: Builder) -> Replacement:
     """Exp and Sigmoid of a fill are 0, as in a gate or a softmax that is written out."""
@@ -173,6 +184,12 @@ def masked_decay(node: Node, op: Builder) -> Replacement:
         hidden = Less(bias, zero)
         y = Where(hidden, zero, x)
     }""",
+    near_misses=[
+        {"-3.4028235e38": "-3"},
+        {"Less(bias, zero)": "Less(bias, x)"},
+        {"Less(bias, zero)": "Less(bias, fill)"},
+        "(int64[4] x) => (y) <int64 large = {20000000}> { y = Less(x, large) }",
+    ],
 )
 def compare_with_fill(node: Node, op: Builder) -> Replacement:
     """Exporters find a mask again by comparing its fills, or by casting them to bool, and ezkl cannot hold them."""

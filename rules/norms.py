@@ -129,6 +129,9 @@ def group_norm(node: Node, op: Builder) -> Replacement:
     <float[2] gain = {1, 0.5}, float[2] bias = {0, 1}, float[2] mean = {0.5, -1}, float[2] variance = {2, 0.25}> {
         y = BatchNormalization(x, gain, bias, mean, variance)
     }""",
+    near_misses=[
+        {"y = BatchNormalization": "y, new_mean, new_variance = BatchNormalization<training_mode = 1>"}
+    ],
 )
 def batch_norm(node: Node, op: Builder) -> Replacement:
     """Outside training, a batch norm is a factor and an offset per channel."""

@@ -28,6 +28,11 @@ from onnxsurgeon.rulekit import (
     targets=ALL_TARGETS,
     any_opset=True,
     example='(float[2,4] x) => (y) <int64[4] pads = {1, -1, 0, 2}> { y = Pad<mode = "reflect">(x, pads) }',
+    opset=19,  # whose "wrap" reaches the rule before a shape is inferred
+    near_misses=[
+        {"reflect": "wrap", "] x": "] x, int64[4] given", "x, pads": "x, given"},
+        {"reflect": "wrap", "] x": "] x, int64[2] axes", "x, pads": 'x, pads, "", axes'},
+    ],
 )
 def pad_by_gather(node: Node, op: Builder) -> Replacement:
     """ezkl pads with zeros only, and cannot crop. Gather the border from the data or from the fill value."""
@@ -65,6 +70,20 @@ def pad_axis(op: Builder, x: Value, axis: int, before: int, after: int, fill: Va
     example="""(float[1,1,3,4] x) => (y) <float[4] scales = {1, 1, 2, 1.5}> {
         y = Resize<mode = "linear">(x, "", scales)
     }""",
+    near_misses=[
+        {
+            "mode": 'coordinate_transformation_mode = "tf_crop_and_resize", mode',
+            '""': "roi",
+            "1.5}": "1.5}, float[8] roi = {0, 0, 0, 0, 1, 1, 0.5, 0.5}",
+        },
+        {
+            "mode": 'keep_aspect_ratio_policy = "not_larger", mode',
+            "float[4]": "int64[4]",
+            "2, 1.5": "6, 6",
+            '""': '"", ""',
+        },
+        {"float[1,1,3,4]": "int32[1,1,3,4]"},
+    ],
 )
 def resize_by_weights(node: Node, op: Builder) -> Replacement:
     """ezkl resizes only by whole factors and one way of rounding.

@@ -41,6 +41,7 @@ def global_pool(node: Node, op: Builder) -> Replacement:
     example="""(float[1,1,4,5] x) => (y) {
         y = MaxPool<kernel_shape = [3, 2], pads = [1, 0, 1, 0], strides = [2, 2], ceil_mode = 1>(x)
     }""",
+    near_misses=[{"(y)": "(y, positions)", "y =": "y, positions ="}],
 )
 def max_pool(node: Node, op: Builder) -> Replacement:
     """ezkl's MaxPool pads with zeros, which beat negative values, and ignores dilation and ceil_mode."""
@@ -78,6 +79,7 @@ def average_pool(node: Node, op: Builder) -> Replacement:
     targets=[TRACT],
     opset=19,
     example="(float[1,1,4,5] x) => (y) { y = AveragePool<kernel_shape = [2, 2], dilations = [2, 2]>(x) }",
+    near_misses=[{", dilations = [2, 2]": ""}],
 )
 def pool_for_tract(node: Node, op: Builder) -> Replacement:
     """tract lacks LpPool; at opset 18, AveragePool has no dilations and ceil_mode keeps a window of padding."""

@@ -54,6 +54,12 @@ AT_ZERO = {
         shifted = Add(wide, one)
         y = Mul(shifted, tiny)
     }""",
+    near_misses=[
+        {"Mul(shifted, tiny)": "Mul(shifted, x)"},
+        {"0.0001": "0.0009765625"},  # a power of two
+        {"float": "int64", "0.0001": "3"},
+        {"Add(wide, one)": "Mul(x, least)", "one = {1}": "least = {0.00006103515625}"},  # 2^-14
+    ],
 )
 def raise_small_factor(node: Node, op: Builder) -> Replacement:
     """ezkl rounds a factor to its scale, a tiny one to 0. Multiply by a power of two first, which is exact."""
@@ -76,6 +82,17 @@ def raise_small_factor(node: Node, op: Builder) -> Replacement:
         positive = Relu(wide)
         y = MatMul(positive, w)
     }""",
+    near_misses=[
+        {"0.0003": "0.3"},
+        {"MatMul(positive, w)": "MatMul(positive, x)"},
+        {"Relu(wide)": "Mul(x, large)", "{200}": "{0.25}"},
+        "(int32[2,2] x) => (y) <int32[2,2] w = {1, 0, 2, 1}> { y = MatMul(x, w) }",
+        {
+            "[2,2]": "[130,130]",
+            "0.0004": ", ".join(["0.0004"] * (130**2 - 3)),
+            "Mul(x, x)": "MatMul(x, w)",
+        },  # tied
+    ],
 )
 def raise_small_weights(node: Node, op: Builder) -> Replacement:
     """The same for a layer whose weights are all small."""
@@ -95,6 +112,15 @@ def raise_small_weights(node: Node, op: Builder) -> Replacement:
         faint = Mul(x, small)
         y = LayerNormalization<epsilon = 1e-12>(faint, gain)
     }""",
+    near_misses=[
+        {"0.004": "2"},
+        {
+            "y = LayerNormalization<epsilon = 1e-12>(faint, gain)": "size = Abs(faint) root = Sqrt(size) y = Div(x, root)"
+        },
+        {
+            "y = LayerNormalization<epsilon = 1e-12>(faint, gain)": "length = ReduceL2(faint) y = Div(x, length)"
+        },
+    ],
 )
 def raise_small_variance(node: Node, op: Builder) -> Replacement:
     """The variance of small values rounds to 0. A norm gives the same for a multiple of them, with epsilon scaled."""
@@ -139,6 +165,13 @@ def _doubled(op: Builder, x: Value, shift: int) -> Value:
         large = Add(x, offset)
         y = Div(large, large)
     }""",
+    near_misses=[
+        {"900": "9"},
+        {
+            "y = Div(large, large)": "half = Mul(large, c) y = Reciprocal(half)",
+            "{900}": "{900}, float c = {0.5}",
+        },
+    ],
 )
 def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
     """The reciprocal of a large value has few digits. Invert a fraction of it, and leave the rest to the scale."""
@@ -157,6 +190,10 @@ def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
         step = Div(span, levels)
         y = Div(x, step)
     }""",
+    near_misses=[
+        {"255": "3"},
+        {"Exp(x)": "Add(x, levels)"},
+    ],
 )
 def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
     """A value that a constant has made small has few digits left. Invert the two apart."""
@@ -181,6 +218,15 @@ def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
         positive = Relu(x)
         y = Less(positive, epsilon)
     }""",
+    near_misses=[
+        {"1e-6": "0.5"},
+        {"Less(positive, epsilon)": "Less(positive, x)"},
+        {"Less": "Greater"},  # 0 is above neither 1e-6 nor 0
+        {
+            "y = Less(positive, epsilon)": "below = Less(positive, epsilon) none = LessOrEqual(positive, zero) y = Or(none, below)",
+            "{1e-6}": "{1e-6}, float zero = {0}",
+        },
+    ],
 )
 def keep_tiny_threshold(node: Node, op: Builder) -> Replacement:
     """A threshold such as 1e-6 rounds to 0, which turns the answer for 0 itself. Ask about 0 as well."""

@@ -35,6 +35,21 @@ TANH_LINEAR = math.sqrt(2 / math.pi)
 TANH_CUBIC = 0.044715
 
 
+def _tanh_of_cubic(cubic: float = TANH_CUBIC, square: float = 0, offset: float = 0, dims: str = "") -> str:
+    """GELU's tanh written out, for near misses."""
+    return f"""(float[8] x) => (y)
+    <float a = {{{cubic}}}, float b = {{{square}}}, float one = {{1}}, float c = {{{offset}}}, float{dims} d = {{{TANH_LINEAR}}}> {{
+        ax = Mul(x, a)
+        linear = Add(ax, b)
+        squares = Mul(linear, x)
+        quadratic = Add(squares, one)
+        cubes = Mul(quadratic, x)
+        cubic = Add(cubes, c)
+        argument = Mul(cubic, d)
+        y = Tanh(argument)
+    }}"""
+
+
 @rule(
     "Tanh",
     purpose=Purpose.COST,
@@ -42,11 +57,21 @@ TANH_CUBIC = 0.044715
     assumes="GELU's tanh form is replaced by the erf form that it approximates",
     opset=20,
     example='(float[2,8] x) => (y) { y = Gelu<approximate = "tanh">(x) }',
+    near_misses=[
+        "(float[8] x) => (y) { y = Tanh(x) }",
+        _tanh_of_cubic(cubic=0.06),
+        _tanh_of_cubic(square=0.3),
+        _tanh_of_cubic(offset=0.3),
+        _tanh_of_cubic(dims="[1,1]"),
+    ],
 )
 def gelu_tanh_to_erf(node: Node, op: Builder) -> Replacement:
     """tanh(0.798 * (x + 0.0447 * x^3)) stands for erf(x / sqrt(2)), which needs no powers of x."""
     x, terms = _polynomial(operands(node)[0], depth=8)
-    if x is None or len(terms) != 4 or terms[0] or terms[2] or shape(x) != shape(result(node)):
+    if len(terms) != 4 or terms[0] or terms[2]:
+        return None
+    assert x is not None  # a constant has one term
+    if shape(x) != shape(result(node)):
         return None
     if not np.allclose(terms[1::2], [TANH_LINEAR, TANH_LINEAR * TANH_CUBIC], rtol=1e-3, atol=0):
         return None
@@ -77,6 +102,7 @@ def _polynomial(value: Value, depth: int) -> tuple[Value | None, Array]:
         ab = Mul(a, b)
         y = Mul(ab, c)
     }""",
+    near_misses=[{"float[3] c": "float[1] c"}],
 )
 def triple_product(node: Node, op: Builder) -> Replacement:
     """Multiply three tensors in one Einsum, with one rescale: a norm's gain that no weight can take, or a gated unit."""
@@ -97,6 +123,11 @@ def triple_product(node: Node, op: Builder) -> Replacement:
         second = Mul(b, sin)
         y = Add(first, second)
     }""",
+    near_misses=[
+        {"Mul(b, sin)": "Sub(b, sin)"},
+        {"float[3] sin": "bool[3] mask", "second =": "sin = Cast<to = 1>(mask) second ="},
+        {"[2,3]": "[1]", "[3]": "[1]"},
+    ],
 )
 def sum_of_products(node: Node, op: Builder) -> Replacement:
     """Add two products before they are rescaled, as in a rotary embedding."""
@@ -122,6 +153,11 @@ def sum_of_products(node: Node, op: Builder) -> Replacement:
         product = Mul(a, b)
         y = ReduceSum(product, axes)
     }""",
+    near_misses=[
+        {"Mul": "Add"},
+        {"float[2,6] b": "bool[2,6] mask", "product =": "b = Cast<to = 1>(mask) product ="},
+        {"float[2,6] b": "float[2,1] b"},
+    ],
 )
 def dot_product(node: Node, op: Builder) -> Replacement:
     """Sum a product before it is rescaled."""
@@ -157,6 +193,13 @@ def _einsum(op: Builder, factors: list[Value], dims: tuple[int, ...]) -> Value:
         p = Softmax(scores)
         y = MatMul(p, v)
     }""",
+    near_misses=[
+        {"Softmax": "Softmax<axis = 0>"},
+        {"Softmax(scores)": "Mul(scores, factor)", "float[8,2] v": "float[8,2] v, float[8] factor"},
+        "(float[2,8] x, float[2,1] factor) => (y) <float[8,1] w = {1, 2, 3, 4, 5, 6, 7, 8}> { p = Mul(x, factor) y = MatMul(p, w) }",
+        {"Softmax(scores)": "Mul(scores, factor)", "(y)": "(y) <float[2,1] factor = {0.3, 0.7}>"},
+        "(float[8] row, float[2,1] factor, float[8,2] v) => (y) { p = Mul(row, factor) y = MatMul(p, v) }",
+    ],
 )
 def scale_rows_afterwards(node: Node, op: Builder) -> Replacement:
     """Divide by a softmax's total after the MatMul that follows it, where rows are shorter there."""
@@ -180,18 +223,19 @@ def scale_rows_afterwards(node: Node, op: Builder) -> Replacement:
     "MatMul",
     purpose=Purpose.FUSION,
     example="(float[1,128] x, float[128,16] w) => (y) { y = MatMul(x, w) }",
+    near_misses=[{"[1,128]": "[2,128]"}],
 )
 def pair_single_row(node: Node, op: Builder) -> Replacement:
     """ezkl multiplies a single row out term by term, and checks two or more at once. Past 46 terms, two are cheaper."""
     a, b = operands(node)
-    return paired_matmul(op, a, b) if min(rank(a), rank(b)) > 1 and shape(a)[-2] == 1 else None
+    return paired_matmul(op, a, b) if shape(a)[-2:-1] == (1,) else None
 
 
 def paired_matmul(op: Builder, row: Value, b: Value) -> Value:
     both = op.MatMul(op.take(row, -2, [0, 0]), b)
-    return op.take(
-        op.take(both, -2, [1, 0]), -2, [0]
-    )  # without the swap, tract would slice before the product
+    axis = -2 if rank(b) > 1 else -1
+    swapped = op.take(both, axis, [1, 0])  # or tract would slice before the product
+    return op.take(swapped, axis, [0])
 
 
 @rule(
@@ -201,15 +245,14 @@ def paired_matmul(op: Builder, row: Value, b: Value) -> Value:
         values = Concat<axis = 0>(cached, new)
         y = MatMul(p, values)
     }""",
+    near_misses=[{"Concat<axis = 0>": "Concat<axis = 1>", "[3,4]": "[5,3]", "[2,4]": "[5,2]"}],
 )
 def keep_product_whole(node: Node, op: Builder) -> Replacement:
     """tract splits a product over a Concat, such as a cache, and each part is rescaled. It cannot see through a Gather."""
     a, b = operands(node)
-    if min(rank(a), rank(b)) < 2:
-        return None
     backwards = np.arange(shape(a)[-1])[::-1]
 
     def veiled(x: Value, axis: int) -> Value:
         return op.take(op.take(x, axis, backwards), axis, backwards) if joined_parts(x, axis) > 1 else x
 
-    return op.MatMul(veiled(a, -1), veiled(b, -2))
+    return op.MatMul(veiled(a, -1), veiled(b, -2 if rank(b) > 1 else -1))

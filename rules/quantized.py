@@ -128,6 +128,11 @@ def _spread(op: Builder, parameter: Value, x: Value, axis: int, block: int) -> V
         both_steps = Mul(step, w_step)
         y = Mul(floats, both_steps)
     }""",
+    near_misses=[
+        {"y = Mul": "y = Add"},
+        {"Mul(step, w_step)": "Add(step, w_step)"},
+        {"[2,3] x": "[2,2] x", "int8": "uint8", "-": "", "(q, w, zero)": '(w, q, "", zero)'},
+    ],
 )
 def drop_dynamic_quantization(node: Node, op: Builder) -> Replacement:
     """Multiply the float activations by the dequantized weights."""
@@ -179,6 +184,13 @@ def fused_dynamic_quantization(node: Node, op: Builder) -> Replacement:
         q = QuantizeLinear(x, step, zero)
         y = DequantizeLinear(q, step, zero)
     }""",
+    near_misses=[
+        {
+            "[6]": "[3,2]",
+            "float step = {0.005}": "float[2] step = {0.005, 0.5}",
+            "uint8 zero = {20}": "uint8[2] zero = {20, 0}",
+        }
+    ],
 )
 def drop_quantization_pair(node: Node, op: Builder) -> Replacement:
     """Of quantizing and dequantizing keep only the clipping, into which quantizers fold Relu."""
@@ -201,6 +213,8 @@ def drop_quantization_pair(node: Node, op: Builder) -> Replacement:
     "QuantizeLinear",
     any_opset=True,
     example="(float[6] x) => (y) <float step = {0.0625}, uint8 zero = {8}> { y = QuantizeLinear(x, step, zero) }",
+    opset=21,
+    near_misses=[{"uint8": "uint4"}, {"uint8": "float8e4m3fn", "{8}": "{0}"}],
 )
 def quantize(node: Node, op: Builder) -> Replacement:
     """ezkl takes QuantizeLinear for a no-op."""
@@ -280,6 +294,11 @@ def quantized_operator(node: Node, op: Builder) -> Replacement:
     example="""(float[2,16] x) => (y) <uint8[1,1,8] w = {1, 35, 69, 103, 137, 171, 205, 239}, float[1] step = {0.125}> {
         y = com.microsoft.MatMulNBits<K = 16, N = 1, bits = 4, block_size = 16>(x, w, step)
     }""",
+    near_misses=[
+        {"] x": "] x, int32[16] groups", "w, step)": 'w, step, "", groups)'},
+        {"bits = 4": "bits = 3", "1,1,8": "1,1,6", ", 205, 239": ""},
+        {"] x": "] x, float[1] steps", "w, step)": "w, steps)"},
+    ],
 )
 def unpack_weights(node: Node, op: Builder) -> Replacement:
     """Unpack weights that are stored as blocks of 2, 4 or 8 bits."""

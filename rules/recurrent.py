@@ -27,6 +27,11 @@ State = tuple[Value, Value]  # hidden and cell; only LSTM uses the second
     <float[1,4,2] w = {1, -1, 0.5, 2, 0, 1, 0.5, 1}, float[1,4,1] r = {0.5, -1, 1, 0.25}> {
         all, last = LSTM<hidden_size = 1>(x, w, r)
     }""",
+    near_misses=[
+        {"] x": "] x, int32[1] lengths", "w, r)": 'w, r, "", lengths)'},
+        {"[3,1,2]": f"[{LOOP_TRIPS + 1},1,2]"},
+        {"= 1>": '= 1, activations = ["HardSigmoid", "Tanh", "Tanh"], activation_alpha = [0.5]>'},
+    ],
 )
 def unroll_recurrence(node: Node, op: Builder) -> Replacement:
     """tract makes a loop of these, through which ezkl carries states at the wrong scale."""
@@ -53,7 +58,11 @@ def unroll_recurrence(node: Node, op: Builder) -> Replacement:
             outputs[time] = hidden
         runs.append((op.stack([outputs[time] for time in range(steps)], batch_first), hidden, cell))
     every, hiddens, cells = zip(*runs)
-    return [op.stack(every, 1 + batch_first), op.stack(hiddens, batch_first), op.stack(cells, batch_first)]
+    return [
+        op.stack(every, 2 if batch_first else 1),
+        op.stack(hiddens, batch_first),
+        op.stack(cells, batch_first),
+    ]
 
 
 def _cell(op: Builder, node: Node, side: int) -> Callable[[Value, State], State]:

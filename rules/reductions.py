@@ -19,11 +19,13 @@ from onnxsurgeon.rulekit import (
     is_constant,
     is_float,
     is_used,
+    less_its_maximum,
     made_by,
     only_reader,
     operands,
     optional,
     rank,
+    reduced_axes,
     result,
     rule,
     scale,
@@ -31,11 +33,13 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import less_its_maximum, positions_along, reduced_axes, source, squared
+from ._patterns import positions_along, source, squared
 
 
 @rule(
-    *having(Trait.REDUCES, Trait.NATIVE), example="(float[2,3] x) => (y) { y = ReduceMax<keepdims = 0>(x) }"
+    *having(Trait.REDUCES, Trait.NATIVE),
+    example="(float[2,3] x) => (y) { y = ReduceMax<keepdims = 0>(x) }",
+    near_misses=[{"(y)": "(y) <int64[1] axes = {1}>", "<keepdims = 0>(x)": "(x, axes)"}],
 )
 def plain_reduction(node: Node, op: Builder) -> Replacement:
     """Name the axes and keep them. The tract inside ezkl misreads some ways of leaving them out."""
@@ -46,7 +50,11 @@ def plain_reduction(node: Node, op: Builder) -> Replacement:
     return op.reshape(op.emit(node.op_type, [x, axes], {})[0] if axes else x, shape(result(node)))
 
 
-@rule("ReduceMean", example="(float[2,6] x) => (y) <int64[1] axes = {1}> { y = ReduceMean(x, axes) }")
+@rule(
+    "ReduceMean",
+    example="(float[2,6] x) => (y) <int64[1] axes = {1}> { y = ReduceMean(x, axes) }",
+    near_misses=[{"y = ReduceMean(x": "square = Mul(x, x) y = ReduceMean(square"}],
+)
 def mean_by_sum(node: Node, op: Builder) -> Replacement:
     """ezkl multiplies by 1/n rounded to its scale, which for a long axis is far off or 0.
 
@@ -100,12 +108,17 @@ def compound_reduction(node: Node, op: Builder) -> Replacement:
         total = ReduceSum(terms, axes)
         y = Log(total)
     }""",
+    near_misses=[
+        {"ReduceSum": "ReduceMax"},
+        {"Exp": "Abs"},
+        {"terms = Exp(x)": "peak = ReduceMax(x, axes) lowered = Sub(x, peak) terms = Exp(lowered)"},
+    ],
 )
 def shift_log_sum_exp(node: Node, op: Builder) -> Replacement:
     """Take the maximum out first. Without that, the sum rounds to 0 or needs a table of millions of rows."""
     argument = operands(node)[0]
     total = made_by(source(argument, "Reshape") or argument, "ReduceSum")
-    if total is None or not reduced_axes(total):
+    if total is None:
         return None
     x = source(operands(total)[0], "Exp")
     if x is None or less_its_maximum(source(x, "Max") or x):
@@ -129,6 +142,7 @@ def product_by_halves(node: Node, op: Builder) -> Replacement:
     "CumSum",
     "CumProd",
     example="(float[2,5] x) => (y) <int64 axis = {-1}> { y = CumSum<exclusive = 1, reverse = 1>(x, axis) }",
+    near_misses=[{") => (y) <int64 axis = {-1}>": ", int64 axis) => (y)"}],
 )
 def running_total_by_doubling(node: Node, op: Builder) -> Replacement:
     """tract makes a loop of CumSum. Adding shifted copies, each twice as far, needs none."""
@@ -155,6 +169,7 @@ def running_total_by_doubling(node: Node, op: Builder) -> Replacement:
         ties = Sign(x)
         y = ArgMax<axis = 1, select_last_index = 1>(ties)
     }""",
+    near_misses=[{"index = 1": "index = 0"}],
 )
 def last_index_by_reversal(node: Node, op: Builder) -> Replacement:
     """ezkl finds only the first of equal entries."""
@@ -173,7 +188,11 @@ def hardmax_by_argmax(node: Node, op: Builder) -> Replacement:
     return op.cast(op.Equal(op.ArgMax(x, axis=axis), positions_along(op, axis, x)), x)
 
 
-@rule("TopK", example="(float[2,5] x) => (top, at) <int64[1] k = {3}> { top, at = TopK(x, k) }")
+@rule(
+    "TopK",
+    example="(float[2,5] x) => (top, at) <int64[1] k = {3}> { top, at = TopK(x, k) }",
+    near_misses=[{"(top, at)": "(top)"}],
+)
 def top_k_by_argmax(node: Node, op: Builder) -> Replacement:
     """ezkl's TopK has no indices. Find the best entry k times, and push each below the rest."""
     x, axis = operands(node)[0], axis_of(node, -1)

@@ -36,6 +36,20 @@ LEAST_HIDDEN_SHARE = 1 / 16  # below it, more blocks are not worth their nodes
         both = MatMul(x, w)
         a, b = Split<axis = 1, num_outputs = 2>(both)
     }""",
+    near_misses=[
+        {"(a, b)": "(a, b, both)"},
+        {"(a, b)": "(a)"},
+        {"(a, b)": "(a, b, c)", "a, b =": "c = Relu(both) a, b ="},
+        {"(a, b)": "(a, b, h)", "both = MatMul(x, w)": "h = MatMul(x, w) both = Add(h, w)"},
+        {"both = MatMul(x, w)": "h = MatMul(x, w) both = Softmax(h)"},
+        {"MatMul(x, w)": "MatMul(x, x)"},
+        {"axis = 1": "axis = 0"},
+        {
+            "(a, b)": "(a, b, c)",
+            "float[2,4] w = {1": "float[2,8200] w = {" + "1, " * 16392 + "1",
+            "both =": "r = Relu(x) c = MatMul(r, w) both =",
+        },  # tied
+    ],
 )
 def split_projection(node: Node, op: Builder) -> Replacement:
     """Give each part of a joint projection, such as queries, keys and values, its own weights."""
@@ -68,6 +82,11 @@ def split_projection(node: Node, op: Builder) -> Replacement:
         residual = Add(active, x)
         y = Gather<axis = 1>(residual, first)
     }""",
+    near_misses=[
+        {"Add(active, x)": "Softmax<axis = 1>(active)"},
+        {"int64 first = {0}": "int64[4] first = {2, 0, 3, 1}"},
+        "(float[4,2] x, int64[1] position) => (y) { active = Tanh(x) y = Gather(active, position) }",
+    ],
 )
 def select_early(node: Node, op: Builder) -> Replacement:
     """Move a choice of positions up through every position-wise operator, so that only those are computed."""
@@ -86,6 +105,10 @@ def select_early(node: Node, op: Builder) -> Replacement:
         masked = Add(scores, causal)
         y = Softmax(masked)
     }""",
+    near_misses=[
+        {"Softmax": "Softmax<axis = 0>"},
+        "(float[2,17] x) => (y) <float[1,17] last = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -inf}> { masked = Add(x, last) y = Softmax(masked) }",
+    ],
 )
 def skip_hidden_scores(node: Node, op: Builder) -> Replacement:
     """Under a constant mask, split the queries in two, and score each half only against the keys that it sees."""
@@ -94,7 +117,7 @@ def skip_hidden_scores(node: Node, op: Builder) -> Replacement:
     scores, visible = found
     last = rank(scores) - 1
     mask, queries, keys = array(visible), shape(scores)[-2], shape(scores)[-1]
-    if 1 - mask.mean() < LEAST_HIDDEN_SHARE or not mask.any(-1).all():
+    if 1 - mask.mean() < LEAST_HIDDEN_SHARE:
         return None
     blocks = []
     for rows in np.array_split(np.arange(queries), min(mask.shape[-2], 2)):
@@ -106,5 +129,5 @@ def skip_hidden_scores(node: Node, op: Builder) -> Replacement:
         computed = masked_exp(op, part, op.const(block[..., seen]), last)
         order = np.full(keys, seen.size)
         order[seen] = np.arange(seen.size)
-        blocks.append(op.take(pad_axis(op, computed, last, 0, int(seen.size < keys)), last, order))
+        blocks.append(op.take(pad_axis(op, computed, last, 0, 1 if seen.size < keys else 0), last, order))
     return op.concat(blocks, last - 1)

@@ -76,7 +76,7 @@ def run(proto, **feeds):
 def witness(proto, scale=12, **feeds):
     with tempfile.TemporaryDirectory() as folder:
         ordered = {value.name: np.asarray(feeds[value.name]) for value in proto.graph.input}
-        return call(prover.witness_at, saved(proto, Path(folder)), ordered, prover.precision(scale, 3))
+        return call(prover.witnesses_at, saved(proto, Path(folder)), [ordered], prover.precision(scale, 3))[0]
 
 
 def ezkl_rows(proto):

@@ -13,11 +13,10 @@ import sys
 import onnx
 import pytest
 from example_models import path_of
+from generate import PAGES
 from helpers import PROGRAM, ROOT, cli, model, saved
 
 import onnxsurgeon
-from onnxsurgeon.backends import messages
-from onnxsurgeon.cli import rules as catalogue
 from onnxsurgeon.surgery.catalogue import all_rules
 
 EXAMPLES = re.findall(r"`onnxsurgeon (fix .*)`", (ROOT / "examples" / "README.md").read_text())
@@ -123,6 +122,6 @@ def test_rules_lists_and_describes():
     assert "Did you mean masked-softmax?" in cli("rules", "masked-sofmax", code=2).stderr
 
 
-@pytest.mark.parametrize(("page", "module"), [("rules.md", catalogue), ("errors.md", messages)])
-def test_generated_docs_are_current(page, module):
-    assert (ROOT / "docs" / page).read_text() == module.reference_page(), "run `make docs`"
+@pytest.mark.parametrize("page", PAGES)
+def test_generated_docs_are_current(page):
+    assert (ROOT / "docs" / page).read_text() == PAGES[page](), "run `make docs`"

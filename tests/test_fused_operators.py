@@ -88,7 +88,7 @@ def test_cross_attention(keys):
     [("Gelu", False), ("BiasGelu", True), ("FastGelu", False), ("FastGelu", True), ("QuickGelu", False)],
 )
 def test_gelu(op_type, bias):
-    check(op_type, [normal(2, 3, 4, scale=2), *[normal(4, seed=1)] * bias])
+    check(op_type, [normal(2, 3, 4, scale=2), *([normal(4, seed=1)] if bias else [])])
 
 
 @pytest.mark.parametrize(

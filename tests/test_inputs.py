@@ -9,7 +9,6 @@ from helpers import assert_close, cli, operators, quick, refusal, run, shapes, w
 
 import onnxsurgeon
 from onnxsurgeon import BadInput
-from onnxsurgeon.commands.inputs import from_text
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
@@ -62,7 +61,7 @@ def test_text_fills_the_new_positions_and_the_cache_is_masked(tokenizer, tmp_pat
 
 def test_with_last_token_the_text_ends_at_the_last_position(tokenizer, tmp_path):
     interface = static_interface(load(fixed("gpt2", tmp_path, seq=4, past=0, last_token=True).path))
-    feeds, _ = from_text(interface, ["the cat"], None, tokenizer, 0)
+    feeds, _ = interface.from_text(["the cat"], None, tokenizer, 0)
     assert [feeds[name].tolist() for name in ("input_ids", "attention_mask", "position_ids")] == [
         [[2, 2, 1, 3]],
         [[0, 0, 1, 1]],
@@ -72,7 +71,7 @@ def test_with_last_token_the_text_ends_at_the_last_position(tokenizer, tmp_path)
 
 def test_a_text_that_is_too_long_is_not_truncated(tokenizer, tmp_path):
     interface = static_interface(load(fixed("bert", tmp_path).path))
-    text = refusal(BadInput, from_text, interface, ["the cat sat down ?"], None, tokenizer, 0)
+    text = refusal(BadInput, interface.from_text, ["the cat sat down ?"], None, tokenizer, 0)
     assert "5 tokens, and the model takes 4" in text
 
 

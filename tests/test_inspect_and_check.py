@@ -9,9 +9,9 @@ from helpers import capped, cli, model, quick, saved
 
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
-from onnxsurgeon.commands.check import Checker
+from onnxsurgeon.checks.backends import Failure
+from onnxsurgeon.commands.check import check
 from onnxsurgeon.commands.inspect import inspect
-from onnxsurgeon.files.load import load
 
 # Graphs that ezkl takes and gets wrong, each at the node named `wrong`.
 SILENT = {
@@ -22,9 +22,8 @@ SILENT = {
 }
 
 
-def failures(path, folder, against=None, witness=False):
-    verdicts = Checker(load(path), "ezkl", None, folder).verdicts(against and load(against), witness, str)
-    return {verdict.check: verdict for verdict in verdicts if not verdict.passed}
+def failures(path, **options):
+    return {found.name: found for found in check(path, **options) if isinstance(found, Failure)}
 
 
 def test_inspect_shows_symbols_false_annotations_and_obstacles():
@@ -41,17 +40,22 @@ def test_inspect_shows_symbols_false_annotations_and_obstacles():
 
 @pytest.mark.parametrize("name", ["gpt2-2024", "t5-decoder-merged", "whisper-decoder-merged", "vit"])
 def test_the_suggested_command_works(name, tmp_path):
-    command = inspect(load(path_of(name)), "ezkl").command
+    command = inspect(path_of(name)).command
     assert "runs and matches" in cli(*command[1:], "-o", tmp_path / "out.onnx").stdout
 
 
 def test_inspect_shows_where_the_rows_go(tmp_path):
     result = quick(path_of("bert"), output=tmp_path / "fixed.onnx", **OPTIONS["bert"])
-    rows = inspect(load(result.path), "ezkl").rows
+    rows = inspect(result.path).rows
     assert rows.total == result.report.rows.after_cost_rules
     assert sum(rows.by_operator.values()) == pytest.approx(rows.total, rel=0.01)
     assert rows.by_layer["layer.0"] > 2 * rows.by_layer["layer.1"]  # the last layer computes one token
     assert "#" * 30 in cli("inspect", result.path).stdout
+
+
+def test_inspect_does_not_recommend_a_fix_that_is_refused():
+    assert inspect(path_of("determinant")).command is None
+    assert "onnxsurgeon fix" not in cli("inspect", path_of("determinant")).stdout
 
 
 def test_inspect_warns_of_unreached_weights():
@@ -78,26 +82,26 @@ def test_check_notices_another_original(tmp_path):
     a, b = (
         saved(model(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}"), tmp_path, op) for op in ("Abs", "Neg")
     )
-    assert list(failures(a, tmp_path, against=b)) == ["original"]
+    assert list(failures(a, against=b)) == ["original"]
 
 
 def test_check_names_the_operator_that_ezkl_lacks(tmp_path):
     proto = model(
         "(float[2] x) => (y) <int64[1] r = {2}> { a = Neg(x)\n lacking = Tile(a, r)\n y = Abs(lacking) }"
     )
-    assert failures(saved(proto, tmp_path), tmp_path)["ezkl"].node == "lacking (Tile)"
+    assert failures(saved(proto, tmp_path))["ezkl"].node == "lacking (Tile)"
 
 
 @pytest.mark.parametrize("fault", SILENT)
 def test_the_witness_finds_the_wrong_node(fault, tmp_path):
     path = saved(model(f"(float[6] x) => (float[?] y) <float {SILENT[fault]}"), tmp_path)
-    assert failures(path, tmp_path, witness=True)["witness"].node.startswith("wrong (")
+    assert failures(path, witness=True)["witness"].node.startswith("wrong (")
 
 
 def test_a_panic_becomes_a_message(tmp_path):
     proto = model("(float[4] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }")
     with pytest.raises(BackendFailure, match="assertion failed"):
-        call(prover.witness_at, saved(proto, tmp_path), {"x": [1.0] * 4, "at": [9]}, {})
+        call(prover.witnesses_at, saved(proto, tmp_path), [{"x": [1.0] * 4, "at": [9]}], {})
 
 
 def test_running_out_of_memory_becomes_a_message(tmp_path):

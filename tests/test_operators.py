@@ -205,23 +205,3 @@ def test_half_precision_keeps_its_interface():
         run(proto, x=FLOATS.astype(np.float16)),
         0.01,
     )
-
-
-NEAR_MISSES = {
-    "gelu-tanh-to-erf": "<float a = {0.7978846}, float b = {0.06}, float e = {3}> { p = Pow(x, e)\n c = Mul(p, b)\n s = Add(x, c)\n t = Mul(s, a)\n y = Tanh(t) }",
-    "fold-factor-backward": "<float c = {-0.3}> { h = MatMul(x, w)\n r = Relu(h)\n y = Mul(r, c) }",
-    "fold-factor-forward": "<float[2,1] c = {0.3, 0.7}> { s = Mul(x, c)\n y = MatMul(s, w) }",
-    "select-early": "<int64[1] i = {0}> { s = Softmax(x)\n y = Gather<axis = 1>(s, i) }",
-    "fold-centring": "<int64[1] a = {0}> { h = MatMul(x, w)\n m = ReduceMean(h, a)\n y = Sub(h, m) }",
-    "drop-unreachable-bound": "<float c = {1000}> { y = Min(x, c) }",
-    "clamp-wide-lookup": "{ y = Tanh(x) }",
-    "cancel-transposes": "{ t = Transpose(x)\n s = Softmax(t)\n y = Transpose(s) }",
-}
-
-
-@pytest.mark.parametrize("rule", NEAR_MISSES)
-def test_near_miss(rule):
-    proto = with_weights(model(f"(float[2,4] x) => (y) {NEAR_MISSES[rule]}"), w=normal(4, 4))
-    result = quick(proto)
-    assert rule not in fired(result)
-    assert_close(run(result.model, x=FLOATS), run(proto, x=FLOATS))

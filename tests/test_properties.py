@@ -1,14 +1,16 @@
 """Seeded property tests: random graphs, and the parsers that the project wrote itself."""
 
+import re
+
 import fuzz
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_close, quick, run
+from helpers import assert_close, quick, refusal, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxsurgeon import limits
+from onnxsurgeon import BadInput, limits
 from onnxsurgeon.cli import flags
 from onnxsurgeon.files import wire
 from onnxsurgeon.sizes.expressions import parse
@@ -139,9 +141,19 @@ def test_a_random_graph_keeps_its_results_and_is_fixed_once(seed):
 
 
 @seeded
-@given(st.text("0123456789+-*/%() .,eabn_", max_size=30) | st.text(max_size=30))
-def test_any_dimension_is_evaluated_or_refused(text):
-    assert fuzz.expressions(text.encode()) in (True, False)
+@given(
+    st.recursive(
+        st.sampled_from(["n", "past", "1", "2", "7"]),
+        lambda term: (
+            st.builds("({} {} {})".format, term, st.sampled_from("+-*"), term)
+            | st.builds("max({}, {}) // 2".format, term, term)
+        ),
+        max_leaves=8,
+    )
+)
+def test_a_dimension_means_what_it_does_in_python(text):
+    size = eval(text, {"n": 5, "past": 3})
+    assert parse(text).evaluate({"n": 5, "past": 3}) == (size if size >= 0 else None)
 
 
 @seeded
@@ -153,8 +165,12 @@ def test_solving_inverts_evaluating(factor, offset, size):
 
 @seeded
 @given(st.text("0123456789xX,=[]() .-ea:", max_size=20) | st.text(max_size=20))
-def test_any_flag_is_read_or_refused(text):
-    assert fuzz.flags(text.encode()) in (True, False)
+def test_a_size_is_read_only_from_digits_after_a_name(text):
+    typed = re.fullmatch(r"(?s)(.*\S.*)=\s*([+-]?[0-9]+)\s*", text)
+    if typed:
+        assert flags.dims([text]) == {typed[1].strip(): int(typed[2])}
+    else:
+        assert "--dim cannot read" in refusal(BadInput, flags.dims, [text])
 
 
 @seeded

@@ -11,7 +11,6 @@ from helpers import run
 import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
-from onnxsurgeon.commands.inputs import from_text
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
@@ -90,7 +89,7 @@ def test_minilm_gives_a_witness(tmp_path):
     )
     onnxsurgeon.fix(original, fixed, seq=4, embeddings_outside=True)
     interface = static_interface(load(fixed))
-    given, _ = from_text(interface, ["hello world"], None, MINILM, 0)
+    given, _ = interface.from_text(["hello world"], None, MINILM, 0)
     rows = call(prover.make_settings, fixed, settings, prover.precision(12, 3))["num_rows"]
     (got,) = call(prover.witnesses, fixed, settings, [interface.feeds(given)])[0].outputs
     expected = run(original, **given)[0].ravel()

@@ -15,7 +15,7 @@ USER_RULES = [ROOT / "examples" / "my_rules.py"]
 
 @pytest.mark.parametrize("rule", all_rules(USER_RULES), ids=lambda rule: rule.name)
 def test_example(rule, tmp_path):
-    options = {"rules": USER_RULES, "enable": [rule.name] * rule.opt_in}
+    options = {"rules": USER_RULES, "enable": [rule.name] if rule.opt_in else []}
     options["target"] = "tract" if rule.name == "linear-to-conv" else rule.targets[0]
     result = onnxsurgeon.fix(rule.example_model(), **options)
     assert rule.name in fired(result)

@@ -40,6 +40,14 @@ def test_a_wrong_rule_is_blamed_and_nothing_is_written(tmp_path):
     assert onnxsurgeon.fix(path_of("bert"), seq=4, rules=rules, skip="mine").report.checks[0].error < 1e-5
 
 
+def test_a_wrong_lowering_of_another_domain_is_blamed(tmp_path):
+    proto = model(
+        "(float[4] x) => (y) { a = com.microsoft.FastGelu(x)\n b = com.microsoft.Gelu(a)\n y = com.microsoft.QuickGelu(b) }"
+    )
+    rules = rule_file(tmp_path, "com.microsoft.Gelu", "op.Relu(x)")
+    assert "after the rule mine, at b (Gelu)" in refusal(CannotFix, onnxsurgeon.fix, proto, rules=rules)
+
+
 def test_a_rule_that_forgets_the_mask_is_caught_by_the_padded_inputs(tmp_path):
     rules = rule_file(
         tmp_path, "Softmax", 'op.Softmax(operands(made_by(x, "Add"))[0]) if made_by(x, "Add") else None'

@@ -27,7 +27,7 @@ from onnxsurgeon.graph.values import (
     upstream,
 )
 
-MOVES = (*having(Trait.MOVES), "Cast", "Concat")  # an input is still itself after these
+PASSES_ON = (*having(Trait.MOVES), "Cast", "Concat")  # an input is still itself after these
 FILL = -1e4  # the mildest that exporters hide a score with
 
 
@@ -64,7 +64,7 @@ def _role(value: Value) -> tuple[Role, int | None]:
         return Role.MASK, None
     if not readers(value) and not value.is_graph_output():
         return Role.UNUSED, None
-    moved = list(_reached(value, lambda node: node.op_type in MOVES))
+    moved = list(_reached(value, lambda node: node.op_type in PASSES_ON))
     if is_float(value):
         if "mask" in name or (any(map(_is_complement, moved)) and _feeds(value, "Softmax")):
             return Role.MASK, None
@@ -105,7 +105,7 @@ def _shown(mask: Value) -> int:
                     return one
             is_zero_test = node.op_type == "Equal" and bool(others) and scalar(others[0]) == 0
             negates = node.op_type == "Not" or is_zero_test or _is_complement(node)
-            if node not in seen and (negates or node.op_type in (*MOVES, "And", "Or")):
+            if node not in seen and (negates or node.op_type in (*PASSES_ON, "And", "Or")):
                 seen.add(node)
                 stack += [(y, 1 - one if negates else one) for y in node.outputs]
     return 1
@@ -144,7 +144,7 @@ def _is_complement(node: Node) -> bool:
 
 
 def _turns_rotors(value: Value) -> bool:
-    reached = _reached(value, lambda node: node.op_type in (*MOVES, "MatMul", "Mul"))
+    reached = _reached(value, lambda node: node.op_type in (*PASSES_ON, "MatMul", "Mul"))
     return {"Sin", "Cos"} <= {node.op_type for node in reached}
 
 
@@ -163,7 +163,7 @@ def _table_sizes(start: Value) -> Iterator[int]:
                         (result(node), offset + int(addends[0]) * (1 if node.op_type == "Add" else -1))
                     )
                 elif (
-                    node.op_type in (*MOVES, "Clip", "Max", "Min", "Where")
+                    node.op_type in (*PASSES_ON, "Clip", "Max", "Min", "Where")
                     and dtype(result(node)) != DataType.BOOL
                 ):
                     stack += [(output, offset) for output in node.outputs]

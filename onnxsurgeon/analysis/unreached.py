@@ -22,15 +22,20 @@ def unreached(source: Source) -> list[str]:
         if not tainted.isdisjoint(names_read(node)):
             tainted.update(node.output)
             wasted.append(f"{label(node)} ({node.op_type})")
-    share = sum(weights[name] for name in idle_weights) / max(sum(weights.values()), 1)
-    parts = [f"{share:.0%} of the weights ({listed(idle_weights, 4)})"] * bool(idle_weights)
-    parts += [f"the input{'s' * (len(idle_inputs) > 1)} {listed(idle_inputs, 4)}"] * bool(idle_inputs)
+    parts = []
+    if idle_weights:
+        share = sum(weights[name] for name in idle_weights) / sum(weights.values())
+        parts.append(f"{share:.0%} of the weights ({listed(idle_weights, 4)})")
+    if idle_inputs:
+        parts.append(f"the {'inputs' if len(idle_inputs) > 1 else 'input'} {listed(idle_inputs, 4)}")
+    if not parts:
+        return []
     nodes = (
         f", nor the {counted(len(wasted), 'node')} computed from them: {listed(wasted, 4)}" if wasted else ""
     )
     return [
         f"no output of the original depends on {' or on '.join(parts)}{nodes}. Check that it returns what you meant"
-    ] * bool(parts)
+    ]
 
 
 def _weights(graph: onnx.GraphProto) -> dict[str, int]:

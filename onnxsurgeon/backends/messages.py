@@ -55,21 +55,3 @@ def explained(message: str) -> str:
 def node_named_in(message: str) -> str | None:
     match = re.search(r'#\d+ "([^"]+)"', message)
     return match[1] if match else None
-
-
-def reference_page() -> str:
-    rows = "".join(
-        f"| `{m.message}` | {m.cause[0].upper()}{m.cause[1:]}. | {m.cure[0].upper()}{m.cure[1:]}. |\n"
-        for m in MEANINGS
-    )
-    return f"""# ezkl's and tract's messages
-
-`onnxsurgeon check MODEL` runs the backends, finds the node and prints the cause from this table, which
-`make docs` writes. ezkl's Python API often raises only a general error and gives the cause to Python's
-`logging`; call `logging.basicConfig()` to see it.
-
-| the message contains | cause | cure |
-| --- | --- | --- |
-{rows}
-A wrong result comes with no message, and passes `mock`. `onnxsurgeon check MODEL --witness` finds it.
-"""

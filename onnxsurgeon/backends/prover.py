@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
-
-# Stated everywhere, since ezkl's own defaults differ between its API and its command line, and
-# private parameters would let the prover choose the weights.
-VISIBILITY = {"input_visibility": "private", "param_visibility": "fixed", "output_visibility": "public"}
+from onnxsurgeon.options import VISIBILITY
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,7 @@ def parse(model: Path) -> None:
 
     try:
         table = ezkl.table(str(model))
-    except (
-        OSError
-    ):  # it says only "Failed to import model"; gen_settings fails at the same point, with the cause
+    except OSError:  # it says only "Failed to import model"; gen_settings fails there too, with the cause
         make_settings(model, model.with_suffix(".settings"), {})
         raise
     if unknown := sum("Unknown" in line for line in table.splitlines()):
@@ -117,11 +112,11 @@ def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: boo
     return found
 
 
-def witness_at(model: Path, feeds: Tensors, arguments: Mapping[str, Any]) -> Witness:
+def witnesses_at(model: Path, samples: Sequence[Tensors], arguments: Mapping[str, Any]) -> list[Witness]:
     """Without calibration, for a look at the numbers."""
     with tempfile.TemporaryDirectory() as folder:
         make_settings(model, Path(folder, "settings.json"), arguments)
-        return witnesses(model, Path(folder, "settings.json"), [feeds])[0]
+        return witnesses(model, Path(folder, "settings.json"), samples)
 
 
 def calibrated_witness(model: Path, feeds: Tensors, scale: int, legs: int, mock: bool) -> Witness:

@@ -1,5 +1,6 @@
-"""Finds the node at which a backend fails or goes wrong, by running beginnings of the model."""
+"""Bisects for the rule after which a result is wrong, and for the node at which a backend fails."""
 
+import bisect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,40 +12,68 @@ from onnx_ir import Value
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
+from onnxsurgeon.checks.backends import Failure, ezkl_parses
 from onnxsurgeon.checks.compare import TOLERANCE, compare
+from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.files.load import without_annotations
 from onnxsurgeon.files.protos import label, names_read, needed_nodes
 from onnxsurgeon.files.save import SplitModel, save, split
 from onnxsurgeon.graph.values import dtype, is_constant
-from onnxsurgeon.surgery.passes import Operation
+from onnxsurgeon.surgery.catalogue import is_indispensable
+from onnxsurgeon.surgery.passes import Surgery
 
 SLACK_STEPS = 2  # of fixed point, which a tensor of tiny values may be off by
 
 
-class Prefixes:
-    """The file's own nodes, not the folded ones: the backend is to see what it saw before."""
+def first_bad(count: int, is_bad: Callable[[int], bool]) -> int:
+    """The least number for which it holds, given that it does for `count`."""
+    return bisect.bisect_left(range(count), True, key=is_bad)
 
-    def __init__(self, operation: Operation, scratch: Path) -> None:
-        self._source, self._path = operation.source, scratch / "prefix.onnx"
-        self._values = operation.resolved.folder.values
+
+def blame_rule(surgery: Surgery, reference: Reference, scratch: Path) -> str:
+    """Advice on a wrong result. The passes are deterministic, so a rerun with less fuel is an earlier state."""
+
+    def is_wrong_after(firings: int) -> bool:
+        model, path = (
+            Surgery(surgery.source, surgery.options, fuel=firings).run().model,
+            scratch / "partial.onnx",
+        )
+        save(model.export(), path, path.name)
+        try:
+            got = call(
+                reference.original.runner, path, list(map(model.feeds, reference.samples)), model.output_names
+            )
+        except BackendFailure:
+            return True
+        return reference.compare(got, model.last_token_outputs).mismatch is not None
+
+    if wrong := first_bad(len(surgery.model.firings), is_wrong_after):
+        rule, node = surgery.model.firings[wrong - 1]
+        stand_in = (
+            ", and mend the node with a rule of your own (--rules FILE.py)" if is_indispensable(rule) else ""
+        )
+        return f"The results first differ after the rule {rule.name}, at {node}. Leave it out with --skip {rule.name}{stand_in}."
+    if surgery.resize:
+        return "Resizing changed what the model computes. Export it again at the new size, or with a dynamic one."
+    return "They differ before any rule has run. If the model draws random numbers, export it in evaluation mode."
+
+
+class Prefixes:
+    """Beginnings of a model. They are the file's own nodes, not the folded ones: the backend is to see what it saw before."""
+
+    def __init__(self, surgery: Surgery, scratch: Path) -> None:
+        self._source, self._path = surgery.source, scratch / "prefix.onnx"
+        self._values: Mapping[str, Any] = surgery.solution.folder.values
         self._nodes = [
             node
             for node in needed_nodes(self._source.model.graph, self._source.output_names)
             if any(map(self._is_computed, node.output))
         ]
 
-    def first_refused(self, attempt: Callable[[Path], object]) -> str | None:
-        """The first node with which `attempt` fails on the model's skeleton."""
-
-        def fails(count: int) -> bool:
-            onnx.save(self._prefix(count)[0].skeleton(), self._path)
-            try:
-                attempt(self._path)
-            except BackendFailure:
-                return True
-            return False
-
-        return self._bisect(fails)
+    def first_refused_by_ezkl(self) -> str | None:
+        return self._bisect(
+            lambda n: isinstance(ezkl_parses(self._prefix(n)[0].skeleton(), self._path.parent), Failure)
+        )
 
     def first_wrong_in_tract(self, feeds: Tensors) -> str | None:
         return self._first_wrong(
@@ -55,7 +84,7 @@ class Prefixes:
         self, feeds: Tensors, arguments: Mapping[str, Any], tolerance: float
     ) -> str | None:
         def witness(given: Tensors, names: list[str]) -> Tensors:
-            return dict(zip(names, call(prover.witness_at, self._path, given, arguments).outputs))
+            return dict(zip(names, call(prover.witnesses_at, self._path, [given], arguments)[0].outputs))
 
         # Tensors of tiny values are suspected only where nothing else is wrong.
         slacks = SLACK_STEPS / 2 ** arguments["param_scale"], 0
@@ -69,6 +98,8 @@ class Prefixes:
         wrong: list[str] = []
 
         def differs(count: int) -> bool:
+            if wrong:  # a run has shown every value up to there
+                return True
             model, names = self._prefix(count)
             save(model, self._path, self._path.name)
             given = {
@@ -82,17 +113,13 @@ class Prefixes:
             wrong.extend(name for name in names if not _matches(got[name], expected[name], tolerance, slack))
             return bool(wrong)
 
-        found = self._bisect(differs, stop=lambda: bool(wrong))
+        found = self._bisect(differs)
         return next((_describe(node) for node in self._nodes if wrong and wrong[0] in node.output), found)
 
-    def _bisect(self, is_bad: Callable[[int], bool], stop: Callable[[], bool] = lambda: False) -> str | None:
-        good, bad = 0, len(self._nodes)
-        if not bad or not is_bad(bad):
+    def _bisect(self, is_bad: Callable[[int], bool]) -> str | None:
+        if not self._nodes or not is_bad(len(self._nodes)):
             return None
-        while bad - good > 1 and not stop():
-            middle = (good + bad) // 2
-            good, bad = (good, middle) if is_bad(middle) else (middle, bad)
-        return _describe(self._nodes[bad - 1])
+        return _describe(self._nodes[first_bad(len(self._nodes) - 1, lambda index: is_bad(index + 1))])
 
     def _prefix(self, count: int) -> tuple[SplitModel, list[str]]:
         """The first nodes, with every tensor that they compute as an output."""
@@ -103,16 +130,13 @@ class Prefixes:
         inputs = [value for value in graph.input if value.name in read]
         weights = [tensor for tensor in graph.initializer if tensor.name in read]
         outputs = [
-            onnx.helper.make_tensor_value_info(name, dtype(self._tensor(name)), None) for name in names
+            onnx.helper.make_tensor_value_info(name, dtype(self._values[name]), None) for name in names
         ]
         graph.CopyFrom(onnx.helper.make_graph(nodes, graph.name, inputs, outputs, weights))
         return split(model, self._source.weights), names
 
-    def _tensor(self, name: str) -> Any:
-        return self._values.get(name)
-
     def _is_computed(self, name: str) -> bool:
-        return isinstance(value := self._tensor(name), Value) and not is_constant(value)
+        return isinstance(value := self._values.get(name), Value) and not is_constant(value)
 
 
 def _matches(got: Any, expected: Any, tolerance: float, slack: float) -> bool:

@@ -58,22 +58,21 @@ def compare(
     return Agreement(worst, mismatch, float(votes.mean()) if votes.size else None)
 
 
+def shaped_like(witnesses: Sequence[Witness], expected: Sequence[Tensors]) -> list[Tensors]:
+    """ezkl's outputs are flat and have no names."""
+    return [
+        {
+            name: y.reshape(like.shape) if y.size == like.size else y
+            for y, (name, like) in zip(found.outputs, results.items())
+        }
+        for found, results in zip(witnesses, expected, strict=True)
+    ]
+
+
 def witness_agreement(
     witnesses: Sequence[Witness], expected: Sequence[Tensors], tolerance: float
 ) -> Agreement:
-    """ezkl's outputs are flat and have no names."""
-    got = [
-        {
-            name: y.reshape(want.shape) if y.size == want.size else y
-            for y, (name, want) in zip(witness.outputs, results.items())
-        }
-        for witness, results in zip(witnesses, expected, strict=True)
-    ]
-    return compare(got, expected, tolerance)
-
-
-def is_finite(results: Tensors) -> bool:
-    return all(np.isfinite(x).all() for x in results.values() if x.dtype.kind == "f")
+    return compare(shaped_like(witnesses, expected), expected, tolerance)
 
 
 def relative_error(value: Array, reference: Array) -> float:

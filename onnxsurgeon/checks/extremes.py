@@ -1,4 +1,4 @@
-"""The range of every tensor of a static model, measured in onnxruntime."""
+"""The extremes that each tensor of a static model reaches on some samples. They are no bounds."""
 
 import math
 from collections.abc import Sequence
@@ -11,30 +11,30 @@ from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.circuit import cost
 from onnxsurgeon.circuit.scales import LEG_BITS, WORKING_SCALE
 from onnxsurgeon.files.save import save
-from onnxsurgeon.graph.builder import Builder, detach
+from onnxsurgeon.graph.builder import Builder, Pool, detach
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import describe, is_constant, is_used, operands, result
-from onnxsurgeon.surgery.passes import Operation
+from onnxsurgeon.surgery.model import StaticModel
 
 HEADROOM_BITS = 2  # for differences of two values, and for inputs unlike the samples
 LARGEST = 2.0**60
 
 
-class Ranges:
-    def __init__(self, operation: Operation, samples: Sequence[Tensors], scratch: Path) -> None:
-        self._nodes = list(operation.graph)
-        values = [*operation.inputs, *(y for node in self._nodes for y in node.outputs if is_used(y))]
-        op, probes = Builder(operation.rewriter.pool, "range"), {}
+class Extremes:
+    def __init__(self, model: StaticModel, samples: Sequence[Tensors], scratch: Path) -> None:
+        self._nodes = list(model.graph)
+        values = [*model.inputs.values(), *(y for node in self._nodes for y in node.outputs if is_used(y))]
+        op, probes = Builder(Pool(), "range"), {}
         for index, value in enumerate(values):
             flat = op.reshape(op.cast(value, DataType.FLOAT), [-1])
             probes[f"range {index}"] = op.concat([op.ReduceMin(flat), op.ReduceMax(flat)], 0)
         path = scratch / "ranges.onnx"
-        save(export(operation.inputs, probes), path, path.name)
+        save(export(model.inputs, probes), path, path.name)
         for node in op.nodes:
             detach(node)
         runs = call(run_onnxruntime, path, samples, list(probes))
-        self._bounds = {
+        self._extremes = {
             value: (
                 max(min(float(run[name][0]) for run in runs), -LARGEST),
                 min(max(float(run[name][1]) for run in runs), LARGEST),
@@ -44,7 +44,7 @@ class Ranges:
 
     def legs(self, scale: int) -> int:
         """How many legs the largest integer that ezkl decomposes needs at that scale."""
-        bits = [self._bits(value) + scale for value in self._bounds if value.producer() is None]
+        bits = [self._bits(value) + scale for value in self._extremes if value.producer() is None]
         for node in self._nodes:
             own = self._bits(result(node))
             bits.append(own + scale + max(cost.scale(result(node)) - WORKING_SCALE, 0))
@@ -73,14 +73,14 @@ class Ranges:
         if node is None:
             return "whose range is unknown"
         inputs = " and ".join(
-            "{:.3g} to {:.3g}".format(*self._bounds[x]) for x in operands(node) if not is_constant(x)
+            "{:.3g} to {:.3g}".format(*self._extremes[x]) for x in operands(node) if not is_constant(x)
         )
         return "which takes values from {} and gives {:.3g} to {:.3g}".format(
             inputs, *self._span(result(node))
         )
 
     def _span(self, value: Value) -> tuple[float, float]:
-        return self._bounds.get(value, (0.0, 0.0))
+        return self._extremes.get(value, (0.0, 0.0))
 
     def _bits(self, value: Value) -> float:
         return math.log2(max(1.0, *map(abs, self._span(value)))) + HEADROOM_BITS

@@ -18,13 +18,13 @@ LACKING = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version"
 class Original:
     def __init__(self, source: Source, outputs: Sequence[str], scratch: Path) -> None:
         self._source, self._outputs, self._scratch = source, outputs, scratch
-        self._runner, self._path = run_onnxruntime, source.path
+        self.runner, self._path = run_onnxruntime, source.path
         self.description = "the original"
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         while True:
             try:
-                return call(self._runner, self._path, samples, self._outputs)
+                return call(self.runner, self._path, samples, self._outputs)
             except BackendFailure as failure:
                 self._fall_back(failure.message)
 
@@ -51,8 +51,8 @@ class Original:
         if self._path == self._source.path and OUT_OF_MEMORY not in cause:
             repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
             self.use_repaired(f"the original {repaired} (onnxruntime cannot run the file as it is)")
-        elif self._runner is run_onnxruntime and any(word in cause for word in LACKING):
-            self._runner, self.description = run_reference, "the original in ONNX's reference evaluator"
+        elif self.runner is run_onnxruntime and any(word in cause for word in LACKING):
+            self.runner, self.description = run_reference, "the original in ONNX's reference evaluator"
         else:
             raise CannotFix(
                 f"the original does not run, so nothing can be verified against it: {cause}.",

@@ -1,9 +1,9 @@
 """Finds a real check for a resized model, although the original cannot run at the new size."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ from onnxsurgeon.graph.values import (
     shape,
     upstream,
 )
-from onnxsurgeon.surgery.passes import Operation, make_static
+from onnxsurgeon.surgery.passes import Surgery, fold
 
 UNVERIFIED = (
     "the resized model's values are unverified: constants were rewritten, and it has no independent rows "
@@ -39,14 +39,15 @@ UNVERIFIED = (
 class Piecewise(Original):
     """The original's answer at the new sizes, put together from runs at its own: row by row, and padded."""
 
-    def __init__(self, operation: Operation, scratch: Path) -> None:
-        super().__init__(operation.source, operation.output_names, scratch)
-        assert operation.resize is not None
-        before, after = operation.resize.before, operation.resolved
-        self._inputs = operation.original_inputs
+    def __init__(self, surgery: Surgery, scratch: Path) -> None:
+        super().__init__(surgery.source, surgery.model.output_names, scratch)
+        assert surgery.resize is not None
+        before, after = surgery.resize.before, surgery.solution
+        self._inputs = surgery.model.original_inputs
         self._old = {name: shape(value) for name, value in before.inputs.items()}
         self._results = {
-            name: (shape(before.outputs[name]), shape(after.outputs[name])) for name in operation.output_names
+            name: (shape(before.outputs[name]), shape(after.outputs[name]))
+            for name in surgery.model.output_names
         }
         changed = [
             (x, axis) for x in self._inputs for axis, n in enumerate(x.shape) if n != self._old[x.name][axis]
@@ -57,7 +58,7 @@ class Piecewise(Original):
 
     @property
     def method(self) -> str:
-        ways = ["row by row"] * bool(self._batches) + ["with the shorter run padded"] * bool(self._lengthened)
+        ways = compress(["row by row", "with the shorter run padded"], [self._batches, self._lengthened])
         return f"the original at its own size, {' and '.join(ways)},"
 
     def is_possible(self) -> bool:
@@ -138,42 +139,35 @@ class Piecewise(Original):
         return (dims[0], *map(min, dims[1:], self._old[name][1:]))
 
 
-def reference_for(operation: Operation, scratch: Path) -> tuple[Original, str | None]:
+def reference_for(surgery: Surgery, scratch: Path) -> tuple[Original, str | None]:
     """What to verify against, and a warning if that says nothing about the resizing."""
-    assert operation.resize is not None
-    piecewise = Piecewise(operation, scratch)
-    if operation.resize.rewritten and piecewise.is_possible():
+    assert surgery.resize is not None
+    piecewise = Piecewise(surgery, scratch)
+    if surgery.resize.rewritten and piecewise.is_possible():
         piecewise.description = piecewise.method
-        return piecewise, _lingering_size(operation, piecewise.old_sizes)
-    if not operation.resize.rewritten:
-        relaxed = onnx.ModelProto.FromString(operation.source.model.SerializeToString())
-        for value in [value for value in relaxed.graph.input if value.name in operation.options.shape]:
+        return piecewise, _lingering_size(surgery, piecewise.old_sizes)
+    if not surgery.resize.rewritten:
+        relaxed = onnx.ModelProto.FromString(surgery.source.model.SerializeToString())
+        for value in [value for value in relaxed.graph.input if value.name in surgery.options.shape]:
             value.type.tensor_type.ClearField("shape")
-        original = Original(replace(operation.source, model=relaxed), operation.output_names, scratch)
+        original = Original(replace(surgery.source, model=relaxed), surgery.model.output_names, scratch)
         original.use_repaired("the original with its inputs' sizes left open")
-        return original, _lingering_size(operation, piecewise.old_sizes)
+        return original, _lingering_size(surgery, piecewise.old_sizes)
     path = scratch / "resized.onnx"
-    save(
-        make_static(operation.source, operation.options, operation.rewriter.rules).export(
-            keep_interface=True
-        ),
-        path,
-        path.name,
-    )
-    original = Original(load(path), operation.output_names, scratch)
+    unmended = Surgery(surgery.source, surgery.options).run(until=fold)
+    save(unmended.model.export(unmended.solution.inputs), path, path.name)
+    original = Original(load(path), surgery.model.output_names, scratch)
     original.description = "the resized graph as it was before any rule"
     return original, UNVERIFIED
 
 
-def _lingering_size(operation: Operation, old_sizes: set[int]) -> str | None:
+def _lingering_size(surgery: Surgery, old_sizes: set[int]) -> str | None:
     """Both sides of the comparison divide by the same number, so it cannot tell whether that was the old size."""
-    assert operation.resize is not None
-    for node in upstream(operation.resize.before.outputs.values(), is_constant):
+    assert surgery.resize is not None
+    for node in upstream(surgery.resize.before.outputs.values(), is_constant):
         if node.op_type in ("Div", "Mul") and is_float(result(node)):
             factors = filter(None, map(scalar, operands(node)))
-            for old, factor in itertools.product(
-                sorted(old_sizes - {1, 2}), factors
-            ):  # halves are everywhere
+            for old, factor in product(sorted(old_sizes - {1, 2}), factors):  # halves are everywhere
                 if math.isclose(max(factor, 1 / factor), old, rel_tol=1e-3):
                     return (
                         f"{describe(node)} scales by {factor:.4g}, and the old size is {old}. If it stands for that "
@@ -186,10 +180,6 @@ def _fit(x: Array, dims: Shape, fill: int | None) -> Array:
     """Cut or padded at the end of each axis, with the fill or else with the last entry."""
     cut = x[tuple(slice(n) for n in dims)]
     widths = [(0, n - have) for n, have in zip(dims, cut.shape)]
-    return np.asarray(
-        cut
-        if not any(after for _, after in widths)
-        else np.pad(cut, widths, "edge")
-        if fill is None
-        else np.pad(cut, widths, constant_values=fill)
-    )
+    if not any(after for _, after in widths):
+        return np.asarray(cut)
+    return np.pad(cut, widths, "edge") if fill is None else np.pad(cut, widths, constant_values=fill)

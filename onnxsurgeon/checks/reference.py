@@ -1,6 +1,6 @@
 """What a result is held to: the original's outputs, and how far from them it may be."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -9,19 +9,14 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.checks.compare import TOLERANCE, Agreement, compare
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.engine.rule import Rule
+from onnxsurgeon.surgery.last_token import cut
 
 
 class Reference:
-    """`rules` are those that made the result, and `kept` cuts the original's outputs down to the result's."""
+    """`rules` are those that made the result."""
 
-    def __init__(
-        self,
-        original: Original,
-        inputs: Sequence[Input],
-        rules: Iterable[Rule],
-        kept: Callable[[Tensors], Tensors],
-    ) -> None:
-        self._original, self._inputs, self._kept = original, inputs, kept
+    def __init__(self, original: Original, inputs: Sequence[Input], rules: Iterable[Rule]) -> None:
+        self.original, self._inputs = original, inputs
         distinct = {rule.name: rule for rule in rules}.values()
         self.tolerance = TOLERANCE + sum(rule.bound for rule in distinct)
         self.hides_positions = any(rule.hides_positions for rule in distinct)
@@ -29,26 +24,26 @@ class Reference:
         self.outputs: list[Tensors] = []
         self._hidden: list[Tensors] = []
 
-    def run(self, samples: Sequence[Tensors]) -> None:
-        self.samples = [self._original.prepare(feeds) for feeds in samples]
-        self.outputs, self._hidden = self._original.run(self.samples), []
+    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        self.samples = [self.original.prepare(feeds) for feeds in samples]
+        self.outputs, self._hidden = self.original.run(self.samples), []
+        return self.outputs
 
     def keep(self, count: int) -> None:
         del self.samples[count:], self.outputs[count:]
 
-    def compare(self, got: Sequence[Tensors]) -> Agreement:
+    def compare(self, got: Sequence[Tensors], last_token: Collection[str]) -> Agreement:
         """Masked positions are looked for only after a mismatch, since that takes another run."""
-        unknown = self._original.unknown_elements()
+        unknown = self.original.unknown_elements()
         marks = [
             {**unknown, **{name: mark | unknown.get(name, False) for name, mark in hidden.items()}}
             for hidden in self._hidden or [{}] * len(got)
         ]
-        agreement = compare(
-            got, list(map(self._kept, self.outputs)), self.tolerance, list(map(self._kept, marks))
-        )
+        expected, ignored = ([cut(x, last_token) for x in each] for each in (self.outputs, marks))
+        agreement = compare(got, expected, self.tolerance, ignored)
         if agreement.mismatch and self.hides_positions and not self._hidden:
-            self._hidden = self._original.hidden_elements(self.samples, self.outputs, self._inputs)
-            return self.compare(got)
+            self._hidden = self.original.hidden_elements(self.samples, self.outputs, self._inputs)
+            return self.compare(got, last_token)
         return agreement
 
     def unsteadiness(self, samples: Sequence[Tensors]) -> list[float]:
@@ -62,10 +57,10 @@ class Reference:
                 **{name: np.where(x % 1, np.nextafter(x, x + 1), x) for name, x in floats.items()},
             }
 
-        prepared = [self._original.prepare(feeds) for feeds in samples]
-        runs = self._original.run([*prepared, *map(nudged, prepared)])
+        prepared = [self.original.prepare(feeds) for feeds in samples]
+        runs = self.original.run([*prepared, *map(nudged, prepared)])
         return [compare([a], [b], 0).error for a, b in zip(runs, runs[len(prepared) :])]
 
     def description(self, inputs: str = "") -> str:
         masked = any(mark.any() for marks in self._hidden for mark in marks.values())
-        return f"matches {self._original.description}{inputs}{', masked positions left out' * masked}"
+        return f"matches {self.original.description}{inputs}{', masked positions left out' if masked else ''}"

@@ -1,8 +1,8 @@
 """Verification: the result against the original in onnxruntime, then in the target's own backends."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
@@ -11,44 +11,44 @@ import onnx
 
 from onnxsurgeon import limits
 from onnxsurgeon.analysis.roles import Role, describe_input
-from onnxsurgeon.backends import prover
-from onnxsurgeon.backends.child import BackendFailure, Job, call, is_installed
+from onnxsurgeon.backends.child import Job, call, is_installed
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
-from onnxsurgeon.checks.compare import Agreement, is_finite
+from onnxsurgeon.checks.backends import Failure, ezkl_parses, matches
+from onnxsurgeon.checks.blame import blame_rule
+from onnxsurgeon.checks.compare import Agreement
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.piecewise import reference_for
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.reading import read_data
-from onnxsurgeon.data.samples import Padding, sample
+from onnxsurgeon.data.samples import Padding, finite_samples, is_finite, sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files.save import SplitModel, save
+from onnxsurgeon.files.save import SplitModel
 from onnxsurgeon.report import Check
-from onnxsurgeon.surgery.catalogue import is_indispensable
-from onnxsurgeon.surgery.passes import Operation, operate
+from onnxsurgeon.surgery.passes import Surgery
 
 SIDE_BY_SIDE_BYTES = 1 * limits.GIB  # larger models go through the backends one at a time
 STEADY = 0.1  # the share of the tolerance that the original's own rounding may use up
 REDRAWS = 8
 
 
-class _Mismatch(CannotFix):
-    """Without advice, the rule to blame is still to be found."""
+LOCATE = "`fix --no-verify` and then `check` on its result show the node."
+REPLACE = "Leave out the outputs that need it with --outputs, or replace the operator with a rule of your own (--rules)."
 
 
 class Verification:
-    def __init__(self, operation: Operation, scratch: Path) -> None:
-        self._operation, self._scratch = operation, scratch
+    def __init__(self, surgery: Surgery, scratch: Path) -> None:
+        self._surgery, self._model, self._scratch = surgery, surgery.model, scratch
         original, self.caveat = (
-            reference_for(operation, scratch)
-            if operation.resize
-            else (Original(operation.source, operation.output_names, scratch), None)
+            reference_for(surgery, scratch)
+            if surgery.resize
+            else (Original(surgery.source, self._model.output_names, scratch), None)
         )
         self._reference = Reference(
-            original, operation.original_inputs, operation.rules_used, operation.results
+            original, self._model.original_inputs, (rule for rule, _ in self._model.firings)
         )
-        self._own_data = operation.options.data and self._read(operation.options.data)
+        self._own_data = surgery.options.data and self._read(surgery.options.data)
         self._positive = False
 
     def run(self, model: SplitModel, path: Path) -> list[Check]:
@@ -60,55 +60,53 @@ class Verification:
                 f"the result is not valid at opset 18: {error}", "Export the model at that opset."
             ) from None
         self._run_original()
-        try:
-            try:
-                return self._run_backends(model, skeleton, path)
-            except _Mismatch:
-                if not self._replace_unsteady_samples():
-                    raise
-            return self._run_backends(model, skeleton, path)
-        except _Mismatch as mismatch:
-            raise CannotFix(mismatch.message, mismatch.advice or self._blame()) from None
+        checks = self._run_backends(model, skeleton, path)
+        if (
+            any(isinstance(x, Failure) and not x.backend_message for x in checks)
+            and self._replace_unsteady_samples()
+        ):
+            checks = self._run_backends(model, skeleton, path)
+        for check in checks:
+            if isinstance(check, Failure):
+                raise self._error(check)
+        return checks
 
     def _read(self, path: Path) -> Tensors:
         """The file may follow the original's inputs or the result's."""
-        operation = self._operation
-        interfaces = [operation.original_inputs_in_use, operation.original_inputs]
-        if operation.lookups:
-            interfaces.insert(1, [describe_input(value) for value in operation.inputs])
-        given = embeddings.with_ids(operation.lookups, read_data(path, interfaces))
-        return {**sample(operation.original_inputs, seed=0), **given, **operation.pinned}
+        model = self._model
+        interfaces = [model.original_inputs_in_use, model.original_inputs]
+        if model.lookups:
+            interfaces.insert(1, [describe_input(value) for value in model.inputs.values()])
+        given = embeddings.with_ids(model.lookups, read_data(path, interfaces))
+        return {**sample(model.original_inputs, seed=0), **given, **model.pinned}
 
     def _generated(self, seed: int, padding: Padding) -> Tensors:
-        return {
-            **sample(self._operation.original_inputs, seed, padding, self._positive),
-            **self._operation.pinned,
-        }
+        return {**sample(self._model.original_inputs, seed, padding, self._positive), **self._model.pinned}
 
     @property
     def _paddings(self) -> list[Padding]:
         """On the left, padding leaves causal rows with nothing to see, and the mask rules change those."""
-        operation, roles = self._operation, {x.role for x in self._operation.original_inputs_in_use}
-        left = (
-            self._reference.hides_positions
-            and Role.MASK in roles
-            and Role.CACHE not in roles
-            and not operation.resize
-        )
-        return [Padding.NONE, Padding.RIGHT, *[Padding.LEFT] * left]
+        roles = {x.role for x in self._model.original_inputs_in_use}
+        has_blind_rows = self._reference.hides_positions and Role.MASK in roles and Role.CACHE not in roles
+        return list(Padding) if has_blind_rows and not self._surgery.resize else [Padding.NONE, Padding.RIGHT]
 
     def _run_original(self) -> None:
         reference = self._reference
-        for self._positive in (False, True):
-            reference.run(
+
+        def draw(positive: bool) -> list[Tensors]:
+            self._positive = positive
+            return (
                 [self._own_data]
                 if self._own_data
                 else list(starmap(self._generated, enumerate(self._paddings)))
             )
-            if not all(map(is_finite, reference.outputs[2:])):  # the original does not take left padding
+
+        def run(samples: list[Tensors]) -> list[Tensors]:
+            if not all(map(is_finite, reference.run(samples)[2:])):  # the original does not take left padding
                 reference.keep(2)
-            if self._own_data or all(map(is_finite, reference.outputs)):
-                break
+            return reference.outputs
+
+        finite_samples(draw, run)
         if not all(any(np.isfinite(x).any() for x in results.values()) for results in reference.outputs):
             raise CannotFix(
                 "the original gives only NaN on these inputs, which verifies nothing.",
@@ -135,92 +133,42 @@ class Verification:
         return replaced
 
     def _run_backends(self, model: SplitModel, skeleton: onnx.ModelProto, path: Path) -> list[Check]:
-        feeds, names = list(map(self._operation.feeds, self._reference.samples)), self._operation.output_names
+        feeds, names = list(map(self._model.feeds, self._reference.samples)), self._model.output_names
         with ExitStack() as stack:
 
-            def start(
-                backend: Callable[[Path, Sequence[Tensors], Sequence[str]], list[Tensors]],
-            ) -> Callable[[], list[Tensors]]:
+            def start(backend: Callable[..., list[Tensors]]) -> Callable[[], list[Tensors]]:
                 if model.nbytes > SIDE_BY_SIDE_BYTES:
                     return lambda: call(backend, path, feeds, names)
                 return stack.enter_context(Job(backend, path, feeds, names)).result
 
             in_tract, in_onnxruntime = start(run_tract), start(run_onnxruntime)
-            return [self._onnxruntime(in_onnxruntime), *self._ezkl(skeleton), self._tract(in_tract)]
+            first = matches("onnxruntime", in_onnxruntime, self._judge, "")
+            if isinstance(first, Failure):
+                return [first]
+            inputs = "your data" if self._own_data else f"{len(feeds)} input sets"
+            first = replace(first, detail=self._reference.description(f" on {inputs}"))
+            return [first, *self._ezkl(skeleton), matches("tract", in_tract, self._judge, "runs and matches")]
 
-    def _onnxruntime(self, results: Callable[[], list[Tensors]]) -> Check:
-        try:
-            agreement = self._reference.compare(results())
-        except BackendFailure as failure:
-            agreement = Agreement(math.inf, f"it does not run: {failure.message}", None)
-        if agreement.mismatch:
-            raise _Mismatch(
-                f"in onnxruntime the result does not match the original: {agreement.mismatch}.", ""
-            )
-        inputs = "your data" if self._own_data else f"{len(self._reference.samples)} input sets"
-        detail = self._reference.description(f" on {inputs}")
-        return Check("onnxruntime", True, detail, agreement.error, agreement.same_winner)
-
-    def _tract(self, results: Callable[[], list[Tensors]]) -> Check:
-        advice = "Leave out the outputs that need it with --outputs, or replace the operator with a rule of your own (--rules)."
-        try:
-            agreement = self._reference.compare(results())
-        except BackendFailure as failure:
-            raise CannotFix(f"tract cannot run the result: {failure.message}.", advice) from None
-        if agreement.mismatch:
-            raise _Mismatch(
-                f"tract computes another result than onnxruntime: {agreement.mismatch}.",
-                "`fix --no-verify` and then `check` on its result show the node at which they part.",
-            )
-        return Check("tract", True, "runs and matches", agreement.error, agreement.same_winner)
+    def _judge(self, got: Sequence[Tensors]) -> Agreement:
+        return self._reference.compare(got, self._model.last_token_outputs)
 
     def _ezkl(self, skeleton: onnx.ModelProto) -> list[Check]:
-        if self._operation.options.target != EZKL:
+        if self._surgery.options.target != EZKL:
             return []
         if not is_installed("ezkl"):
             return [Check("ezkl", False, "not installed; only its known limits were checked")]
-        path = self._scratch / "skeleton.onnx"
-        onnx.save(skeleton, path)
-        advice = "`fix --no-verify` and then `check` on its result show the node."
-        try:
-            call(prover.parse, path)
-        except BackendFailure as failure:
-            raise CannotFix(f"ezkl refuses the result: {failure.message}.", advice) from None
-        return [Check("ezkl", True, "parses it, with no unknown operator")]
+        return [ezkl_parses(skeleton, self._scratch)]
 
-    def _blame(self) -> str:
-        """Bisect the rules' firings. The steps are deterministic, so a rerun with less fuel is an earlier state."""
-        operation = self._operation
-
-        def is_wrong_after(firings: int) -> bool:
-            partial, path = (
-                operate(operation.source, operation.options, fuel=firings),
-                self._scratch / "partial.onnx",
+    def _error(self, failure: Failure) -> CannotFix:
+        said = failure.backend_message
+        if failure.name == "onnxruntime":
+            cause = f"it does not run: {said}" if said else failure.detail
+            return CannotFix(
+                f"in onnxruntime the result does not match the original: {cause}.",
+                blame_rule(self._surgery, self._reference, self._scratch),
             )
-            save(partial.export(), path, path.name)
-            try:
-                got = call(
-                    run_onnxruntime,
-                    path,
-                    [partial.feeds(feeds) for feeds in self._reference.samples],
-                    partial.output_names,
-                )
-            except BackendFailure:
-                return True
-            return self._reference.compare(got).mismatch is not None
-
-        right, wrong = -1, len(operation.fired)
-        while wrong - right > 1:
-            middle = (right + wrong) // 2
-            right, wrong = (right, middle) if is_wrong_after(middle) else (middle, wrong)
-        if wrong > 0:
-            rule, node = operation.fired[wrong - 1]
-            stand_in = ", and mend the node with a rule of your own (--rules FILE.py)" * is_indispensable(
-                rule
-            )
-            return f"The results first differ after the rule {rule.name}, at {node}. Leave it out with --skip {rule.name}{stand_in}."
-        if operation.resize:
-            return "Resizing changed what the model computes. Export it again at the new size, or with a dynamic one."
-        if suspects := list(dict.fromkeys(rule.name for rule, _ in operation.lowered_on_load)):
-            return f"They differ as soon as the model is read, by {', '.join(suspects)}. --skip {suspects[0]} lets a rule of your own take its place."
-        return "They differ before any rule has run. If the model draws random numbers, export it in evaluation mode."
+        if failure.name == "ezkl":
+            return CannotFix(f"ezkl refuses the result: {said}.", LOCATE)
+        if said:
+            return CannotFix(f"tract cannot run the result: {said}.", REPLACE)
+        return CannotFix(f"tract computes another result than onnxruntime: {failure.detail}.", LOCATE)

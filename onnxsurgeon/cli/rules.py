@@ -1,61 +1,64 @@
-"""What `rules` prints, and the reference page that is made from the same registry."""
+"""`rules`."""
 
 import inspect
-from collections.abc import Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+from typer import Argument
+
+from onnxsurgeon.cli.arguments import RuleFiles
 from onnxsurgeon.cli.terminal import columns, say, section
-from onnxsurgeon.engine.rule import Rule
 from onnxsurgeon.errors import require_known
-from onnxsurgeon.surgery.catalogue import all_rules, built_in
+
+if TYPE_CHECKING:
+    from onnxsurgeon.engine.rule import Rule
 
 MOST_OPERATORS = 6
 
 
-def show(name: str | None, files: Sequence[Path]) -> None:
-    rules = {rule.name: rule for rule in all_rules(files)}
+def list_rules(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="Describe this rule.", show_default=False)
+    ] = None,
+    files: RuleFiles = None,
+) -> None:
+    """List the rules, or describe one.
+
+    \b
+    Examples:
+      onnxsurgeon rules
+      onnxsurgeon rules masked-softmax
+      onnxsurgeon rules --rules my_rules.py
+    """
+    from onnxsurgeon.surgery.catalogue import all_rules
+
+    rules = {rule.name: rule for rule in all_rules(files or ())}
     if name is None:
         heading = [("rule", "purpose", "safety", "targets", "operators")]
-        rows = [(r.name, r.purpose.value, r.safety, _targets(r), _operators(r)) for r in rules.values()]
+        rows = [
+            (r.name, r.purpose.value, r.safety, targets_text(r), operators_text(r)) for r in rules.values()
+        ]
         for line in columns([*heading, *rows]):
             say(line)
         return
     require_known("rule", [name], rules)
     rule = rules[name]
-    section("rule", [f"{name}: {rule.purpose.value}, for {_targets(rule)}"])
+    section("rule", [f"{name}: {rule.purpose.value}, for {targets_text(rule)}"])
     section("matches", [", ".join(rule.operators)])
-    section("safety", [_safety(rule)])
+    section("safety", [safety_text(rule)])
     section("why", rule.description.splitlines())
     section("example", inspect.cleandoc(rule.example).splitlines())
 
 
-def reference_page() -> str:
-    lines = [
-        "# Rules",
-        "",
-        "`make docs` writes this page from the rules themselves. `onnxsurgeon rules NAME` shows a rule with its",
-        "example, and [writing-rules.md](writing-rules.md) explains the purposes.",
-    ]
-    for family, rules in built_in().items():
-        lines += ["", f"## {family.replace('_', ' ').capitalize()}", ""]
-        lines += ["| rule | operators | purpose | targets | what and why | safety |", "| --- " * 6 + "|"]
-        for rule in rules:
-            why = " ".join(rule.description.split()).replace("*", r"\*")
-            cells = f"`{rule.name}`", _operators(rule), rule.purpose.value, _targets(rule), why, _safety(rule)
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
-
-
-def _targets(rule: Rule) -> str:
+def targets_text(rule: "Rule") -> str:
     return "--enable" if rule.opt_in else ", ".join(rule.targets)
 
 
-def _operators(rule: Rule) -> str:
+def operators_text(rule: "Rule") -> str:
     names = [name.removeprefix("com.microsoft.").replace("*", "any") for name in rule.operators]
-    return ", ".join(names[:MOST_OPERATORS]) + ", ..." * (len(names) > MOST_OPERATORS)
+    return ", ".join(names[:MOST_OPERATORS]) + (", ..." if len(names) > MOST_OPERATORS else "")
 
 
-def _safety(rule: Rule) -> str:
+def safety_text(rule: "Rule") -> str:
     if rule.bound:
         return f"approximate, within {rule.bound:.1%}: {rule.assumes}"
     return f"conditional: {rule.assumes}" if rule.assumes else "exact"

@@ -1,18 +1,22 @@
 """The only way to the terminal. Whatever comes from a model is printed as text."""
 
 import contextlib
+import json
 import re
 import shlex
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from onnxsurgeon.errors import SurgeonError
+from onnxsurgeon.options import Progress
 
 UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, direction overrides, surrogates, line breaks
 LABEL_WIDTH = 10
+FORMAT_VERSION = 1  # of what --json prints
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -31,6 +35,17 @@ def columns(rows: Iterable[Sequence[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in table]
 
 
+def print_json(content: Mapping[str, Any]) -> None:
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(value) for key, value in item.items()}
+        if isinstance(item, list):
+            return list(map(finite, item))
+        return None if item == float("inf") else item
+
+    print(json.dumps(finite({"format_version": FORMAT_VERSION, **content}), indent=2))
+
+
 def warn(text: str) -> None:
     _print(Text.assemble(("warning: ", "bold yellow"), as_text(text)), stderr=True)
 
@@ -43,37 +58,28 @@ def fail(error: SurgeonError) -> None:
 
 
 @contextlib.contextmanager
-def progress(plain_lines: bool = False) -> Iterator[Callable[[str], object]]:
+def progress(plain_lines: bool = False) -> Iterator[Progress]:
     """A spinner on a terminal. Elsewhere a line per step if the steps take minutes, and nothing otherwise."""
     console = Console(stderr=True)
-    if not console.is_terminal or console.no_color:
-        yield (
-            lambda step: (
-                _print(Text(f"{as_text(step)} ..."), stderr=True)
-                if plain_lines or console.is_terminal
-                else None
-            )
-        )
-        return
-    with console.status("reading") as status:
-        yield lambda step: status.update(Text(as_text(step)))
+    if console.is_terminal and not console.no_color:
+        with console.status("reading") as status:
+            yield lambda step: status.update(Text(as_text(step)))
+    elif plain_lines or console.is_terminal:
+        yield lambda step: _print(Text(f"{as_text(step)} ..."), stderr=True)
+    else:
+        yield str
 
 
 def command(words: Iterable[object]) -> str:
     """A command that is safe to paste into a shell."""
 
+    def escaped(character: re.Match[str]) -> str:
+        return "".join(f"\\x{byte:02x}" for byte in character[0].encode(errors="surrogateescape"))
+
     def quoted(word: str) -> str:
         if as_text(word) == word:
             return shlex.quote(word)
-        return (
-            "$'"
-            + re.sub(
-                r"[^\w./=-]",
-                lambda m: "".join(f"\\x{b:02x}" for b in m[0].encode(errors="surrogateescape")),
-                word,
-            )
-            + "'"
-        )
+        return "$'" + re.sub(r"[^\w./=-]", escaped, word) + "'"
 
     return " ".join(quoted(str(word)) for word in words)
 

@@ -1,228 +1,184 @@
 """`check`: the real backends on any ONNX file."""
 
+import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
+from onnxsurgeon.checks.backends import Failure, ezkl_parses, matches
 from onnxsurgeon.checks.blame import Prefixes
-from onnxsurgeon.checks.compare import TOLERANCE, compare, is_finite, witness_agreement
+from onnxsurgeon.checks.compare import TOLERANCE, compare, shaped_like
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.reference import Reference
-from onnxsurgeon.data.samples import sample
+from onnxsurgeon.circuit.scales import REFERENCE_LEGS, REFERENCE_SCALE
+from onnxsurgeon.data.samples import finite_samples, sample
 from onnxsurgeon.engine.rule import EZKL
-from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import notes
-from onnxsurgeon.files.load import Source
+from onnxsurgeon.files.atomic import scratch_folder
+from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.files.save import split
 from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.values import is_float, operands
-from onnxsurgeon.options import Options
-from onnxsurgeon.surgery import last_token
-from onnxsurgeon.surgery import trial as survey
+from onnxsurgeon.options import Options, Progress
+from onnxsurgeon.report import Check
+from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.catalogue import all_rules
+from onnxsurgeon.surgery.guessing import at_guessed_sizes
 from onnxsurgeon.surgery.interface import Interface
 
-WITNESS_SCALE, WITNESS_LEGS, WITNESS_TOLERANCE = 12, 3, 0.02
+WITNESS_TOLERANCE = 0.02
 
 
-@dataclass(frozen=True)
-class Verdict:
-    check: str
-    passed: bool
-    detail: str
-    node: str | None = None
-    cure: str | None = None
-    backend_message: str | None = None
-    error: float | None = None
-    same_winner: float | None = None
+def check(
+    model: Path,
+    against: Path | None = None,
+    target: str = EZKL,
+    data: Path | None = None,
+    witness: bool = False,
+    progress: Progress = str,
+) -> list[Check]:
+    if witness and target != EZKL:
+        raise BadInput("--witness needs --target ezkl.", "Leave out one of the two.")
+    if target == EZKL:
+        require_extra("ezkl", "ezkl")
+    with scratch_folder() as scratch:
+        checker = _Checker(load(model), data, scratch)
+        return list(checker.checks(load(against) if against else None, target, witness, progress))
 
 
-class Checker:
-    def __init__(self, source: Source, target: str, data: Path | None, scratch: Path) -> None:
-        if target == EZKL:
-            require_extra("ezkl", "ezkl")
-        self._source, self._target, self._scratch, self._data = source, target, scratch, data
-        self._names = source.output_names
+class _Checker:
+    def __init__(self, source: Source, data: Path | None, scratch: Path) -> None:
+        self._source, self._data, self._scratch = source, data, scratch
 
-    def verdicts(
-        self, against: Source | None, witness: bool, progress: Callable[[str], object]
-    ) -> Iterator[Verdict]:
-        source = self._source
-        if symbols := listed(survey.symbolic_sizes(source)):
-            yield Verdict(
-                "sizes",
-                False,
-                f"a circuit needs numbers where the inputs have {symbols}",
-                cure="`onnxsurgeon inspect` suggests a fix command",
-            )
+    def checks(
+        self, against: Source | None, target: str, witness: bool, progress: Progress
+    ) -> Iterator[Check]:
+        if symbols := listed(symbolic_sizes(self._source.inputs)):
+            detail = f"a circuit needs numbers where the inputs have {symbols}"
+            yield Failure("sizes", True, detail, cure="`onnxsurgeon inspect` suggests a fix command")
         try:
-            self._operation = survey.trial(source, Options(target=self._target))
+            surgery = at_guessed_sizes(self._source, Options(target=target))
         except CannotFix as error:
-            yield Verdict("graph", False, error.message, cure=error.advice)
+            yield Failure("graph", True, error.message, cure=error.advice)
             return
-        self._interface, self._prefixes = Interface(self._operation), Prefixes(self._operation, self._scratch)
+        self._interface, self._prefixes = Interface(surgery), Prefixes(surgery, self._scratch)
+        progress("running onnxruntime")
         try:
-            progress("running onnxruntime")
-            self._run_samples()
+            self._given, self._results = finite_samples(
+                self._draw, functools.partial(self._run, run_onnxruntime)
+            )
         except BackendFailure as failure:
-            yield Verdict("onnxruntime", False, f"does not run it: {failure.message}", cure=messages.FIX)
+            yield Failure("onnxruntime", True, f"does not run it: {failure.message}", cure=messages.FIX)
             return
-        yield Verdict("onnxruntime", True, "runs it")
+        yield Check("onnxruntime", True, "runs it")
         if against is not None:
             yield self._against(against)
         progress("running tract")
         yield self._tract()
-        if self._target == EZKL:
+        if target == EZKL:
             progress("running ezkl")
             yield (parsed := self._ezkl())
-            if witness and parsed.passed:
+            if witness and not isinstance(parsed, Failure):
                 progress("computing ezkl's witness")
                 yield self._witness()
 
-    def _run_samples(self) -> None:
-        for positive in (False, True):
-            self._given = [self._interface.read(self._data)] if self._data else self._generated(positive)
-            self._feeds = [self._interface.feeds(given) for given in self._given]
-            self._results = call(run_onnxruntime, self._source.path, self._feeds, self._names)
-            if self._data or all(map(is_finite, self._results)):
-                return
+    def _run(self, backend: Callable[..., list[Tensors]], given: list[Tensors]) -> list[Tensors]:
+        return call(
+            backend, self._source.path, list(map(self._interface.feeds, given)), self._source.output_names
+        )
 
-    def _generated(self, positive: bool) -> list[Tensors]:
+    def _draw(self, positive: bool) -> list[Tensors]:
         """On ezkl's own grid, so that a step function sees the same input on both sides."""
+        if self._data:
+            return [self._interface.read(self._data)]
         samples = [self._interface.generate(seed, bool(seed), positive) for seed in (0, 1)]
-        tested = [
-            scalar(x)
-            for node in self._operation.graph
-            if node.op_type == "Equal"
-            for x in operands(node)
-            if is_float(x)
-        ]
-        numbers = [number for number in tested if number is not None and abs(number) < 2**WITNESS_SCALE]
+        equalities = [node for node in self._interface.model.graph if node.op_type == "Equal"]
+        tested = [scalar(x) for node in equalities for x in operands(node) if is_float(x)]
+        numbers = [number for number in tested if number is not None and abs(number) < 2**REFERENCE_SCALE]
         for x in self._interface.inputs:
             if x.type.is_floating_point() and x.role is not Role.MASK:
                 for feeds in samples:
-                    steps = np.round(feeds[x.name].astype(np.float64) * 2**WITNESS_SCALE)
-                    feeds[x.name] = np.asarray(steps / 2**WITNESS_SCALE, x.type.numpy())
+                    steps = np.round(feeds[x.name].astype(np.float64) * 2**REFERENCE_SCALE)
+                    feeds[x.name] = np.asarray(steps / 2**REFERENCE_SCALE, x.type.numpy())
                 samples[1][x.name].flat[: len(numbers)] = numbers  # no random float would equal them
         return samples
 
-    def _against(self, original: Source) -> Verdict:
-        own = {x.name: x.shape for x in self._interface.inputs}
-        theirs = [value.name for value in original.inputs]
-        if strangers := [
-            name for name in [*own, *self._names] if name not in [*theirs, *original.output_names]
-        ]:
-            return Verdict("original", False, f"it has no {listed(strangers)}")
+    def _against(self, original: Source) -> Check:
+        own, names = {x.name: x.shape for x in self._interface.inputs}, self._source.output_names
+        theirs = [*(value.name for value in original.inputs), *original.output_names]
+        if strangers := [name for name in [*own, *names] if name not in theirs]:
+            return Failure("original", True, f"it has no {listed(strangers)}")
         model = self._source.model
         declared = [rule for rule in all_rules() if rule.name in notes.read(model, notes.INEXACT_RULES)]
         has_cache = any(x.role is Role.CACHE for x in self._interface.inputs)
         try:
-            bound = survey.trial(
-                original,
-                Options(shape=own, outputs=self._names, past=None if has_cache else 0),
-                pin=has_cache,
-            )
-            reference = Reference(
-                Original(original, self._names, self._scratch),
-                bound.original_inputs,
-                declared,
-                lambda outputs: last_token.cut(outputs, notes.read(model, notes.LAST_TOKEN)),
-            )
+            options = Options(shape=own, outputs=names, past=None if has_cache else 0)
+            bound = at_guessed_sizes(original, options, pin=has_cache).model
+            reference = Reference(Original(original, names, self._scratch), bound.original_inputs, declared)
             reference.run(
                 [{**sample(bound.original_inputs, 0), **bound.pinned, **given} for given in self._given]
             )
         except CannotFix as error:
-            return Verdict("original", False, error.message, cure=error.advice)
-        agreement = reference.compare(self._results)
+            return Failure("original", True, error.message, cure=error.advice)
         approximate = listed(rule.name for rule in declared if rule.bound)
+        agreement = reference.compare(self._results, notes.read(model, notes.LAST_TOKEN))
         detail = agreement.mismatch or reference.description(approximate and f", allowing for {approximate}")
-        return Verdict(
-            "original",
-            not agreement.mismatch,
-            detail,
-            error=agreement.error,
-            same_winner=agreement.same_winner,
+        return (Failure if agreement.mismatch else Check)(
+            "original", True, detail, agreement.error, agreement.same_winner
         )
 
-    def _tract(self) -> Verdict:
-        try:
-            agreement = compare(
-                call(run_tract, self._source.path, self._feeds, self._names),
-                self._results,
-                self._float_tolerance,
-            )
-        except BackendFailure as failure:
-            return self._refusal(
-                "tract", failure.message, lambda: self._prefixes.first_wrong_in_tract(self._feeds[0])
-            )
-        if agreement.mismatch is None:
-            return Verdict("tract", True, "runs it and agrees with onnxruntime", error=agreement.error)
-        node = next(filter(None, map(self._prefixes.first_wrong_in_tract, self._feeds)), None)
-        return Verdict("tract", False, agreement.mismatch, node, messages.FIX, error=agreement.error)
-
-    @property
-    def _float_tolerance(self) -> float:
-        """A few units in the last place, for outputs in half precision."""
-        return max(
-            [
-                TOLERANCE,
-                *(8 * float(np.finfo(y.dtype).eps) for y in self._results[0].values() if y.dtype.kind == "f"),
-            ]
+    def _tract(self) -> Check:
+        # Outputs in half precision may be a few units in the last place apart.
+        steps = [float(np.finfo(y.dtype).eps) for y in self._results[0].values() if y.dtype.kind == "f"]
+        found = matches(
+            "tract",
+            lambda: self._run(run_tract, self._given),
+            lambda got: compare(got, self._results, max(TOLERANCE, 8 * max(steps, default=0))),
+            "runs it and agrees with onnxruntime",
         )
+        return self._located(found, self._prefixes.first_wrong_in_tract)
 
-    def _ezkl(self) -> Verdict:
+    def _ezkl(self) -> Check:
         if self._source.data_files:
-            return Verdict(
-                "ezkl", False, "the weights are in an external file, and ezkl reads none", cure=messages.FIX
+            detail = "the weights are in an external file, and ezkl reads none"
+            return Failure("ezkl", True, detail, cure=messages.FIX)
+        found = ezkl_parses(split(self._source.model, self._source.weights).skeleton(), self._scratch)
+        return self._located(found, lambda _: self._prefixes.first_refused_by_ezkl())
+
+    def _witness(self) -> Check:
+        arguments = prover.precision(REFERENCE_SCALE, REFERENCE_LEGS)
+        feeds = list(map(self._interface.feeds, self._given))
+        found = matches(
+            "witness",
+            lambda: shaped_like(
+                call(prover.witnesses_at, self._source.path, feeds, arguments), self._results
+            ),
+            lambda got: compare(got, self._results, WITNESS_TOLERANCE),
+            f"matches onnxruntime at scale {REFERENCE_SCALE}",
+        )
+        if isinstance(found, Failure) and not found.backend_message:
+            found = replace(
+                found, cure=f"{found.cure}; if that is done, `onnxsurgeon tune` finds a finer scale"
             )
-        skeleton = self._scratch / "skeleton.onnx"
-        onnx.save(split(self._source.model, self._source.weights).skeleton(), skeleton)
-        try:
-            call(prover.parse, skeleton)
-        except BackendFailure as failure:
-            return self._refusal(
-                "ezkl",
-                failure.message,
-                lambda: self._prefixes.first_refused(lambda path: call(prover.parse, path)),
-            )
-        return Verdict("ezkl", True, "parses it, with no unknown operator")
+        return self._located(
+            found, lambda x: self._prefixes.first_wrong_in_ezkl(x, arguments, WITNESS_TOLERANCE)
+        )
 
-    def _witness(self) -> Verdict:
-        arguments = prover.precision(WITNESS_SCALE, WITNESS_LEGS)
-        worst = Verdict("witness", True, f"matches onnxruntime at scale {WITNESS_SCALE}", error=0.0)
-        for feeds, results in zip(self._feeds, self._results):
-
-            def locate(feeds: Tensors = feeds) -> str | None:
-                return self._prefixes.first_wrong_in_ezkl(feeds, arguments, WITNESS_TOLERANCE)
-
-            try:
-                witness = call(prover.witness_at, self._source.path, feeds, arguments)
-            except BackendFailure as failure:
-                return self._refusal("witness", failure.message, locate)
-            agreement = witness_agreement([witness], [results], WITNESS_TOLERANCE)
-            if agreement.mismatch:
-                cure = f"{messages.FIX}; if that is done, `onnxsurgeon tune` finds a finer scale"
-                return Verdict("witness", False, agreement.mismatch, locate(), cure, error=agreement.error)
-            if agreement.error >= (worst.error or 0):
-                worst = replace(worst, error=agreement.error, same_winner=agreement.same_winner)
-        return worst
-
-    def _refusal(self, check: str, message: str, locate: Callable[[], str | None]) -> Verdict:
-        meaning, named = messages.meaning_of(message), messages.node_named_in(message)
-        own = [node for node in self._source.model.graph.node if named and named in (node.name, *node.output)]
-        node = f"{named} ({own[0].op_type})" if own else None if "memory" in message else locate()
-        return Verdict(
-            check,
-            False,
-            meaning.cause if meaning else "refuses it",
-            node,
-            meaning.cure if meaning else messages.FIX,
-            message,
+    def _located(self, found: Check, locate: Callable[[Tensors], str | None]) -> Check:
+        """With the node that the backend names, or else the one that a search finds."""
+        if not isinstance(found, Failure) or "memory" in (message := found.backend_message or ""):
+            return found
+        named = messages.node_named_in(message)
+        for node in self._source.model.graph.node:
+            if named and named in (node.name, *node.output):
+                return replace(found, node=f"{named} ({node.op_type})")
+        return replace(
+            found, node=next(filter(None, map(locate, map(self._interface.feeds, self._given))), None)
         )

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +11,16 @@ import onnx
 
 from onnxsurgeon.checks.verification import Verification
 from onnxsurgeon.data import embeddings
+from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput
-from onnxsurgeon.files.atomic import refuse_overwriting, staged
+from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
 from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.files.save import save
-from onnxsurgeon.options import Options
+from onnxsurgeon.options import Options, Progress
 from onnxsurgeon.report import Report
-from onnxsurgeon.surgery.account import describe_files, describe_operation
-from onnxsurgeon.surgery.passes import operate
+from onnxsurgeon.surgery.account import account, describe_files
+from onnxsurgeon.surgery.passes import Surgery, admit
+from onnxsurgeon.surgery.refusals import file_refusals
 
 StrPath = str | os.PathLike[str]
 NOT_RUN = (
@@ -46,16 +47,16 @@ def fix(model: StrPath | onnx.ModelProto, output: StrPath | None = None, **optio
     Raises CannotFix where the command exits with 1, and BadInput where it exits with 2.
     """
     chosen = Options.from_keywords(options)
-    with tempfile.TemporaryDirectory(prefix="onnxsurgeon-") as folder:
-        in_memory = isinstance(model, onnx.ModelProto)
-        path = Path(folder, "original.onnx") if isinstance(model, onnx.ModelProto) else Path(model)
+    with scratch_folder() as folder:
         if isinstance(model, onnx.ModelProto):
-            path.write_bytes(model.SerializeToString())
+            (path := folder / "original.onnx").write_bytes(model.SerializeToString())
+        else:
+            path = Path(model)
         if output is None and chosen.embeddings_outside:
             raise BadInput("embeddings_outside writes its tables beside the output.", "Name an output.")
         destination = Path(output or Path(folder, "fixed.onnx"))
         report = fix_file(load(path), destination, chosen)
-        report = report.without_paths(original=in_memory, result=output is None)
+        report = report.without_paths(original=isinstance(model, onnx.ModelProto), result=output is None)
         if output is not None:
             return Result(report, destination, lambda: onnx.load(destination, format="protobuf"))
         fixed = onnx.load(destination)
@@ -63,29 +64,25 @@ def fix(model: StrPath | onnx.ModelProto, output: StrPath | None = None, **optio
 
 
 def fix_file(
-    source: Source,
-    output: Path,
-    options: Options,
-    digests: bool = True,
-    progress: Callable[[str], object] = str,
+    source: Source, output: Path, options: Options, digests: bool = True, progress: Progress = str
 ) -> Report:
     refuse_overwriting(output, source.data_files | options.files, "-o")
     progress("folding and rewriting")
-    operation = operate(source, options)
-    model = operation.export()
-    with staged(output) as draft, tempfile.TemporaryDirectory(prefix="onnxsurgeon-") as scratch:
-        verification = Verification(operation, Path(scratch)) if options.verify else None
+    surgery = Surgery(source, options)
+    for until in (admit, None):  # the first time, before any weight is read for a file that cannot be written
+        surgery.run(until)
+        if options.target == EZKL and (refusal := next(file_refusals(surgery.model), None)):
+            raise refusal
+    model, lookups = surgery.model.export(), surgery.model.lookups
+    with staged(output) as draft, scratch_folder() as scratch:
+        verification = Verification(surgery, scratch) if options.verify else None
         progress("writing")
         save(model, draft, output.name)
-        if operation.lookups:
-            embeddings.save_tables(operation.lookups, draft.with_name(embeddings.tables_path(output).name))
+        if lookups:
+            embeddings.save_tables(lookups, draft.with_name(embeddings.tables_path(output).name))
         progress("verifying")
-        checks = verification.run(model, draft) if verification else []
-        caveat = (
-            verification.caveat
-            if verification
-            else operation.resize and operation.resize.rewritten and NOT_RUN
-        )
-        return describe_operation(
-            operation, checks, caveat or None, *describe_files(source, model, draft, output, digests)
-        )
+        if verification:
+            checks, caveat = verification.run(model, draft), verification.caveat
+        else:
+            checks, caveat = [], NOT_RUN if surgery.resize and surgery.resize.rewritten else None
+        return account(surgery, checks, caveat, *describe_files(source, model, draft, output, digests))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnx
 
@@ -9,14 +10,14 @@ from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.circuit import cost, profile
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files.load import Source, opset_of
+from onnxsurgeon.files.load import Source, load, opset_of
 from onnxsurgeon.files.protos import all_nodes, declared_shape
 from onnxsurgeon.options import Options
 from onnxsurgeon.report import Tensor
-from onnxsurgeon.sizes.bind import declared_axes, symbol_flags
+from onnxsurgeon.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
 from onnxsurgeon.sizes.conventions import BATCH
-from onnxsurgeon.surgery import trial as survey
-from onnxsurgeon.surgery.trial import Obstacle
+from onnxsurgeon.surgery.guessing import at_guessed_sizes, false_annotations, flags_of
+from onnxsurgeon.surgery.obstacles import NO_CURE, Obstacle, file_obstacles, graph_obstacles
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ class Inspection:
     warnings: list[str]
     false_annotations: list[str] = field(default_factory=list)
     rows: RowProfile | None = None  # for a static model
-    command: list[str] | None = None  # None where no sizes were found that work
+    command: list[str] | None = None  # None where no sizes were found, or fix would refuse the model
 
 
-def inspect(source: Source, target: str) -> Inspection:
+def inspect(model: Path, target: str = EZKL) -> Inspection:
+    source = load(model)
     graph = source.model.graph
     inspection = Inspection(
         path=str(source.path),
@@ -53,25 +55,25 @@ def inspect(source: Source, target: str) -> Inspection:
         operators=dict(
             Counter(f"{n.domain}.{n.op_type}".lstrip(".") for n in all_nodes(graph.node)).most_common()
         ),
-        obstacles=survey.file_obstacles(source, target),
+        obstacles=file_obstacles(source, target),
         warnings=unreached(source),
     )
     try:
-        operation = survey.trial(source, Options(target=target))
-        inspection.false_annotations = survey.false_annotations(operation)
-        inspection.obstacles += survey.mend(operation)
+        surgery = at_guessed_sizes(source, Options(target=target))
+        inspection.false_annotations = false_annotations(surgery)
+        inspection.obstacles += graph_obstacles(surgery)
     except CannotFix as error:
         inspection.obstacles.append(Obstacle(error.message, "", 1, error.advice))
         return inspection
-    if not survey.symbolic_sizes(source) and target == EZKL:
-        static = operation.graph
-        by_operator, by_layer = (
-            dict(profile.rows_by_operator(static).most_common()),
-            dict(profile.rows_by_layer(static)),
+    if not symbolic_sizes(source.inputs) and target == EZKL:
+        static = surgery.model.graph
+        by_operator, by_layer = profile.rows_by_operator(static).most_common(), profile.rows_by_layer(static)
+        inspection.rows = RowProfile(
+            cost.total_rows(static), cost.logrows(static), dict(by_operator), dict(by_layer)
         )
-        inspection.rows = RowProfile(cost.total_rows(static), cost.logrows(static), by_operator, by_layer)
-    path = f"./{source.path}" if str(source.path).startswith("-") else str(source.path)
-    inspection.command = ["onnxsurgeon", "fix", path, *survey.flags_of(operation.options)]
+    if all(obstacle.cure != NO_CURE for obstacle in inspection.obstacles):
+        path = f"./{source.path}" if str(source.path).startswith("-") else str(source.path)
+        inspection.command = ["onnxsurgeon", "fix", path, *flags_of(surgery.options)]
     return inspection
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from onnxsurgeon.backends import messages, prover
-from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import run_onnxruntime
 from onnxsurgeon.checks.compare import witness_agreement
 from onnxsurgeon.errors import BadInput, CannotFix
@@ -25,6 +25,7 @@ CIRCUIT, WITNESS, SRS, PROVING_KEY, VERIFYING_KEY, PROOF = (
 
 def run_stage(stage: str, folder: Path, srs: Path | None, tolerance: float) -> str:
     """Reads and writes the files above in the folder. Returns what it has to say."""
+    require_extra("ezkl", "ezkl")
     try:
         return _run(stage, folder, srs or folder / SRS, tolerance)
     except BackendFailure as failure:

@@ -1,25 +1,30 @@
 """`tune`: ezkl's own calibration, at the cheapest scale that meets a tolerance."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onnxsurgeon.backends import messages, prover
-from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
+from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.blame import Prefixes
-from onnxsurgeon.checks.compare import Agreement, is_finite, witness_agreement
-from onnxsurgeon.checks.extremes import Ranges
+from onnxsurgeon.checks.compare import Agreement, witness_agreement
+from onnxsurgeon.checks.extremes import Extremes
 from onnxsurgeon.circuit import profile
+from onnxsurgeon.circuit.scales import HIGHEST_SCALE, LOWEST_SCALE
+from onnxsurgeon.data.samples import finite_samples, is_finite
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
+from onnxsurgeon.files.load import load
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
-from onnxsurgeon.surgery.interface import Interface
+from onnxsurgeon.options import VISIBILITY, Progress
+from onnxsurgeon.surgery.interface import Interface, static_interface
 
-LOWEST_SCALE, FIRST_SCALE, HIGHEST_SCALE = 4, 10, 20
+FIRST_SCALE = 10
 SAMPLES = 4  # to calibrate on and to hold out, where the user gives fewer than two
 MARGINS = (2.0, 4.0)  # of the lookup table over the calibration samples' range
 HIGHEST_LOGROWS, LOOKUP_COLUMNS = 26, 12  # ezkl's limits
@@ -38,7 +43,22 @@ class Tuned:
     same_winner: float | None
 
 
-class Tuner:
+def tune(
+    model: Path,
+    output: Path,
+    data: Sequence[Path] = (),
+    tolerance: float = 0.02,
+    visibility: Mapping[str, str] = VISIBILITY,
+    progress: Progress = str,
+) -> Tuned:
+    require_extra("ezkl", "ezkl")
+    source = load(model)
+    refuse_overwriting(output, {*source.files, *data}, "-o")
+    with scratch_folder() as scratch, staged(output) as draft:
+        return _Tuner(static_interface(source), data, tolerance, visibility, scratch, progress).tune(draft)
+
+
+class _Tuner:
     def __init__(
         self,
         interface: Interface,
@@ -46,13 +66,13 @@ class Tuner:
         tolerance: float,
         visibility: Mapping[str, str],
         scratch: Path,
-        progress: Callable[[str], object],
+        progress: Progress,
     ) -> None:
-        self._operation, self._tolerance, self._visibility = interface.operation, tolerance, visibility
-        self._model, self._scratch, self._progress = self._operation.source.path, scratch, progress
+        self._surgery, self._tolerance, self._visibility = interface.surgery, tolerance, visibility
+        self._model, self._scratch, self._progress = self._surgery.source.path, scratch, progress
         progress("measuring value ranges in onnxruntime")
         self._samples, self._expected = self._choose_samples(interface, data)
-        self._ranges = Ranges(self._operation, self._samples, scratch)
+        self._extremes = Extremes(interface.model, self._samples, scratch)
         self._probe, self._probe_expected = self._with_deciding_values()
         self._remedies = 0
         self._trials: dict[int, Agreement] = {}
@@ -83,27 +103,34 @@ class Tuner:
         self, interface: Interface, data: Sequence[Path]
     ) -> tuple[list[Tensors], list[Tensors]]:
         own = [interface.read(path) for path in data]
-        for positive in (False, True):
-            generated = [
-                interface.generate(seed, bool(seed % 2), positive) for seed in range(SAMPLES - len(own))
-            ]
-            samples = [interface.feeds(given) for given in (own if len(own) > 1 else own + generated)]
-            try:
-                expected = call(run_onnxruntime, self._model, samples, self._operation.source.output_names)
-            except BackendFailure as failure:
-                raise CannotFix(
-                    f"onnxruntime cannot run the model: {failure.message}.", "Give valid inputs with --data."
-                ) from None
-            if all(map(is_finite, expected)):
-                return samples, expected
-        raise CannotFix(
-            "the model gives NaN or infinity on these inputs.", "Give two or more valid ones with --data."
-        )
+
+        def draw(positive: bool) -> list[Tensors]:
+            more = range(SAMPLES - len(own) if len(own) < 2 else 0)
+            return list(
+                map(
+                    interface.feeds,
+                    own + [interface.generate(seed, bool(seed % 2), positive) for seed in more],
+                )
+            )
+
+        names = self._surgery.source.output_names
+        try:
+            samples, expected = finite_samples(
+                draw, lambda feeds: call(run_onnxruntime, self._model, feeds, names)
+            )
+        except BackendFailure as failure:
+            raise CannotFix(
+                f"onnxruntime cannot run the model: {failure.message}.", "Give valid inputs with --data."
+            ) from None
+        if not all(map(is_finite, expected)):
+            raise CannotFix(
+                "the model gives NaN or infinity on these inputs.", "Give two or more valid ones with --data."
+            )
+        return samples, expected
 
     def _with_deciding_values(self) -> tuple[Path, list[Tensors]]:
         """A few labels can be right by luck, so the trials also hold the floats behind them to the tolerance."""
-        operation = self._operation
-        outputs = dict(zip(operation.output_names, operation.graph.outputs))
+        outputs = self._surgery.model.outputs
         deciding = {
             f"what {describe(node)} reads": x
             for node in upstream(outputs.values(), is_float)
@@ -113,7 +140,7 @@ class Tuner:
         if not deciding:
             return self._model, self._expected
         path = self._scratch / "probe.onnx"
-        save(export(operation.inputs, outputs | deciding), path, path.name)
+        save(export(self._surgery.model.inputs, outputs | deciding), path, path.name)
         return path, call(run_onnxruntime, path, self._samples, [*outputs, *deciding])
 
     def _cheapest_scale(self) -> int:
@@ -160,7 +187,7 @@ class Tuner:
         """
         epsilon = {"epsilon": 2.0 ** -(scale + 1)} if self._remedies else {}
         return {
-            **prover.precision(scale, self._ranges.legs(scale) + (self._remedies > 1)),
+            **prover.precision(scale, self._extremes.legs(scale) + (1 if self._remedies > 1 else 0)),
             **self._visibility,
             **epsilon,
         }
@@ -174,7 +201,7 @@ class Tuner:
         self._progress(f"calibrating at scale {scale}")
         content = call(prover.make_settings, self._model, settings, self._arguments(scale))
         cells = content["total_const_size"], content["einsum_params"]["total_einsum_col_size"]
-        table = self._ranges.widest_lookup()[1] * margin * 2**scale / (LOOKUP_COLUMNS / 2)
+        table = self._extremes.widest_lookup()[1] * margin * 2**scale / (LOOKUP_COLUMNS / 2)
         least = math.ceil(math.log2(max(content["num_rows"] + 64, max(cells) / 2, table, 2**15)))
         try:
             return call(
@@ -221,20 +248,20 @@ class Tuner:
 
     def _blame(self, failure: str, scale: int) -> CannotFix:
         self._progress("looking for the node to blame")
-        node, span = self._ranges.widest_lookup()
+        node, span = self._extremes.widest_lookup()
         if span * 2**scale > 2**HIGHEST_LOGROWS:
             culprit, advice = (
                 f"The argument of {node} spans {span:.3g}",
                 "Add --enable clamp-every-lookup to fix.",
             )
         else:
-            prefixes = Prefixes(self._operation, self._scratch)
+            prefixes = Prefixes(self._surgery, self._scratch)
             found = (
                 prefixes.first_wrong_in_ezkl(feeds, self._arguments(scale), self._tolerance)
                 for feeds in self._samples
             )
-            node = next(filter(None, found), self._ranges.largest()[0])
-            culprit = f"The witness first parts from onnxruntime at {node}, {self._ranges.describe(node)}"
+            node = next(filter(None, found), self._extremes.largest()[0])
+            culprit = f"The witness first parts from onnxruntime at {node}, {self._extremes.describe(node)}"
             advice = "Run fix first if you have not; otherwise raise --tolerance, or scale that node's values nearer to 1."
         return CannotFix(
             f"no setting brings the witness within {self._tolerance:.2g}; at scale {scale}, {messages.explained(failure)}. {culprit}.",

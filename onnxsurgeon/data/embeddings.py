@@ -1,6 +1,5 @@
-"""--embeddings-outside: the model takes rows in place of ids, and the tables go to a file beside it."""
+"""The tables of a model that takes rows in place of ids, in a file beside it."""
 
-import functools
 import json
 import zipfile
 from collections.abc import Callable, Sequence
@@ -9,35 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
-from onnx_ir import DataType, Node, Value
+from onnx_ir import DataType
 
-from onnxsurgeon.analysis.magnitude import assume_magnitude, magnitude
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.errors import BadInput, CannotFix
-from onnxsurgeon.graph.evaluate import array, scalar
-from onnxsurgeon.graph.export import Names
-from onnxsurgeon.graph.values import (
-    Array,
-    Shape,
-    axis_of,
-    dtype,
-    forget_facts,
-    is_constant,
-    is_float,
-    made_by,
-    operands,
-    rank,
-    readers,
-    result,
-    shape,
-    size,
-    tensor_value,
-)
+from onnxsurgeon.errors import BadInput
+from onnxsurgeon.graph.values import Array, Shape
 
 FORMAT_VERSION = 1
-NOT_PROVED = "the embedding lookup is outside the model: a proof shows the result for some rows, not that they belong to any tokens"
 
 
 @dataclass(frozen=True)
@@ -75,29 +53,6 @@ def with_ids(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
             )
         ids[x.ids.name] = np.array([matches[0] for matches in found], x.ids.type.numpy()).reshape(x.ids.shape)
     return {**feeds, **ids}
-
-
-def move_outside(graph: ir.Graph, inputs: Sequence[Input]) -> list[Lookup]:
-    """Replace each lookup of an input's ids in a stored table by a new input, placed after the ids."""
-    lookups, by_name = [], {x.name: x for x in inputs}
-    names = Names([str(value.name) for value in [*graph.inputs, *graph.outputs]])
-    for node in graph:
-        if (found := _looked_up_input(node)) is None:
-            continue
-        (ids, offset), table, rows = found, operands(node)[0], result(node)
-        new = tensor_value(dtype(rows), shape(rows), names.unique(f"{ids.name}_embeddings"))
-        assume_magnitude(new, magnitude(table))
-        forget_facts(readers(rows))
-        rows.replace_all_uses_with(new, replace_graph_outputs=True)
-        graph.inputs.insert(graph.inputs.index(ids) + 1, new)
-        lookups.append(
-            Lookup(str(new.name), shape(new), by_name[str(ids.name)], offset, functools.partial(array, table))
-        )
-    if not lookups:
-        raise CannotFix(
-            "the model looks up no whole input in an embedding table.", "Leave out --embeddings-outside."
-        )
-    return lookups
 
 
 def save_tables(lookups: Sequence[Lookup], path: Path) -> None:
@@ -147,18 +102,3 @@ def _lookup(entry: dict[str, Any], table: Array) -> Lookup:
         len(table) - entry["offset"],
     )
     return Lookup(entry["input"], tuple(entry["shape"]), ids, entry["offset"], lambda: table)
-
-
-def _looked_up_input(node: Node) -> tuple[Value, int] | None:
-    if node.op_type != "Gather":
-        return None
-    (table, ids), offset = operands(node), 0
-    if not is_constant(table) or not is_float(table) or rank(table) != 2 or axis_of(node) != 0:
-        return None
-    while step := made_by(ids, "Add", "Cast", "Reshape"):
-        ids, *rest = sorted(operands(step), key=is_constant)
-        if step.op_type == "Add":
-            if (number := scalar(rest[0])) is None:
-                return None
-            offset += int(number)
-    return (ids, offset) if ids.is_graph_input() and not is_float(ids) and size(ids) else None

@@ -2,18 +2,14 @@
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.graph.evaluate import OutOfBounds, check_indices, run
-from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
-from onnxsurgeon.sizes.conflicts import too_long
 
 SPECIAL_TOKENS = 3  # the lowest ids usually mean padding, start and end
 DEVIATION = 0.5
@@ -34,6 +30,21 @@ def sample(
         x.name: np.array(_values(x, rng, past, padding, positive), x.type.numpy()).reshape(x.shape)
         for x in inputs
     }
+
+
+def finite_samples(
+    draw: Callable[[bool], list[Tensors]], run: Callable[[list[Tensors]], list[Tensors]]
+) -> tuple[list[Tensors], list[Tensors]]:
+    """Samples and their results. They are drawn again, positive, if a result is NaN or infinite."""
+    for positive in (False, True):
+        results = run(samples := draw(positive))
+        if all(map(is_finite, results)):
+            break
+    return samples, results
+
+
+def is_finite(results: Tensors) -> bool:
+    return all(np.isfinite(x).all() for x in results.values() if x.dtype.kind == "f")
 
 
 def cached_tokens(inputs: Sequence[Input]) -> int:
@@ -66,7 +77,7 @@ def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, pos
         case Role.POSITIONS:
             return np.broadcast_to(np.arange(past, past + length), x.shape or (1,))
         case Role.LENGTHS:
-            return np.maximum(limit - padded - np.arange(length) * limit // length, 1)
+            return np.maximum((limit - 1 if padded else limit) - np.arange(length) * limit // length, 1)
         case Role.TOKENS | Role.TOKEN_TYPES:
             lowest = SPECIAL_TOKENS if limit > 4 * SPECIAL_TOKENS and not padded else 0
             return rng.integers(lowest, min(limit, np.iinfo(x.type.numpy()).max), x.shape)
@@ -78,25 +89,3 @@ def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, pos
     return (
         rng.uniform(0.1, 0.9, x.shape) if positive else rng.standard_normal(x.shape, np.float32) * DEVIATION
     )
-
-
-def check_position_tables(graph: ir.Graph, inputs: Sequence[Input]) -> None:
-    """Refuse a length for which the graph would look up a position that its table lacks."""
-    counted = [x for x in inputs if x.role in (Role.MASK, Role.POSITIONS, Role.TOKENS)]
-    feeds = sample([*counted, *(x for x in inputs if x.role is Role.CACHE and x.limit)], seed=0)
-    given = {value: feeds[x.name] for x in counted for value in graph.inputs if value.name == x.name}
-    for node in graph:
-        if node.op_type != "Gather" or not is_constant(operands(node)[0]):
-            continue
-        table, indices = operands(node)
-        read = [indices, *(x for earlier in upstream([indices], is_float) for x in operands(earlier))]
-        if all(is_constant(x) or x in given or (x.producer() is not None and not is_float(x)) for x in read):
-            try:
-                check_indices(node, given[indices] if indices in given else run(indices, given))
-            except OutOfBounds as error:
-                longest = max(
-                    x.shape[-1] + cached_tokens(inputs) * (x.role is not Role.MASK) for x in counted
-                )
-                raise too_long(
-                    str(table.name), error.entries, error.index + 1, describe(node), longest
-                ) from None

@@ -1,1 +1,1 @@
-"""What a rule is, and how rules are found and applied."""
+"""What a rule is, and how rules are priced and applied."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
@@ -20,14 +21,23 @@ FIRINGS_PER_NODE, SPARE_FIRINGS = 20, 20_000  # more than these means that rules
 LEAST_SAVING = {Purpose.PREPARE: 0.0, Purpose.COST: 0.25, Purpose.FUSION: 0.25}
 
 
+class Firing(NamedTuple):
+    rule: Rule
+    node: str
+
+
 class Rewriter:
-    """`fuel` stops it after that many firings, which lets a search find the one to blame."""
+    """It stops after `fuel` firings."""
 
     def __init__(self, rules: Sequence[Rule], pool: Pool, fuel: float = math.inf) -> None:
         self.rules, self.pool, self.fuel = rules, pool, fuel
-        self.fired: list[tuple[Rule, str]] = []
-        self.lowered_on_load: list[tuple[Rule, str]] = []
+        self.fired: list[Firing] = []
+        self._lowered: set[Firing] = set()  # solving for sizes walks the graph more than once
         self._by_operator: dict[str, list[Rule]] = {}
+
+    @property
+    def is_spent(self) -> bool:
+        return len(self.fired) >= self.fuel
 
     def lower(self, node: Node, op: Builder) -> Sequence[Value | None] | None:
         """Replace a node that has no place in a graph at opset 18, and so no inferred outputs."""
@@ -39,8 +49,13 @@ class Rewriter:
                 except Exception as error:
                     raise _blamed(rule, node, error) from error
                 if isinstance(replacement, Value | list | tuple):
-                    self.lowered_on_load.append((rule, describe(node)))
-                    return [replacement] if isinstance(replacement, Value) else replacement
+                    values = [replacement] if isinstance(replacement, Value) else replacement
+                    if (firing := Firing(rule, describe(node))) not in self._lowered:
+                        if self.is_spent:
+                            return op.unlowered(node, values)
+                        self._lowered.add(firing)
+                        self.fired.append(firing)
+                    return values
         return None
 
     def run(self, graph: ir.Graph, up_to: Purpose) -> None:
@@ -65,12 +80,12 @@ class Rewriter:
             if self._refold(graph, node):
                 continue
             for rule in filter(wanted, self._rules_for(node)):
-                if len(self.fired) >= self.fuel:
+                if self.is_spent:
                     return False
                 if self._try(graph, rule, node):
                     break
             if len(self.fired) > most:
-                rule = self.fired[-1][0]
+                rule = self.fired[-1].rule
                 raise CannotFix(
                     f"the rule {rule.name} keeps firing without end.", f"Leave it out: --skip {rule.name}."
                 )
@@ -82,7 +97,7 @@ class Rewriter:
         if not patch.swaps or (rule.purpose in LEAST_SAVING and patch.saving() < LEAST_SAVING[rule.purpose]):
             patch.discard()
             return False
-        self.fired.append((rule, describe(node)))
+        self.fired.append(Firing(rule, describe(node)))
         patch.apply(graph)
         return True
 

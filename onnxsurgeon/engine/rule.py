@@ -3,7 +3,7 @@
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 import onnx.parser
@@ -44,7 +44,7 @@ class Rule:
     hides_positions: bool
     any_opset: bool
     opt_in: bool
-    near_misses: tuple[NearMiss, ...] = ()
+    near_misses: tuple[NearMiss, ...] = field(default=(), compare=False)
 
     @property
     def description(self) -> str:
@@ -59,19 +59,8 @@ class Rule:
         return "approximate" if self.bound else "conditional" if self.assumes else "exact"
 
     def example_model(self) -> onnx.ModelProto:
-        return self._parsed(self.example)
-
-    def near_miss_model(self, near_miss: NearMiss) -> onnx.ModelProto:
-        if isinstance(near_miss, str):
-            return self._parsed(near_miss)
-        text = self.example
-        for old, new in near_miss.items():
-            text = text.replace(old, new)
-        return self._parsed(text)
-
-    def _parsed(self, graph: str) -> onnx.ModelProto:
         opsets = f'"" : {self.opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
-        return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {graph}")
+        return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {self.example}")
 
 
 def rule(

@@ -32,6 +32,12 @@ def staged(destination: Path) -> Iterator[Path]:
         ) from error
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="onnxsurgeon-") as folder:
+        yield Path(folder)
+
+
 def refuse_overwriting(destination: Path, precious: set[Path], flag: str) -> None:
     if destination.resolve() in {path.resolve() for path in precious}:
         raise BadInput(

@@ -98,6 +98,18 @@ class Builder:
         """The same operator with the same attributes, on other inputs."""
         return self.emit(node.op_type, inputs, attributes(node))[0]
 
+    def unlowered(self, node: Node, lowered: Sequence[Value | None]) -> list[Value | None]:
+        """A node that opset 18 lacks, as it is. Its lowering gives the shapes, and any constant results."""
+        kept = Node(
+            node.domain, node.op_type, node.inputs, node.attributes.values(), num_outputs=len(node.outputs)
+        )
+        kept.name, kept.version = node.name, node.version
+        self.nodes.append(kept)
+        for output, like in zip(kept.outputs, lowered):
+            if like is not None:
+                output.type, output.shape, output.name = like.type, like.shape, self.name
+        return [like if like is None or is_constant(like) else y for y, like in zip(kept.outputs, lowered)]
+
     def const(self, data: Any, like: Value | DataType | None = None) -> Value:
         element_type = dtype(like) if isinstance(like, Value) else like
         with np.errstate(over="ignore"):

@@ -1,6 +1,7 @@
 """Turns a static graph back into ONNX. Names and order depend on the graph alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import starmap
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ from onnxsurgeon.files.load import OPSET
 from onnxsurgeon.files.save import SplitModel
 from onnxsurgeon.graph.budget import kept_as_operators
 from onnxsurgeon.graph.evaluate import array
-from onnxsurgeon.graph.infer import type_proto
+from onnxsurgeon.graph.infer import node_proto, type_proto
 from onnxsurgeon.graph.values import dtype, is_constant, is_large, operands, shape, upstream
 
 IR_VERSION = 8  # the one that came with opset 18
@@ -33,19 +34,27 @@ class Names:
 
 
 def export(
-    inputs: Sequence[Value], outputs: dict[str, Value], like: onnx.ModelProto | None = None
+    inputs: Mapping[str, Value], outputs: Mapping[str, Value], like: onnx.ModelProto | None = None
 ) -> SplitModel:
-    """The model that computes the outputs, with the descriptive fields of `like`."""
-    dynamic = list(upstream(outputs.values(), is_constant))
-    read = [*(operand for node in dynamic for operand in operands(node)), *outputs.values()]
-    kept = kept_as_operators(filter(is_constant, read))
+    """The model between any two sets of values, under these names, with the descriptive fields of `like`."""
+    names = {value: name for name, value in inputs.items()}
+    given, varying = set(names), set(names)
+    for node in upstream(outputs.values(), given.__contains__):
+        if not is_constant(node.outputs[0]) or not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+    dynamic = list(upstream(outputs.values(), lambda value: value in given or value not in varying))
+    read = [
+        x for x in [*(x for node in dynamic for x in operands(node)), *outputs.values()] if x not in varying
+    ]
+    if missing := [x for x in read if not is_constant(x)]:
+        raise ValueError(f"the outputs also depend on {missing[0].name}")
+    kept = kept_as_operators(read)
 
     def is_stored(value: Value) -> bool:
-        return is_constant(value) and value.producer() not in kept
+        return value not in varying and value.producer() not in kept
 
-    model, weights = _shell(like or onnx.ModelProto()), {}
-    names = {value: str(value.name) for value in inputs}
-    fresh = Names([*names.values(), *outputs])  # tract keeps nodes and constants in one namespace
+    model, weights = _shell(like or onnx.ModelProto(), dynamic), {}
+    fresh = Names([*inputs, *outputs])  # tract keeps nodes and constants in one namespace
     for name, value in outputs.items():
         if not is_stored(value):
             names.setdefault(value, name)
@@ -53,7 +62,9 @@ def export(
     wishes = {value: f"{name}_value" for name, value in outputs.items()}
 
     def name_of(value: Value | None) -> str:
-        if value is not None and value not in names:
+        if value is None or value.type is None:
+            return ""
+        if value not in names:
             names[value] = fresh.unique(wishes.get(value, value.name))
             if not is_stored(value):
                 model.graph.value_info.add(name=names[value], type=type_proto(value))
@@ -61,10 +72,13 @@ def export(
                 weights[names[value]] = _tensor(value)
             else:
                 model.graph.initializer.append(onnx.numpy_helper.from_array(array(value), names[value]))
-        return "" if value is None else names[value]
+        return names[value]
 
-    for node in upstream(outputs.values(), is_stored):
-        proto = _node(node, [name_of(x) for x in node.inputs], [name_of(y) for y in node.outputs])
+    for node in upstream(outputs.values(), lambda value: value in given or is_stored(value)):
+        read_names = [name_of(x) for x in node.inputs]
+        proto = node_proto(
+            node, read_names, [fresh.unique(y.name) if y in given else name_of(y) for y in node.outputs]
+        )
         proto.name = fresh.unique(node.name)
         model.graph.node.append(proto)
     for name, value in outputs.items():
@@ -75,24 +89,25 @@ def export(
                 onnx.helper.make_node("Reshape", [names[value], same.name], [name], fresh.unique(name))
             )
         model.graph.output.add(name=name, type=type_proto(value))
-    for value in inputs:
-        model.graph.input.add(name=names[value], type=type_proto(value))
+    for name, value in inputs.items():
+        model.graph.input.add(name=name, type=type_proto(value))
     return SplitModel(model, weights)
 
 
-def _shell(like: onnx.ModelProto) -> onnx.ModelProto:
-    model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=[onnx.helper.make_opsetid("", OPSET)])
+def _shell(like: onnx.ModelProto, nodes: list[Node]) -> onnx.ModelProto:
+    """Nodes of other domains and later opsets are left only in a graph that blame has stopped early."""
+    opsets = {"": max([OPSET, *(node.version or OPSET for node in nodes if not node.domain)])}
+    domains = {node.domain for node in nodes} - {""}
+    opsets |= {entry.domain: entry.version for entry in like.opset_import if entry.domain in domains}
+    model = onnx.ModelProto(
+        ir_version=IR_VERSION, opset_import=starmap(onnx.helper.make_opsetid, opsets.items())
+    )
     for field, value in like.ListFields():
         if field.name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
             setattr(model, field.name, value)
     model.metadata_props.extend({entry.key: entry for entry in like.metadata_props}.values())
     model.graph.name = like.graph.name or "main"
     return model
-
-
-def _node(node: Node, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
-    attrs = [ir.serde.serialize_attribute(attr) for attr in node.attributes.values()]
-    return onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs, attribute=attrs)
 
 
 def _tensor(value: Value) -> ir.TensorProtocol:

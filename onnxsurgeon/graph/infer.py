@@ -77,11 +77,14 @@ def signature(node: Node) -> Hashable:
 def to_proto(node: Node) -> onnx.NodeProto:
     """The node alone, with inputs x0, x1, ... and outputs y0, y1, ..."""
     inputs = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
-    proto = onnx.NodeProto(
-        op_type=node.op_type, input=inputs, output=[f"y{i}" for i in range(len(node.outputs))]
+    return node_proto(node, inputs, [f"y{index}" for index in range(len(node.outputs))])
+
+
+def node_proto(node: Node, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
+    attrs = [ir.serde.serialize_attribute(attr) for attr in node.attributes.values()]
+    return onnx.NodeProto(
+        domain=node.domain or None, op_type=node.op_type, input=inputs, output=outputs, attribute=attrs
     )
-    proto.attribute.extend(ir.serde.serialize_attribute(attr) for attr in node.attributes.values())
-    return proto
 
 
 def type_proto(value: Value) -> onnx.TypeProto:

@@ -27,12 +27,12 @@ class Recipe:
         return self.attrs[name].value if name in self.attrs else default
 
 
-class Refitter:
+class Rebuilder:
     def __init__(self, op: Builder) -> None:
         self._op = op
         self.recipes: dict[Value, Recipe] = {}
 
-    def refit(self, value: Value, axis: int, length: int, depth: int = DEPTH) -> Value | None:
+    def rebuild(self, value: Value, axis: int, length: int, depth: int = DEPTH) -> Value | None:
         """None if the length is not baked in but comes from an input."""
         recipe = self.recipes.get(value) if depth else None
         remade = recipe and self._remake(recipe, value, axis, length, depth - 1)
@@ -51,9 +51,9 @@ class Refitter:
         inputs, x = list(recipe.inputs), recipe.inputs[0]
         dims = [*shape(value)[:axis], length, *shape(value)[axis + 1 :]]
 
-        def with_refitted(places: dict[int, int]) -> Value | None:
+        def with_rebuilt(places: dict[int, int]) -> Value | None:
             for index, own_axis in places.items():
-                inputs[index] = self.refit(inputs[index], own_axis, length, depth)
+                inputs[index] = self.rebuild(inputs[index], own_axis, length, depth)
                 if inputs[index] is None:
                     return None
             return self.build(recipe.op_type, inputs, recipe.attrs)
@@ -70,23 +70,23 @@ class Refitter:
 
         match recipe.op_type:
             case name if name in having(Trait.ELEMENTWISE) or name == "Trilu":
-                return with_refitted(places) if (places := aligned(len(inputs))) else None
+                return with_rebuilt(places) if (places := aligned(len(inputs))) else None
             case "Expand":
                 inputs[1] = self._op.const(dims)
-                return with_refitted(aligned(1))
+                return with_rebuilt(aligned(1))
             case "Transpose":
-                return with_refitted({0: recipe.attribute("perm", range(rank(x))[::-1])[axis]})
+                return with_rebuilt({0: recipe.attribute("perm", range(rank(x))[::-1])[axis]})
             case "Concat" if recipe.attribute("axis", 0) % rank(value) != axis:
-                return with_refitted(dict.fromkeys(range(len(inputs)), axis))
+                return with_rebuilt(dict.fromkeys(range(len(inputs)), axis))
             case "Gather" if 0 <= (own := axis - recipe.attribute("axis", 0) % rank(x)) < rank(inputs[1]):
-                return with_refitted({1: own})
+                return with_rebuilt({1: own})
             case "Slice":
                 ranges = slice_ranges(shape(x), [p and array(p) for p in inputs[1:]])
                 kept = ranges.get(axis, range(shape(x)[axis]))
                 whole = (
                     x
                     if kept.start + length <= shape(x)[axis]
-                    else self.refit(x, axis, kept.start + length, depth)
+                    else self.rebuild(x, axis, kept.start + length, depth)
                 )
                 if kept.step != 1 or kept.start or whole is None or any(r.step != 1 for r in ranges.values()):
                     return None
@@ -100,7 +100,7 @@ class Refitter:
                     for a, n in enumerate(shape(x))
                     if (n, before[a]) == (shape(value)[axis], np.prod(dims[:axis]))
                 ]
-                inner = self.refit(x, same[0], length, depth) if same else None
+                inner = self.rebuild(x, same[0], length, depth) if same else None
                 return inner and self.build("Reshape", [inner, self._op.const(dims)], {})
         return None
 

@@ -46,6 +46,12 @@ def symbol_flags(axes: Sequence[Axis]) -> dict[str, str | None]:
     return flags
 
 
+def symbolic_sizes(inputs: Sequence[onnx.ValueInfoProto]) -> list[str]:
+    rankless = [f"the shape of {value.name}" for value in inputs if declared_shape(value) is None]
+    axes = [axis.name for axis in declared_axes(inputs) if not isinstance(axis.declared, int)]
+    return list(dict.fromkeys(rankless + axes))
+
+
 class Binding:
     """`solved` holds the sizes that the graph itself was found to demand, by axis name."""
 

@@ -29,9 +29,9 @@ from onnxsurgeon.graph.values import (
     shape,
     size,
 )
-from onnxsurgeon.sizes.baked import Recipe, Refitter
+from onnxsurgeon.sizes.baked import Rebuilder, Recipe
 from onnxsurgeon.sizes.bind import Binding
-from onnxsurgeon.sizes.solve import CheckedFolder, Resolved, Resolver
+from onnxsurgeon.sizes.solve import CheckedFolder, Solution, Solver
 
 Factor = tuple[int, int]  # a size before and after
 
@@ -44,12 +44,12 @@ class Record:
 
 @dataclass(frozen=True)
 class Resize:
-    before: Resolved
+    before: Solution
     rewritten: list[str]  # the nodes whose constants were changed
 
 
-def resize(resolver: Resolver, binding: Binding) -> tuple[Resolved, Resize]:
-    options = resolver.options
+def resize(solver: Solver, binding: Binding) -> tuple[Solution, Resize]:
+    options = solver.options
     own_shapes = {name: list(dims) for name, dims in options.shape.items()}
     for axis in binding.contradicted:
         own_shapes[axis.input][axis.index] = int(axis.declared or 0)
@@ -73,7 +73,7 @@ def resize(resolver: Resolver, binding: Binding) -> tuple[Resolved, Resize]:
         follower: Follower | None = None
 
         def operator(self, node: Node) -> Sequence[Value | None]:
-            self.follower = follower = self.follower or Follower(Refitter(self.op), self.op)
+            self.follower = follower = self.follower or Follower(Rebuilder(self.op), self.op)
             before = list(node.inputs)
             if record := records.get(visit(self, node)):
                 follower.follow(node, record)
@@ -81,18 +81,18 @@ def resize(resolver: Resolver, binding: Binding) -> tuple[Resolved, Resize]:
                 rewritten.append(describe(node))
             built = super().operator(node)
             if built[0] is not None and (attrs := attributes_at_18(node, self.opset)) is not None:
-                follower.refitter.remember(built[0], Recipe(node.op_type, list(node.inputs), attrs))
+                follower.rebuilder.remember(built[0], Recipe(node.op_type, list(node.inputs), attrs))
             return built
 
-    before = resolver.resolve(replace(options, shape=own_shapes), Recorder)
-    return resolver.resolve(options, Resizer), Resize(before, rewritten)
+    before = solver.solve(replace(options, shape=own_shapes), Recorder)
+    return solver.solve(options, Resizer), Resize(before, rewritten)
 
 
 class Follower:
     """Rewrites one node's constants for the axes that have changed in its inputs."""
 
-    def __init__(self, refitter: Refitter, op: Builder) -> None:
-        self.refitter, self._op = refitter, op
+    def __init__(self, rebuilder: Rebuilder, op: Builder) -> None:
+        self.rebuilder, self._op = rebuilder, op
         self._merged: dict[Factor, list[Factor]] = {}  # what changed axes were last merged from
 
     def follow(self, node: Node, record: Record) -> None:
@@ -134,7 +134,7 @@ class Follower:
                 value = operands(node)[index]
                 if was == now != wanted and (now > 1 or node.op_type == "Concat"):
                     node.replace_input_with(
-                        index, self.refitter.refit(value, rank(value) - back, wanted) or value
+                        index, self.rebuilder.rebuild(value, rank(value) - back, wanted) or value
                     )
 
     def _reshape(self, node: Node, old: Shape, old_result: Shape, baked: bool) -> None:

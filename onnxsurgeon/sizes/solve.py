@@ -57,7 +57,7 @@ class CheckedFolder(Folder):
 
 
 @dataclass(frozen=True)
-class Resolved:
+class Solution:
     """The static computation, and how its sizes came about."""
 
     binding: Binding
@@ -67,13 +67,13 @@ class Resolved:
     folder: Folder
 
 
-class Resolver:
+class Solver:
     def __init__(self, source: Source, options: Options, pool: Pool, lower: Lowering) -> None:
         require_known("output", options.outputs, source.output_names)
         self.source, self.options, self._pool, self._lower = source, options, pool, lower
         self._model = raise_opset(source.model)
 
-    def resolve(self, options: Options | None = None, folder_type: type[Folder] = CheckedFolder) -> Resolved:
+    def solve(self, options: Options | None = None, folder_type: type[Folder] = CheckedFolder) -> Solution:
         options = options or self.options
         solved: dict[str, Size] = {}
         while True:
@@ -81,26 +81,26 @@ class Resolver:
             names = dict.fromkeys(axis.name for axis in binding.open_axes)
             stand_ins = dict(zip(names, _primes()))
             try:
-                resolved = self.fold(binding, binding.shapes(stand_ins), folder_type)
+                found = self.fold(binding, binding.shapes(stand_ins), folder_type)
             except SurgeonError as error:
-                if isinstance(error, Conflict) and (solution := _solution(error, stand_ins)):
-                    solved[solution.name] = solution
+                if isinstance(error, Conflict) and (demanded := _demanded(error, stand_ins)):
+                    solved[demanded.name] = demanded
                     continue
                 if stand_ins and not isinstance(error, BadInput) and not getattr(error, "inputs", None):
                     raise OpenSizes(binding, binding.open_axes) from None
                 raise _explained(error, binding, options) from None
-            if needed := [axis for axis in binding.open_axes if axis.input in resolved.folder.names_read]:
+            if needed := [axis for axis in binding.open_axes if axis.input in found.folder.names_read]:
                 raise OpenSizes(binding, needed)
             if binding.contradicted and not options.resize:
                 raise _explained(None, binding, options)
             if stand_ins:  # only inputs that nothing reads are open, and the original still wants them fed
                 return replace(
-                    resolved,
-                    inputs={**self._inputs(binding.shapes(dict.fromkeys(names, 1))), **_read(resolved)},
+                    found,
+                    inputs={**self._inputs(binding.shapes(dict.fromkeys(names, 1))), **_read(found)},
                 )
-            return resolved
+            return found
 
-    def fold(self, binding: Binding, shapes: dict[str, Shape], folder_type: type[Folder]) -> Resolved:
+    def fold(self, binding: Binding, shapes: dict[str, Shape], folder_type: type[Folder]) -> Solution:
         op, inputs = Builder(self._pool), self._inputs(shapes)
         pinned = {name: _pinned(inputs[name], numbers) for name, numbers in self.options.pin.items()}
         empty = {
@@ -120,14 +120,14 @@ class Resolver:
                     f"the output {name} is a sequence, not a tensor.", "Leave it out with --outputs."
                 )
             outputs[name] = item
-        return Resolved(binding, inputs, pinned, outputs, folder)
+        return Solution(binding, inputs, pinned, outputs, folder)
 
     def _inputs(self, shapes: dict[str, Shape]) -> dict[str, Value]:
         return {v.name: tensor_value(_element_type(v), shapes[v.name], v.name) for v in self.source.inputs}
 
 
-def _read(resolved: Resolved) -> dict[str, Value]:
-    return {name: value for name, value in resolved.inputs.items() if name in resolved.folder.names_read}
+def _read(found: Solution) -> dict[str, Value]:
+    return {name: value for name, value in found.inputs.items() if name in found.folder.names_read}
 
 
 def _element_type(value: onnx.ValueInfoProto) -> DataType:
@@ -153,7 +153,7 @@ def _pinned(value: Value, numbers: float | Sequence[float]) -> Array:
     return np.resize(typed, shape(value))
 
 
-def _solution(conflict: Conflict, stand_ins: dict[str, int]) -> Size | None:
+def _demanded(conflict: Conflict, stand_ins: dict[str, int]) -> Size | None:
     names = {size: name for name, size in stand_ins.items()}
     for demand in demands(conflict.node, conflict.operands):
         name = names.get(shape(demand.value)[demand.axis])

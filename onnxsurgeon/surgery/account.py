@@ -1,9 +1,11 @@
-"""Fills in the report."""
+"""The account of a surgery, as the report gives it."""
 
 import importlib.metadata
 import platform
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import starmap
 from pathlib import Path
 
 from onnx_ir import Value
@@ -11,43 +13,49 @@ from onnx_ir import Value
 import onnxsurgeon
 from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.backends.child import is_installed
-from onnxsurgeon.circuit import profile
-from onnxsurgeon.data import embeddings
+from onnxsurgeon.circuit import cost, profile
+from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import listed
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import SplitModel, sha256
 from onnxsurgeon.graph.values import dtype, shape, size
-from onnxsurgeon.report import Check, File, Report, RuleUse, Tensor
-from onnxsurgeon.surgery.passes import Operation
+from onnxsurgeon.report import Check, File, Report, Rows, RuleUse, Tensor
+from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
+from onnxsurgeon.surgery.model import StaticModel
+from onnxsurgeon.surgery.passes import Surgery
 
 LIBRARIES = ("ezkl", "numpy", "onnx", "onnx_ir", "onnxruntime", "tract")
 
 
-def describe_operation(
-    operation: Operation, checks: list[Check], caveat: str | None, original: File, result: File
+def account(
+    surgery: Surgery, checks: list[Check], caveat: str | None, original: File, result: File
 ) -> Report:
-    binding = operation.resolved.binding
+    model, binding, rows = surgery.model, surgery.solution.binding, None
+    warnings = [*binding.warnings, *unreached(surgery.source)]
+    if model.lookups:
+        warnings.append(NOT_PROVED)
+    if caveat:
+        warnings.append(caveat)
+    if surgery.options.target == EZKL:
+        rows = Rows(surgery.rows_before_cost_rules, cost.total_rows(model.graph), cost.logrows(model.graph))
+        if rows.logrows > profile.PROVABLE_LOGROWS:
+            warnings.append(_beyond_one_machine(model, rows.logrows))
+    uses = Counter(rule for rule, _ in model.firings)
     return Report(
         original=original,
         result=result,
-        target=operation.options.target,
-        options=asdict(operation.options),
+        target=surgery.options.target,
+        options=asdict(surgery.options),
         sizes=[*binding.symbols.values(), *binding.notes.values()],
-        inputs=[tensor(str(value.name), value) for value in operation.inputs],
-        outputs=[tensor(*pair) for pair in zip(operation.output_names, operation.graph.outputs, strict=True)],
-        changes=[*operation.source.repairs, *_interface_changes(operation), *_dropped(operation)],
+        inputs=list(starmap(_tensor, model.inputs.items())),
+        outputs=list(starmap(_tensor, model.outputs.items())),
+        changes=[*surgery.source.repairs, *_interface_changes(surgery), *_dropped(surgery)],
         rules=[
-            RuleUse(r.name, count, r.safety, r.assumes, r.bound)
-            for r, count in Counter(operation.rules_used).items()
+            RuleUse(rule.name, count, rule.safety, rule.assumes, rule.bound) for rule, count in uses.items()
         ],
-        rows=operation.rows,
+        rows=rows,
         checks=checks,
-        warnings=[
-            *binding.warnings,
-            *unreached(operation.source),
-            *[embeddings.NOT_PROVED] * bool(operation.lookups),
-            *filter(None, [caveat, _beyond_one_machine(operation)]),
-        ],
+        warnings=warnings,
         versions=versions(),
     )
 
@@ -70,7 +78,7 @@ def describe_files(
     )
 
 
-def tensor(name: str, value: Value) -> Tensor:
+def _tensor(name: str, value: Value) -> Tensor:
     return Tensor(name, dtype(value).name.lower(), list(shape(value)))
 
 
@@ -79,37 +87,34 @@ def versions() -> dict[str, str]:
     return {"onnxsurgeon": onnxsurgeon.__version__, "python": platform.python_version(), **libraries}
 
 
-def _beyond_one_machine(operation: Operation) -> str | None:
-    if operation.rows is None or operation.rows.logrows <= profile.PROVABLE_LOGROWS:
-        return None
+def _beyond_one_machine(model: StaticModel, logrows: int) -> str:
     return (
-        f"this circuit is beyond what one machine can prove: logrows {operation.rows.logrows} takes about "
-        f"{profile.proving_bytes(operation.rows.logrows) / 1e9:,.0f} GB. "
-        f"What would help most: {', '.join(profile.cheaper_flags(operation.graph, operation.output_names))}"
+        f"this circuit is beyond what one machine can prove: logrows {logrows} takes about "
+        f"{profile.proving_bytes(logrows) / 1e9:,.0f} GB. "
+        f"What would help most: {', '.join(profile.cheaper_flags(model.graph, model.output_names))}"
     )
 
 
-def _interface_changes(operation: Operation) -> list[str]:
-    rewritten = operation.resize.rewritten if operation.resize else []
-    return [
-        *[f"resized by rewriting the constants of {listed(rewritten, 3)}"] * bool(rewritten),
-        *(f"{name} holds the last position only" for name in operation.last_token_outputs),
-        *(
-            f"{x.input} takes the rows that {x.ids.name} selected; that lookup is not proved"
-            for x in operation.lookups
-        ),
-    ]
+def _interface_changes(surgery: Surgery) -> Iterator[str]:
+    if surgery.resize and surgery.resize.rewritten:
+        yield f"resized by rewriting the constants of {listed(surgery.resize.rewritten, 3)}"
+    for name in surgery.model.last_token_outputs:
+        yield f"{name} holds the last position only"
+    for x in surgery.model.lookups:
+        yield f"{x.input} takes the rows that {x.ids.name} selected; that lookup is not proved"
 
 
-def _dropped(operation: Operation) -> list[str]:
-    resolved, kept = operation.resolved, {x.name for x in operation.original_inputs_in_use}
-    gone = [name for name in resolved.inputs if name not in kept]
+def _dropped(surgery: Surgery) -> list[str]:
+    solution, kept = surgery.solution, {x.name for x in surgery.model.original_inputs_in_use}
+    gone = [name for name in solution.inputs if name not in kept]
     groups = {
-        "pinned inputs": list(resolved.pinned),
-        "inputs with no elements": [name for name in gone if not size(resolved.inputs[name])],
+        "pinned inputs": list(solution.pinned),
+        "inputs with no elements": [name for name in gone if not size(solution.inputs[name])],
         "inputs that no kept output reads": [
-            n for n in gone if size(resolved.inputs[n]) and n not in resolved.pinned
+            n for n in gone if size(solution.inputs[n]) and n not in solution.pinned
         ],
-        "outputs with no elements": [name for name in resolved.outputs if name not in operation.output_names],
+        "outputs with no elements": [
+            name for name in solution.outputs if name not in surgery.model.output_names
+        ],
     }
     return [f"dropped {reason}: {listed(names)}" for reason, names in groups.items() if names]

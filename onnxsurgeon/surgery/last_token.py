@@ -2,19 +2,18 @@
 
 from collections.abc import Collection
 
-import onnx_ir as ir
-
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import CannotFix, shape_text
 from onnxsurgeon.graph.builder import Builder, Pool
 from onnxsurgeon.graph.values import Shape, shape
 from onnxsurgeon.sizes.bind import Binding
 from onnxsurgeon.sizes.conventions import BATCH, SEQ
+from onnxsurgeon.surgery.model import StaticModel
 
 
-def keep(graph: ir.Graph, output_names: list[str], binding: Binding, pool: Pool) -> list[str]:
-    """Returns the names of the outputs that it has cut."""
-    shapes = dict(zip(output_names, map(shape, graph.outputs)))
+def keep(model: StaticModel, binding: Binding, pool: Pool) -> None:
+    graph, output_names = model.graph, model.output_names
+    shapes = {name: shape(value) for name, value in model.outputs.items()}
     logits = [name for name in output_names if "logits" in name] or output_names[:1]
     chosen = [name for name in logits if len(shapes[name]) == 3]
     for name in chosen or logits:
@@ -29,7 +28,7 @@ def keep(graph: ir.Graph, output_names: list[str], binding: Binding, pool: Pool)
         index = output_names.index(name)
         graph.outputs[index] = op.take(graph.outputs[index], 1, [shapes[name][1] - 1])
     graph.extend(op.nodes)
-    return chosen
+    model.last_token_outputs = chosen
 
 
 def cut(outputs: Tensors, names: Collection[str]) -> Tensors:

@@ -1,0 +1,46 @@
+"""One check per backend, for `fix` and `check` alike. Each runs in a child process."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from onnxsurgeon.backends import messages, prover
+from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.checks.compare import Agreement
+from onnxsurgeon.report import Check
+
+Judge = Callable[[Sequence[Tensors]], Agreement]
+
+
+@dataclass(frozen=True)
+class Failure(Check):
+    node: str | None = None
+    cure: str | None = None
+    backend_message: str | None = None  # None where the backend ran, and its result is wrong
+
+
+def matches(name: str, run: Callable[[], Sequence[Tensors]], judge: Judge, detail: str) -> Check:
+    try:
+        agreement = judge(run())
+    except BackendFailure as failure:
+        return _refused(name, failure.message)
+    if agreement.mismatch:
+        return Failure(name, True, agreement.mismatch, agreement.error, cure=messages.FIX)
+    return Check(name, True, detail, agreement.error, agreement.same_winner)
+
+
+def ezkl_parses(skeleton: onnx.ModelProto, scratch: Path) -> Check:
+    onnx.save(skeleton, path := scratch / "skeleton.onnx")
+    try:
+        call(prover.parse, path)
+    except BackendFailure as failure:
+        return _refused("ezkl", failure.message)
+    return Check("ezkl", True, "parses it, with no unknown operator")
+
+
+def _refused(name: str, message: str) -> Failure:
+    meaning = messages.meaning_of(message) or messages.Meaning(message, "refuses it", messages.FIX)
+    return Failure(name, True, meaning.cause, cure=meaning.cure, backend_message=message)

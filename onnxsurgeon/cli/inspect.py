@@ -1,0 +1,70 @@
+"""`inspect`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from onnxsurgeon.cli.arguments import Json, Model, Target
+from onnxsurgeon.cli.terminal import columns, command, print_json, say, section, warn
+from onnxsurgeon.cli.wording import tensor_lines
+
+BAR_WIDTH, MOST_BARS = 30, 16
+
+
+def inspect(model: Model, target: Target = "ezkl", as_json: Json = False) -> None:
+    """Show a model's interface and obstacles, and a fix command to paste.
+
+    \b
+    Examples:
+      onnxsurgeon inspect model.onnx
+      onnxsurgeon inspect model.fixed.onnx --json
+    """
+    from onnxsurgeon.commands.inspect import inspect
+
+    found = inspect(model, target)
+    if as_json:
+        print_json(asdict(found))
+        return
+    section("model", [f"{found.path}: opset {found.opset}, {sum(found.operators.values()):,} nodes"])
+    section("inputs", tensor_lines(found.inputs))
+    section("outputs", tensor_lines(found.outputs))
+    section("symbols", columns(found.symbols.items()))
+    section("untrue", found.false_annotations)
+    counts = [f"{name} {count}" for name, count in found.operators.items()]
+    section("operators", [", ".join(counts[start : start + 7]) for start in range(0, len(counts), 7)])
+    obstacles = []
+    for x in found.obstacles:
+        others = f" and {x.count - 1} more" if x.count > 1 else ""
+        obstacles += [x.what, f"  {x.cure}: {x.where}{others}" if x.where else f"  {x.cure}"]
+    section("obstacles", obstacles or ["none"])
+    if found.rows is not None:
+        section(
+            "rows",
+            [f"{found.rows.total:,} predicted, as the model stands; logrows {found.rows.logrows} or more"],
+        )
+        section("by kind", _bars(found.rows.by_operator))
+        section("by layer", _bars(found.rows.by_layer))
+    for warning in found.warnings:
+        warn(warning)
+    say()
+    if found.command is None:
+        say("No fix command can be suggested; see the last obstacle.")
+    else:
+        say("Next, with your own sizes in place of these:" if found.symbols else "Next:")
+        say(command(found.command), "bold")
+
+
+def _bars(rows: Mapping[str, int]) -> list[str]:
+    total, largest = sum(rows.values()), sorted(rows, key=lambda name: -rows[name])[:MOST_BARS]
+    shown = {name: count for name, count in rows.items() if name in largest}
+    if rest := total - sum(shown.values()):
+        shown[f"({len(rows) - len(shown)} others)"] = rest
+    width = len(f"{total:,}")
+    return columns(
+        (
+            name,
+            f"{count:>{width},}",
+            f"{count / total:4.0%}",
+            "#" * round(BAR_WIDTH * count / max(shown.values())),
+        )
+        for name, count in shown.items()
+    )

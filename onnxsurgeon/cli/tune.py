@@ -1,0 +1,57 @@
+"""`tune`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from onnxsurgeon.cli.arguments import Model, Tolerance
+from onnxsurgeon.cli.terminal import progress, say, section
+from onnxsurgeon.cli.wording import byte_text
+
+WHAT_IS_SHOWN = {
+    "input_visibility": {"private": "some input that stays secret", "public": "this public input", "hashed": "a secret input with this hash"},
+    "param_visibility": {"fixed": "this model, weights included,", "private": "a model of this shape, with any weights that the prover likes,", "hashed": "the model whose weights have this hash"},
+    "output_visibility": {"public": "these public outputs", "private": "outputs that stay secret", "hashed": "outputs with this hash"},
+}  # fmt: skip
+
+
+def tune(
+    model: Model,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's settings.")],
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A sample; of several, the last is held out.")
+    ] = None,
+    tolerance: Tolerance = 0.02,
+    input_visibility: Annotated[
+        Literal["private", "public", "hashed"], Option(help="What a proof shows of the input.")
+    ] = "private",
+    param_visibility: Annotated[
+        Literal["fixed", "private", "hashed"], Option(help="Of the weights.")
+    ] = "fixed",
+    output_visibility: Annotated[
+        Literal["public", "private", "hashed"], Option(help="Of the outputs.")
+    ] = "public",
+) -> None:
+    """Write the cheapest ezkl settings whose witness is within a tolerance and passes mock.
+
+    \b
+    Examples:
+      onnxsurgeon tune model.fixed.onnx -o settings.json
+      onnxsurgeon tune model.fixed.onnx -o settings.json --data a.json --data b.json
+    """
+    from onnxsurgeon.commands.tune import tune
+
+    visibility = dict(zip(WHAT_IS_SHOWN, (input_visibility, param_visibility, output_visibility)))
+    with progress(plain_lines=True) as step:
+        tuned = tune(model, output, data or (), tolerance, visibility, step)
+    say(f"wrote {output}", "bold green")
+    section("precision", [f"scale {tuned.scale}, {tuned.legs} decomposition legs"])
+    errors = f"{tuned.error:.2%} at most on {tuned.samples} samples; {tuned.held_out_error:.2%} on the held-out one, which passes mock"
+    section("error", [errors])
+    if tuned.same_winner is not None:
+        section("winner", [f"the same at {tuned.same_winner:.0%} of positions"])
+    memory = byte_text(tuned.proving_bytes)
+    section("circuit", [f"{tuned.rows:,} rows, logrows {tuned.logrows}; proving takes roughly {memory}"])
+    given, weights, outputs = (WHAT_IS_SHOWN[part][visibility[part]] for part in WHAT_IS_SHOWN)
+    section("proof", [f"A proof will show that {weights} gives {outputs} for {given}."])

@@ -1,0 +1,123 @@
+"""A model's inputs from a text."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsurgeon.analysis.roles import Input, Role
+from onnxsurgeon.backends.child import require_extra
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.data.samples import sample
+from onnxsurgeon.errors import BadInput, CannotFix, listed
+
+PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
+
+
+def from_text(
+    inputs: Sequence[Input],
+    texts: Sequence[str],
+    pair: str | None,
+    tokenizer_name: str,
+    seed: int,
+    answers_last: bool,
+) -> tuple[Tensors, list[str]]:
+    """The inputs, and remarks on them. The text fills the new positions, and a cache is masked out.
+
+    A model that answers for its last position alone needs the text to end there.
+    """
+    ids = next((x for x in inputs if x.role is Role.TOKENS and len(x.shape) == 2), None)
+    if ids is None:
+        raise CannotFix(
+            "the model takes no token ids, so it cannot take text.",
+            "Use --data, or neither for random inputs.",
+        )
+    batch, length = ids.shape
+    if len(texts) not in (1, batch):
+        raise BadInput(
+            f"there are {len(texts)} texts for a batch of {batch}.", "Give one --text, or one for each row."
+        )
+    masks = [x for x in inputs if x.role is Role.MASK and "encoder" not in x.name and len(x.shape) == 2]
+    if not masks and any(x.role is Role.CACHE for x in inputs):
+        raise CannotFix(
+            "the model has a cache and no mask to hide it.", "Use its decoder without a cache, or --data."
+        )
+    tokenizer, pad_id = _load_tokenizer(tokenizer_name)
+    # Without its own truncation, which would hide a text that is too long.
+    encodings = [
+        tokenizer.encode(text if pair is None else (text, pair), padding=None, truncation=None)
+        for text in texts
+    ] * (batch // len(texts))
+    for encoding in encodings:
+        _check_fits(encoding.ids, ids)
+
+    def padded(rows: Sequence[Sequence[int]], fill: int, width: int = length) -> Any:
+        sides = [(length - len(row), 0) if answers_last else (0, length - len(row)) for row in rows]
+        return [
+            np.pad(row, (width - length + left, right), constant_values=fill)
+            for row, (left, right) in zip(rows, sides)
+        ]
+
+    feeds, random = sample(inputs, seed), []
+    for x in inputs:
+        if x is ids:
+            values = padded([e.ids for e in encodings], pad_id)
+        elif x in masks:
+            values = padded([[x.shown] * len(e.ids) for e in encodings], 1 - x.shown, x.shape[1])
+        elif x.role is Role.TOKEN_TYPES:
+            values = np.minimum(padded([e.type_ids for e in encodings], 0), (x.limit or 1) - 1)
+        elif x.role is Role.POSITIONS:
+            values = padded([range(len(e.ids)) for e in encodings][: math.prod(x.shape[:-1])], 0)
+        elif x.role in (Role.CACHE, Role.UNUSED):
+            values = np.zeros(x.shape)
+        else:
+            if x.role is not Role.MASK:
+                random.append(x.name)
+            continue
+        feeds[x.name] = np.array(values, x.type.numpy()).reshape(x.shape)
+
+    is_short = any(len(e.ids) < length for e in encodings)
+    has_positions = any(x.role is Role.POSITIONS for x in inputs)
+    remarks = [f"the text does not determine {listed(random)}, which are random"] if random else []
+    if is_short and (not masks or (answers_last and not has_positions)):
+        lacking = "position input" if masks else "mask"
+        remarks.append(
+            f"the model has no {lacking}, so the padding may change its result; fix it at the text's own length"
+        )
+    return feeds, remarks
+
+
+def _load_tokenizer(name: str) -> tuple[Any, int]:
+    """The tokenizer, and the id that it pads with."""
+    require_extra("tokenizers", "text")
+    from tokenizers import Tokenizer
+
+    path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
+    is_local = path.exists() or path.suffix == ".json"
+    try:
+        stored = Tokenizer.from_file(path) if is_local else Tokenizer.from_pretrained(name)
+        tokenizer = stored.compile()
+    except Exception as error:  # the library raises nothing narrower
+        cause = str(error).strip().partition("\n")[0]
+        raise BadInput(
+            f"cannot load the tokenizer {name}: {cause}", "Give a hub model's name, or its tokenizer.json."
+        ) from error
+    pad_ids = [stored.padding.pad_id] if stored.padding else map(tokenizer.token_to_id, PAD_TOKENS)
+    return tokenizer, next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
+
+
+def _check_fits(tokens: Sequence[int], ids: Input) -> None:
+    if not tokens:
+        raise BadInput("the text has no tokens.", "Give some.")
+    if len(tokens) > ids.shape[1]:
+        raise BadInput(
+            f"the text has {len(tokens)} tokens, and the model takes {ids.shape[1]}.",
+            f"Shorten it, or fix the model with --seq {len(tokens)}.",
+        )
+    if ids.limit is not None and max(tokens) >= ids.limit:
+        raise BadInput(
+            f"the text has the token id {max(tokens)}, and the model's table has {ids.limit} entries.",
+            "Use the model's own tokenizer.",
+        )

@@ -1,0 +1,55 @@
+"""The static model: a graph in which every size is a number, and how its interface differs from the original's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import onnx
+import onnx_ir as ir
+from onnx_ir import Value
+
+from onnxsurgeon.analysis.roles import Input
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.data.embeddings import Lookup, look_up
+from onnxsurgeon.engine.rewrite import Firing
+from onnxsurgeon.files import notes
+from onnxsurgeon.files.save import SplitModel
+from onnxsurgeon.graph.export import export
+from onnxsurgeon.graph.values import is_used
+
+
+@dataclass
+class StaticModel:
+    graph: ir.Graph
+    output_names: list[str]
+    original: onnx.ModelProto  # for its descriptive fields
+    pinned: Tensors
+    firings: list[Firing]
+    original_inputs: list[Input] = field(default_factory=list)
+    last_token_outputs: list[str] = field(default_factory=list)
+    lookups: list[Lookup] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {str(value.name): value for value in self.graph.inputs if is_used(value)}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return dict(zip(self.output_names, self.graph.outputs, strict=True))
+
+    @property
+    def original_inputs_in_use(self) -> list[Input]:
+        names = {*self.inputs, *(lookup.ids.name for lookup in self.lookups)}
+        return [x for x in self.original_inputs if x.name in names]
+
+    def feeds(self, original: Tensors) -> Tensors:
+        """Its inputs, from the original's."""
+        feeds = look_up(self.lookups, original)
+        return {name: feeds[name] for name in self.inputs}
+
+    def export(self, inputs: Mapping[str, Value] | None = None) -> SplitModel:
+        model = export(self.inputs if inputs is None else inputs, self.outputs, self.original)
+        inexact = (rule.name for rule, _ in self.firings if rule.bound or rule.hides_positions)
+        notes.add(model.proto, notes.INEXACT_RULES, inexact)
+        notes.add(model.proto, notes.LAST_TOKEN, self.last_token_outputs)
+        notes.add(model.proto, notes.EMBEDDINGS_OUTSIDE, (lookup.input for lookup in self.lookups))
+        return model

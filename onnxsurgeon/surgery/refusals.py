@@ -1,0 +1,53 @@
+"""Why ezkl cannot take a model once the rules have run. `fix` stops at the first cause, and `inspect` lists all."""
+
+from collections.abc import Iterator, Sequence
+
+from onnxsurgeon import limits
+from onnxsurgeon.circuit import support
+from onnxsurgeon.engine.rewrite import Rewriter
+from onnxsurgeon.engine.rule import Rule
+from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.graph.builder import Pool
+from onnxsurgeon.graph.values import describe, is_constant, nbytes, operands
+from onnxsurgeon.surgery.model import StaticModel
+
+
+class Refusal(CannotFix):
+    def __init__(self, where: str, cause: str, advice: str, verb: str = "go into") -> None:
+        super().__init__(f"{where} cannot {verb} a circuit: {cause}.", advice)
+        self.where, self.cause = where, cause
+
+
+def refusals(model: StaticModel, missed: Sequence[Rule], pool: Pool) -> Iterator[Refusal]:
+    for rule, node in Rewriter(missed, pool).proposals(model.graph):
+        yield Refusal(
+            describe(node),
+            f"without the rule {rule.name}, ezkl would refuse it or get it wrong",
+            f"Drop --skip {rule.name}, or mend the node with a rule of your own (--rules FILE.py).",
+        )
+    for node, cause in support.objections(model.graph):
+        yield Refusal(
+            describe(node),
+            cause,
+            "Leave out the outputs that need it with --outputs, express it in other operators with --rules FILE.py, "
+            "or use --target tract.",
+        )
+    for name, value in {**model.inputs, **model.outputs}.items():
+        if objection := support.type_objection(value):
+            yield Refusal(name, objection, "Export the model in float32.", "enter or leave")
+
+
+def file_refusals(model: StaticModel) -> Iterator[Refusal]:
+    """What holds only of a file that is written for ezkl."""
+    constants = {x for node in model.graph for x in operands(node) if is_constant(x)}
+    if (
+        sum(map(nbytes, constants)) > limits.FILE_BYTES // 2
+        and (file := model.export()).nbytes > limits.FILE_BYTES
+    ):
+        largest = sorted(file.weights, key=lambda name: -file.weights[name].nbytes)
+        yield Refusal(
+            "the result",
+            f"it would take {file.nbytes / 1e9:.1f} GB, and ezkl reads no model over 2 GB. "
+            f"Its largest weights are {listed(largest, 3)}",
+            "Shrink it with --embeddings-outside or --outputs, or use --target tract.",
+        )

@@ -1,0 +1,30 @@
+"""What a release made public, and what users stored with it. Files in released/ never change."""
+
+import numpy as np
+import onnx
+import pytest
+from helpers import ROOT, assert_close, cli, run
+from public_interface import public_interface
+
+from onnxsurgeon.files import notes
+
+RELEASED = ROOT / "tests" / "released"
+
+
+@pytest.mark.parametrize("listing", sorted(RELEASED.glob("*/public.txt")), ids=lambda path: path.parent.name)
+def test_nothing_public_is_gone(listing):
+    assert set(listing.read_text().splitlines()) - set(public_interface()) == set()
+
+
+def test_stored_embedding_tables_and_notes_still_open(tmp_path):
+    fixed, original = RELEASED / "0.1.0" / "tokens.fixed.onnx", RELEASED / "0.1.0" / "tokens.onnx"
+    (tmp_path / "ids.json").write_text('{"input_ids": [[3, 0, 5]]}')
+    cli("inputs", fixed, "--data", tmp_path / "ids.json", "-o", tmp_path / "rows.npz")
+    expected = run(original, input_ids=[[3, 0, 5]])[0][:, -1:]
+    assert_close(run(fixed, **np.load(tmp_path / "rows.npz")), [expected], 0.005)
+    assert "allowing for gelu-tanh-to-erf" in cli("check", fixed, "--against", original).stdout
+
+
+def test_the_metadata_keys_are_those_released():
+    keys = {entry.key for entry in onnx.load(RELEASED / "0.1.0" / "tokens.fixed.onnx").metadata_props}
+    assert keys == {notes.EMBEDDINGS_OUTSIDE, notes.INEXACT_RULES, notes.LAST_TOKEN}
