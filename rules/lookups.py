@@ -8,7 +8,6 @@ from onnxsurgeon.rulekit import (
     Replacement,
     Value,
     axis_of,
-    interval,
     less_its_maximum,
     made_by,
     magnitude,
@@ -44,7 +43,7 @@ ROWS = "rows before lookups were narrowed"
 def clamp_wide_lookup(node: Node, op: Builder) -> Replacement:
     """Clamp an argument where its function is flat, if its table looks longer than the circuit with the clamp."""
     x, graph = operands(node)[0], node.graph
-    table = min(SPREAD * magnitude(x), 2 * interval(x).peak) * 2**REFERENCE_SCALE  # a guess, within a bound
+    table = SPREAD * magnitude(x) * 2**REFERENCE_SCALE  # a guess will do: the clamp is exact either way
     if magnitude(x) < FLAT_BEYOND[node.op_type] or table < 2 * SMALLEST_CIRCUIT:
         return None
     assert graph is not None

@@ -67,3 +67,5 @@ def main() -> None:
         )
         terminal.fail(failure)
         sys.exit(failure.exit_code)
+    finally:
+        gc.freeze()  # or Python would go through them all once more as it exits
