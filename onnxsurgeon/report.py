@@ -38,6 +38,7 @@ class RuleUse:
     safety: str  # exact, conditional or approximate
     assumes: str
     bound: float
+    checks: str = ""  # inside the circuit
 
 
 @dataclass(frozen=True)

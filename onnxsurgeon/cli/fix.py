@@ -114,11 +114,9 @@ def _show(report: Report) -> None:
     if rows := report.rows:
         cheaper = f"{rows.before_cost_rules:,} -> {rows.after_cost_rules:,} by the cost rules"
         section("rows", [f"{cheaper} (predicted; logrows {rows.logrows} or more)"])
-    for safety, label in (("conditional", "assumes"), ("approximate", "inexact")):
-        used = [rule for rule in report.rules if rule.safety == safety]
-        section(
-            label, [f"{r.assumes} ({r.name}{f', within {r.bound:.1%}' if r.bound else ''})" for r in used]
-        )
+    section("circuit", [f"checks that {r.checks} ({r.name})" for r in report.rules if r.checks])
+    section("assumes", [f"{r.assumes} ({r.name})" for r in report.rules if r.assumes and not r.bound])
+    section("inexact", [f"{r.assumes} ({r.name}, within {r.bound:.1%})" for r in report.rules if r.bound])
     checks = [(x.name, "; ".join([x.detail, *figures(x.error, x.same_winner)])) for x in report.checks]
     section("checks", columns(checks) or ["none ran"])
     section("next", _next_steps(report))

@@ -61,4 +61,5 @@ def operators_text(rule: "Rule") -> str:
 def safety_text(rule: "Rule") -> str:
     if rule.bound:
         return f"approximate, within {rule.bound:.1%}: {rule.assumes}"
-    return f"conditional: {rule.assumes}" if rule.assumes else "exact"
+    conditions = [f"the circuit checks that {rule.checks}" if rule.checks else "", rule.assumes]
+    return f"conditional: {'; '.join(filter(None, conditions))}" if any(conditions) else "exact"

@@ -45,6 +45,7 @@ class Rule:
     any_opset: bool
     opt_in: bool
     near_misses: tuple[NearMiss, ...] = field(default=(), compare=False)
+    checks: str = ""
 
     @property
     def description(self) -> str:
@@ -56,7 +57,7 @@ class Rule:
 
     @property
     def safety(self) -> str:
-        return "approximate" if self.bound else "conditional" if self.assumes else "exact"
+        return "approximate" if self.bound else "conditional" if self.assumes or self.checks else "exact"
 
     def example_model(self) -> onnx.ModelProto:
         opsets = f'"" : {self.opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
@@ -75,6 +76,7 @@ def rule(
     opt_in: bool = False,
     opset: int = OPSET,
     near_misses: Sequence[NearMiss] = (),
+    checks: str = "",
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of a function, which gives it its name and description.
 
@@ -84,6 +86,7 @@ def rule(
     example: a graph in ONNX's text syntax, at `opset`, on which the rule fires.
     near_misses: for each guard, a change to the example, such as {"int64": "float"}, that it turns down.
     assumes: what must hold for the result to be exact; for an approximate rule, what it changes.
+    checks: what the replacement makes the circuit check, with `op.required`; other inputs have no witness.
     bound: how far an approximate rule may move an output, as a share of its largest magnitude.
     hides_positions: values at positions that a mask hides may change, so verification leaves them out.
     any_opset: it also lowers the operator's later versions, for which the node's outputs have no shape yet.
@@ -106,6 +109,7 @@ def rule(
             any_opset,
             opt_in,
             tuple(near_misses),
+            checks,
         )
 
     return decorate

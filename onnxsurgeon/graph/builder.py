@@ -198,6 +198,17 @@ class Builder:
     def times(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else self.Mul(x, factor)
 
+    def required(self, x: Value, holds: Value) -> Value:
+        """x, in a circuit that has no witness unless every element of `holds` is true.
+
+        The number of failures indexes a table of one entry. Backends prune what no output reads, so x takes that in.
+        """
+        failures = self.ReduceSum(self.reshape(self.cast(self.Not(holds), DataType.INT32), [-1]), [0])
+        passed = self.reshape(self.Gather(np.zeros(1, np.int32), failures), [])
+        if dtype(x) == DataType.BOOL:
+            return self.And(x, self.Equal(passed, 0))
+        return self.Add(x, self.cast(passed, x))
+
     def _values(self, inputs: Sequence[Operand]) -> list[Value | None]:
         model = next((x for x in inputs if isinstance(x, Value) and dtype(x) != DataType.BOOL), None)
 

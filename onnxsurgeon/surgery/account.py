@@ -51,7 +51,8 @@ def account(
         outputs=list(starmap(_tensor, model.outputs.items())),
         changes=[*surgery.source.repairs, *_interface_changes(surgery), *_dropped(surgery)],
         rules=[
-            RuleUse(rule.name, count, rule.safety, rule.assumes, rule.bound) for rule, count in uses.items()
+            RuleUse(rule.name, count, rule.safety, rule.assumes, rule.bound, rule.checks)
+            for rule, count in uses.items()
         ],
         rows=rows,
         checks=checks,
