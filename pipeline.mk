@@ -32,6 +32,8 @@ export TEXT
 
 size_flags = $(if $(BATCH),--batch $(BATCH)) $(if $(SEQ),--seq $(SEQ)) $(if $(PAST),--past $(PAST))
 input_flags = $(if $(DATA),--data $(DATA)) $(if $(TEXT),--text "$$TEXT" $(if $(TOKENIZER),--tokenizer $(TOKENIZER)))
+samples = $(or $(CALIBRATION),$(BUILD)/input.json)
+verified_input = $(if $(DATA)$(TEXT),$(BUILD)/input.verified)
 srs_flag = $(if $(SRS),--srs $(SRS))
 srs_file = $(or $(SRS),$(BUILD)/trial.srs)
 
@@ -45,15 +47,42 @@ mock: $(BUILD)/mock.passed
 proof: $(BUILD)/proof.json
 	$(ONNXSURGEON) ezkl verify $(BUILD) $(srs_flag)
 
-# A stage's flags are kept in a file that is rewritten only when they change.
+# Stages go by content, not by date. Each depends on one file, STAGE.flags, which holds its flags and a
+# checksum of all that it reads, and is rewritten only when those change. It may hold the secret text.
 $(BUILD)/export.flags: export STAGE_FLAGS = $(HF) $(HF_TASK)
 $(BUILD)/fix.flags: export STAGE_FLAGS = $(MODEL) $(size_flags) $(FIX_FLAGS)
 $(BUILD)/input.flags: export STAGE_FLAGS = $(DATA) $(TOKENIZER) $(SEED) $(TEXT)
 $(BUILD)/tune.flags: export STAGE_FLAGS = $(TOLERANCE) $(TUNE_FLAGS)
-$(BUILD)/srs.flags: export STAGE_FLAGS = $(srs_file)
+$(BUILD)/witness.flags: export STAGE_FLAGS = $(TOLERANCE)
+$(patsubst %,$(BUILD)/%.flags,again compile mock srs setup prove): export STAGE_FLAGS =
+
+$(BUILD)/fix.flags: $(filter %.py,$(subst =, ,$(FIX_FLAGS))) | $(MODEL) $(PIPELINE_NEEDS)
+$(BUILD)/input.flags: $(BUILD)/model.onnx $(DATA)
+$(BUILD)/again.flags: $(BUILD)/fix.flags $(BUILD)/input.json
+$(BUILD)/tune.flags: $(BUILD)/model.onnx $(samples) | $(if $(CALIBRATION),,$(verified_input))
+$(BUILD)/compile.flags: $(BUILD)/model.onnx $(BUILD)/settings.json
+$(BUILD)/witness.flags: $(BUILD)/model.compiled $(BUILD)/input.json | $(verified_input)
+$(BUILD)/mock.flags: $(BUILD)/model.compiled $(BUILD)/witness.json
+$(BUILD)/srs.flags: $(BUILD)/settings.json
+$(BUILD)/setup.flags: $(BUILD)/model.compiled $(srs_file)
+$(BUILD)/prove.flags: $(BUILD)/witness.json $(BUILD)/setup.flags | $(BUILD)/pk.key
+
+# Words that may name further files.
+fix_reads = $(subst =, ,$(FIX_FLAGS))
+input_reads = $(BUILD)/model.embeddings.npz $(foreach name,$(TOKENIZER),$(name) $(name)/tokenizer.json $(name)/tokenizer_config.json $(dir $(name))tokenizer_config.json)
+tune_reads = $(BUILD)/model.embeddings.npz $(subst =, ,$(TUNE_FLAGS))
+prove_reads = $(BUILD)/vk.key
+# Only the model knows the names of its external data.
+fix_digest = $(if $(MODEL),$(ONNXSURGEON) ezkl digest $(MODEL),$(error Name a model: MODEL=file.onnx or HF=owner/name))
+
 $(BUILD)/%.flags: always
 	@mkdir -p $(@D)
-	@printf '%s\n' "$$STAGE_FLAGS" | cmp -s - $@ || printf '%s\n' "$$STAGE_FLAGS" > $@
+	@state=$$(printf '%s\n' "$$STAGE_FLAGS" && $(or $($*_digest),:) && \
+	  for file in $(filter-out always,$^) $($*_reads); do [ ! -f "$$file" ] || cksum < "$$file" || exit; done) && \
+	  { printf '%s\n' "$$state" | cmp -s - $@ || (umask 077 && printf '%s\n' "$$state" > $@); }
+
+# A stage with several results runs again when any of them is lost.
+if_lost = $(if $(wildcard $(BUILD)/$(1)),,always)
 
 $(BUILD)/exporter/bin/optimum-cli:
 	$(PYTHON) -m venv $(BUILD)/exporter
@@ -64,39 +93,40 @@ $(BUILD)/export/$(HF_FILE): $(BUILD)/export.flags | $(filter $(BUILD)/%,$(EXPORT
 	$(EXPORTER) export onnx --model $(HF) $(if $(HF_TASK),--task $(HF_TASK)) $(@D).part
 	mv $(@D).part $(@D)
 
-$(BUILD)/model.onnx: $(MODEL) $(if $(MODEL),$(wildcard $(MODEL)?data)) $(filter %.py,$(FIX_FLAGS)) $(BUILD)/fix.flags | $(PIPELINE_NEEDS)
-	$(if $(MODEL),,$(error Name a model: MODEL=file.onnx or HF=owner/name))
+$(BUILD)/model.onnx: $(BUILD)/fix.flags $(call if_lost,report.json)
 	$(ONNXSURGEON) fix $(MODEL) -o $@ --report $(BUILD)/report.json $(size_flags) $(FIX_FLAGS)
 
-$(BUILD)/input.json: $(BUILD)/model.onnx $(DATA) $(wildcard $(TOKENIZER)) $(BUILD)/input.flags
-	$(ONNXSURGEON) inputs $< -o $@ $(input_flags) $(if $(SEED),--seed $(SEED))
+$(BUILD)/input.json: $(BUILD)/input.flags
+	$(ONNXSURGEON) inputs $(BUILD)/model.onnx -o $@ $(input_flags) $(if $(SEED),--seed $(SEED))
 
 # The first fix was verified on random inputs. A proof of your own needs the same to hold for them.
-$(BUILD)/input.verified: $(BUILD)/input.json
+$(BUILD)/input.verified: $(BUILD)/again.flags
 	@mkdir -p $(BUILD)/again
-	$(ONNXSURGEON) fix $(MODEL) -o $(BUILD)/again/model.onnx $(size_flags) $(FIX_FLAGS) --data $< > $@.part
+	$(ONNXSURGEON) fix $(MODEL) -o $(BUILD)/again/model.onnx $(size_flags) $(FIX_FLAGS) --data $(BUILD)/input.json > $@.part
 	cmp $(BUILD)/again/model.onnx $(BUILD)/model.onnx
 	@rm -r $(BUILD)/again
 	@mv $@.part $@
 
-$(BUILD)/settings.json: $(BUILD)/model.onnx $(BUILD)/input.json $(BUILD)/tune.flags | $(if $(DATA)$(TEXT),$(BUILD)/input.verified)
-	$(ONNXSURGEON) tune $< -o $@ --data $(BUILD)/input.json --tolerance $(TOLERANCE) $(TUNE_FLAGS)
+$(BUILD)/settings.json: $(BUILD)/tune.flags
+	$(ONNXSURGEON) tune $(BUILD)/model.onnx -o $@ $(addprefix --data ,$(samples)) --tolerance $(TOLERANCE) $(TUNE_FLAGS)
 
-$(BUILD)/model.compiled: $(BUILD)/model.onnx $(BUILD)/settings.json
+$(BUILD)/model.compiled: $(BUILD)/compile.flags
 	$(ONNXSURGEON) ezkl compile $(BUILD)
 
-$(BUILD)/witness.json: $(BUILD)/model.compiled $(BUILD)/input.json
+$(BUILD)/witness.json: $(BUILD)/witness.flags
 	$(ONNXSURGEON) ezkl witness $(BUILD) --tolerance $(TOLERANCE)
 
-$(BUILD)/mock.passed: $(BUILD)/witness.json
+$(BUILD)/mock.passed: $(BUILD)/mock.flags
 	$(ONNXSURGEON) ezkl mock $(BUILD)
 	@touch $@
 
-$(BUILD)/trial.srs: $(BUILD)/settings.json
+$(BUILD)/trial.srs: $(BUILD)/srs.flags
 	$(ONNXSURGEON) ezkl srs $(BUILD)
 
-$(BUILD)/pk.key: $(BUILD)/model.compiled $(srs_file) $(BUILD)/srs.flags
+$(BUILD)/pk.key: $(BUILD)/setup.flags $(call if_lost,vk.key)
 	$(ONNXSURGEON) ezkl setup $(BUILD) $(srs_flag)
 
-$(BUILD)/proof.json: $(BUILD)/witness.json $(BUILD)/pk.key
+$(BUILD)/vk.key: $(BUILD)/pk.key ;
+
+$(BUILD)/proof.json: $(BUILD)/prove.flags
 	$(ONNXSURGEON) ezkl prove $(BUILD) $(srs_flag)

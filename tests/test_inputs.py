@@ -1,14 +1,18 @@
 """`inputs`, and the tables of --embeddings-outside that it reads."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from example_models import OPTIONS, path_of
 from helpers import assert_close, cli, operators, quick, refusal, run, shapes, witness
+from onnx_ir import DataType
 
 import onnxsurgeon
 from onnxsurgeon import BadInput
+from onnxsurgeon.analysis.roles import Input, Role
+from onnxsurgeon.data.text import from_text
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
@@ -67,6 +71,40 @@ def test_with_last_token_the_text_ends_at_the_last_position(tokenizer, tmp_path)
         [[0, 0, 1, 1]],
         [[0, 0, 0, 1]],
     ]
+
+
+def text_inputs(tokenizer, *others):
+    described = [("input_ids", (1, 3), Role.TOKENS, 9), ("attention_mask", (1, 3), Role.MASK), *others]
+    inputs = {name: Input(name, DataType.INT64, *rest) for name, *rest in described}
+    feeds, remarks = from_text(list(inputs.values()), ["the cat"], None, tokenizer, 0, False)
+    return {name: values.tolist() for name, values in feeds.items()}, " ".join(remarks)
+
+
+@pytest.mark.parametrize("where", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_tokenizer_may_pad_on_the_left(where, tokenizer):
+    padding = {
+        "strategy": "BatchLongest",
+        "direction": "Left",
+        "pad_id": 2,
+        "pad_type_id": 0,
+        "pad_token": "[PAD]",
+    }
+    content = {**json.loads(Path(tokenizer).read_text()), "padding": padding, "padding_side": "left"}
+    del content["padding_side" if where == "tokenizer.json" else "padding"]
+    Path(tokenizer).with_name(where).write_text(json.dumps(content))
+    assert text_inputs(tokenizer)[0] == {"input_ids": [[2, 1, 3]], "attention_mask": [[0, 1, 1]]}
+
+
+@pytest.mark.parametrize("length", [1, 3, 5])
+def test_the_text_leaves_a_decoders_mask_alone(length, tokenizer):
+    feeds, _ = text_inputs(tokenizer, ("decoder_attention_mask", (1, length), Role.MASK))
+    assert (feeds["attention_mask"], feeds["decoder_attention_mask"]) == ([[1, 1, 0]], [[1] * length])
+
+
+def test_a_cache_without_positions_is_remarked_on(tokenizer):
+    cached = ("attention_mask", (1, 5), Role.MASK), ("past", (1, 2, 4), Role.CACHE, 2)
+    assert "starting at position 2" in text_inputs(tokenizer, *cached)[1]
+    assert not text_inputs(tokenizer, *cached, ("position_ids", (1, 3), Role.POSITIONS, 9))[1]
 
 
 def test_a_text_that_is_too_long_is_not_truncated(tokenizer, tmp_path):

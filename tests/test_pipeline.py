@@ -4,9 +4,11 @@ import json
 import os
 import re
 import shutil
+import stat
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from example_models import path_of
 from helpers import PROGRAM, ROOT, assert_close, cli, model, normal, quick, run, saved, with_weights
@@ -34,6 +36,7 @@ def stages(done):
     return re.findall(rf"^{re.escape(PROGRAM)} (?:ezkl )?(\w+)", done.stdout, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sizes"), [("gpt2-2024", ["SEQ=4", "PAST=4"]), ("bert", ["SEQ=4"])])
 def test_through_mock(name, sizes, tmp_path):
     assert "mock passes" in make(tmp_path, "mock", f"MODEL={path_of(name)}", *sizes).stdout
@@ -43,27 +46,73 @@ def test_through_mock(name, sizes, tmp_path):
     assert_close(read_witness(build / "witness.json").outputs, expected, 0.02)
 
 
+def backdated(path):
+    os.utime(path, (1e9, 1e9))
+
+
+def write_data(path, values):
+    path.write_text(json.dumps({"input_data": [values]}))
+    backdated(path)
+
+
+def write_model(folder, seed):
+    """Its weights are in a file whose name cannot be guessed."""
+    (folder / "kept.bin").unlink(missing_ok=True)
+    proto = with_weights(model("(float[1,2] x) => (y) { y = MatMul(x, w) }"), w=normal(2, 2, seed=seed))
+    onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="kept.bin", size_threshold=0)
+    backdated(folder / "m.onnx")
+    backdated(folder / "kept.bin")
+
+
 def test_through_verify_and_again(tmp_path):
-    (tmp_path / "own.json").write_text(json.dumps({"input_data": [[1, -0.5, 0.25, 0, 0.5, 1, -1, 0.75]]}))
-    given = f"MODEL={path_of('misspelt')}", "DATA=own.json", "BUILD=out"
+    write_model(tmp_path, seed=0)
+    write_data(tmp_path / "own.json", [1, -0.5])
+    write_data(tmp_path / "sample.json", [2, 1])
+    given, out = ("MODEL=m.onnx", "DATA=own.json", "CALIBRATION=sample.json", "BUILD=out"), tmp_path / "out"
     done = make(tmp_path, "proof", *given)
-    assert stages(done) == "fix inputs fix tune compile witness srs setup prove verify".split()
-    assert "on your data" in (tmp_path / "out" / "input.verified").read_text()
+    assert stages(done) == "fix tune compile inputs fix witness srs setup prove verify".split()
+    assert "on your data" in (out / "input.verified").read_text()
     assert "ezkl verifies out/proof.json" in done.stdout
     assert "for trying things out" in done.stderr
+    assert "Freivalds" not in done.stderr
     assert (
         "this model, weights included, gives these public outputs for some input that stays secret"
         in done.stdout
     )
-    assert stages(make(tmp_path, "proof", *given)) == ["verify"]
+    for secret in ("input.json", "input.flags", "witness.json"):
+        assert stat.S_IMODE((out / secret).stat().st_mode) == 0o600
 
-    proof = json.loads((tmp_path / "out" / "proof.json").read_text())
-    proof["instances"][0][0] = "07".ljust(64, "0")
-    (tmp_path / "out" / "proof.json").write_text(json.dumps(proof))
-    assert "verify failed" in make(tmp_path, "proof", *given, code=2).stderr
+    key = (out / "vk.key").read_bytes()
+    (out / "vk.key").unlink()
+    (tmp_path / "m.onnx").touch()
+    assert stages(make(tmp_path, "out/proof.json", *given)) == ["setup"]
+    assert (out / "vk.key").read_bytes() == key
 
-    assert stages(make(tmp_path, "settings", *given, "TOLERANCE=0.05")) == ["tune"]
-    assert stages(make(tmp_path, "fixed", *given, "FIX_FLAGS=--exact")) == ["fix"]
+    write_data(tmp_path / "own.json", [-1, 0.5])
+    assert stages(make(tmp_path, "out/proof.json", *given)) == "inputs fix witness prove".split()
+
+
+def test_older_weights_and_other_flags_are_fixed_again(tmp_path):
+    for seed, flags in [(0, ""), (1, ""), (1, "--exact")]:
+        write_model(tmp_path, seed)
+        assert stages(make(tmp_path, "fixed", "MODEL=m.onnx", f"FIX_FLAGS=--no-verify {flags}")) == ["fix"]
+
+
+def test_the_settings_do_not_give_the_input_away(tmp_path):
+    saved(model("(float[1] x) => (float[1] y) { y = Sigmoid(x) }"), tmp_path)
+
+    def tuned(secret):
+        write_data(data := tmp_path / "x.json", [secret])
+        done = cli("tune", tmp_path, "-o", tmp_path / "s.json", "--data", data, "--data", data)
+        assert "few samples (2 of your own)" in done.stderr
+        return (tmp_path / "s.json").read_text()
+
+    settings = tuned(13.375)
+    assert settings == tuned(11.5)
+    arguments = json.loads(settings)["run_args"]
+    assert arguments["lookup_range"] == [0, 32 * 2 ** arguments["input_scale"]]
+    assert arguments["disable_freivalds"]
+    assert arguments["logrows"] <= 10
 
 
 def test_a_failed_stage_leaves_nothing_that_looks_finished(tmp_path):

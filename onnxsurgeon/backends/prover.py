@@ -54,7 +54,30 @@ def make_settings(model: Path, settings: Path, arguments: Mapping[str, Any]) -> 
     for name, value in {**VISIBILITY, **arguments}.items():
         setattr(run_args, name, value)
     ezkl.gen_settings(str(model), str(settings), py_run_args=run_args)
-    return dict(json.loads(settings.read_text()))
+    return _made_reproducible(settings)
+
+
+def _made_reproducible(settings: Path) -> dict[str, Any]:
+    """ezkl stamps the time, and lists its tables in hash order, on which the keys depend."""
+    content = dict(json.loads(settings.read_text()), timestamp=0)
+    content["required_range_checks"].sort()
+    content["required_lookups"].sort(key=json.dumps)
+    settings.write_text(json.dumps(content, sort_keys=True) + "\n")
+    return content
+
+
+def compile_whole(model: Path, circuit: Path, settings: Path) -> bool:
+    """Whether the circuit can be read back, since ezkl does not report a short write.
+
+    It has no call that only loads one. `mock` loads the circuit first, and then misses the witness.
+    """
+    run("compile_circuit", str(model), str(circuit), str(settings))
+    absent = circuit.with_name("no-such-witness")
+    try:
+        run("mock", str(absent), str(circuit))
+    except RuntimeError as error:
+        return absent.name in str(error)
+    return False
 
 
 def calibrate(
@@ -75,7 +98,7 @@ def calibrate(
         ezkl.calibrate_settings(
             str(data), str(model), str(settings), "resources", margin, [scale], [1], max_logrows
         )
-    return dict(json.loads(settings.read_text()))
+    return _made_reproducible(settings)
 
 
 def _with_vector_inputs(model: Path, copy: Path) -> Path:

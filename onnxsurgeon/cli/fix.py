@@ -131,6 +131,6 @@ def _next_steps(report: Report) -> list[str]:
         word for name, value in VISIBILITY.items() for word in (f"--{name.replace('_', '-')}", value)
     ]
     return [
-        command(["ezkl", "gen-settings", "-M", report.result.path, *visibility]),
+        command(["ezkl", "gen-settings", "-M", report.result.path, *visibility, "--disable-freivalds"]),
         f"or, calibrated: {command(['onnxsurgeon', 'tune', report.result.path, '-o', 'settings.json'])}",
     ]

@@ -1,21 +1,31 @@
 """`ezkl STAGE`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from onnxsurgeon.cli.arguments import Tolerance
-from onnxsurgeon.cli.terminal import progress, say, warn
+from onnxsurgeon.cli.terminal import columns, progress, say, section, warn
+from onnxsurgeon.cli.tune import EMBEDDINGS_OUTSIDE
+from onnxsurgeon.errors import shape_text
+
+if TYPE_CHECKING:
+    from onnxsurgeon.backends.instances import Public
+    from onnxsurgeon.commands.verify import Verified
 
 
 def ezkl_stage(
     stage: Annotated[
-        Literal["compile", "witness", "mock", "srs", "setup", "prove", "verify"],
-        Argument(metavar="STAGE", help="compile, witness, mock, srs, setup, prove or verify."),
+        Literal["compile", "witness", "mock", "srs", "setup", "prove", "verify", "digest"],
+        Argument(metavar="STAGE", help="compile, witness, mock, srs, setup, prove, verify or digest."),
     ],
     folder: Annotated[
-        Path, Argument(metavar="FOLDER", help="With model.onnx, input.json and settings.json.")
+        Path,
+        Argument(
+            metavar="FOLDER", help="With model.onnx, input.json and settings.json. For digest, a model."
+        ),
     ],
     srs: Annotated[
         Path | None, Option(metavar="FILE", help="Default: the trial SRS that the srs stage writes.")
@@ -29,13 +39,45 @@ def ezkl_stage(
       onnxsurgeon ezkl compile build
       onnxsurgeon ezkl prove build --srs kzg17.srs
     """
-    from onnxsurgeon.commands.stages import run_stage
+    from onnxsurgeon.commands.stages import model_digests, run_stage
 
+    if stage == "digest":
+        for line in model_digests(folder):
+            say(line)
+        return
     with progress(plain_lines=True) as step:
         step(f"running ezkl's {stage}")
         outcome = run_stage(stage, folder, srs, tolerance)
-    say(outcome)
-    if srs is None and stage in ("srs", "verify"):
-        warn(
-            "a locally generated SRS is for trying things out: its maker can forge proofs. Use a public one (SRS=file)"
-        )
+    say(outcome.summary)
+    if outcome.verified:
+        _show(outcome.verified)
+    for warning in outcome.warnings:
+        warn(warning)
+
+
+def _show(verified: "Verified") -> None:
+    statement, labels = verified.statement, verified.labels
+    section("inputs", _lines("input", labels.inputs, statement.inputs, statement.input_hashes))
+    section("weights", map(_hash_text, statement.weight_hashes))
+    section("outputs", _lines("output", labels.outputs, statement.outputs, statement.output_hashes))
+    section("trusted", columns((path, f"sha256 {digest}") for path, digest in verified.trusted.items()))
+    if verified.has_private_weights:
+        warn("the weights are private, so the prover chose them")
+    if labels.embeddings_outside:
+        warn(EMBEDDINGS_OUTSIDE)
+
+
+def _lines(kind: str, names: Sequence[str], public: Sequence["Public"], hashes: Sequence[int]) -> list[str]:
+    texts = [*map(_values_text, public), *map(_hash_text, hashes)]
+    if len(names) != len(texts):
+        names = [f"{kind} {index}" for index in range(len(texts))]
+    return columns(zip(names, texts)) or ["not shown"]
+
+
+def _values_text(tensor: "Public") -> str:
+    values = ", ".join(repr(value).removesuffix(".0") for value in tensor.values)
+    return f"{shape_text(tuple(tensor.shape))} = {values}"
+
+
+def _hash_text(element: int) -> str:
+    return f"Poseidon hash 0x{element:064x}"

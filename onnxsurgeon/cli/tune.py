@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Model, Tolerance
-from onnxsurgeon.cli.terminal import progress, say, section
+from onnxsurgeon.cli.terminal import progress, say, section, warn
 from onnxsurgeon.cli.wording import byte_text
 
 WHAT_IS_SHOWN = {
@@ -14,6 +14,11 @@ WHAT_IS_SHOWN = {
     "param_visibility": {"fixed": "this model, weights included,", "private": "a model of this shape, with any weights that the prover likes,", "hashed": "the model whose weights have this hash"},
     "output_visibility": {"public": "these public outputs", "private": "outputs that stay secret", "hashed": "outputs with this hash"},
 }  # fmt: skip
+ENOUGH_SAMPLES = 30
+EMBEDDINGS_OUTSIDE = (
+    "the embeddings are outside the circuit: a proof shows the result for some rows, "
+    "and not that they belong to any tokens"
+)
 
 
 def tune(
@@ -46,7 +51,7 @@ def tune(
     with progress(plain_lines=True) as step:
         tuned = tune(model, output, data or (), tolerance, visibility, step)
     say(f"wrote {output}", "bold green")
-    section("precision", [f"scale {tuned.scale}, {tuned.legs} decomposition legs"])
+    section("precision", [f"scale {tuned.scale}, {tuned.legs} decomposition legs of base {tuned.base}"])
     errors = f"{tuned.error:.2%} at most on {tuned.samples} samples; {tuned.held_out_error:.2%} on the held-out one, which passes mock"
     section("error", [errors])
     if tuned.same_winner is not None:
@@ -55,3 +60,16 @@ def tune(
     section("circuit", [f"{tuned.rows:,} rows, logrows {tuned.logrows}; proving takes roughly {memory}"])
     given, weights, outputs = (WHAT_IS_SHOWN[part][visibility[part]] for part in WHAT_IS_SHOWN)
     section("proof", [f"A proof will show that {weights} gives {outputs} for {given}."])
+    if any(tuned.lookup_range):
+        low, high = tuned.lookup_range
+        section("settings", [f"They reveal that the samples' lookups lie within {low:,} to {high:,}."])
+    if tuned.own_samples < ENOUGH_SAMPLES:
+        warn(
+            f"few samples ({tuned.own_samples} of your own): on other inputs the error can be larger, and "
+            f"labels can flip. Give {ENOUGH_SAMPLES} or more with --data"
+        )
+    for part in ("input", "output"):
+        if visibility[f"{part}_visibility"] == "hashed":
+            warn(f"a hashed {part} can be guessed: the hash has no salt, so anyone can test candidates")
+    if tuned.embeddings_outside:
+        warn(EMBEDDINGS_OUTSIDE)

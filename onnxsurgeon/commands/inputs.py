@@ -41,7 +41,7 @@ def write_inputs(
 
 
 def _write(feeds: Tensors, path: Path) -> None:
-    with staged(path) as draft:
+    with staged(path, private=True) as draft:
         if path.suffix.lower() == ".npz":
             # Not np.savez, whose own parameter names an input could have.
             with zipfile.ZipFile(draft, "w") as archive:

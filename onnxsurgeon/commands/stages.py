@@ -1,33 +1,59 @@
 """`ezkl STAGE`: the steps from settings to a proof, for pipeline.mk. ezkl's PyPI package has no command line."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
-from onnxsurgeon.backends.runtimes import run_onnxruntime
+from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.compare import witness_agreement
+from onnxsurgeon.commands.folder import (
+    CIRCUIT,
+    INPUT,
+    MODEL,
+    PROOF,
+    PROVING_KEY,
+    SETTINGS,
+    SRS,
+    TRIAL_MARK,
+    TRIAL_SRS,
+    VERIFYING_KEY,
+    WITNESS,
+    Folder,
+    digest,
+)
+from onnxsurgeon.commands.verify import Verified, verify
 from onnxsurgeon.errors import BadInput, CannotFix
-from onnxsurgeon.files.atomic import staged
-from onnxsurgeon.files.load import load
+from onnxsurgeon.files.atomic import cut_short, scratch_folder, staged
+from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.surgery.interface import static_interface
 
-MODEL, INPUT, SETTINGS = "model.onnx", "input.json", "settings.json"
-CIRCUIT, WITNESS, SRS, PROVING_KEY, VERIFYING_KEY, PROOF = (
-    "model.compiled",
-    "witness.json",
-    "trial.srs",
-    "pk.key",
-    "vk.key",
-    "proof.json",
-)
+TUNE_AGAIN = "Tune the settings on samples like this input, and make new keys."
 
 
-def run_stage(stage: str, folder: Path, srs: Path | None, tolerance: float) -> str:
-    """Reads and writes the files above in the folder. Returns what it has to say."""
+@dataclass(frozen=True)
+class Outcome:
+    summary: str
+    warnings: list[str] = field(default_factory=list)
+    verified: Verified | None = None
+
+
+def run_stage(stage: str, path: Path, srs: Path | None, tolerance: float) -> Outcome:
     require_extra("ezkl", "ezkl")
+    stages: dict[str, Callable[[Folder], Outcome]] = {
+        "compile": _compile,
+        "witness": lambda folder: _witness(folder, tolerance),
+        "mock": _mock,
+        "srs": _srs,
+        "setup": _setup,
+        "prove": _prove,
+        "verify": _verify,
+    }
     try:
-        return _run(stage, folder, srs or folder / SRS, tolerance)
+        return stages[stage](Folder(path, stage, srs))
     except BackendFailure as failure:
         meaning = messages.meaning_of(failure.message)
         raise CannotFix(
@@ -36,66 +62,115 @@ def run_stage(stage: str, folder: Path, srs: Path | None, tolerance: float) -> s
         ) from None
 
 
-def _run(stage: str, folder: Path, srs: Path, tolerance: float) -> str:
-    def existing(name: str | Path) -> str:
-        path = name if isinstance(name, Path) else folder / name
-        if not path.is_file():
-            raise BadInput(f"{stage} needs {path}, which is missing.", "Run the stages before it.")
-        return str(path)
-
-    if stage == "mock":
-        call(prover.run, "mock", existing(WITNESS), existing(CIRCUIT))
-        return "mock passes: the witness satisfies the circuit"
-    if stage == "verify":
-        call(
-            prover.run, "verify", existing(PROOF), existing(SETTINGS), existing(VERIFYING_KEY), existing(srs)
-        )
-        return f"ezkl verifies {folder / PROOF}"
-    written = (
-        folder
-        / {"compile": CIRCUIT, "witness": WITNESS, "srs": SRS, "setup": PROVING_KEY, "prove": PROOF}[stage]
-    )
-    with staged(written) as draft:
-        if stage == "compile":
-            call(prover.run, "compile_circuit", existing(MODEL), str(draft), existing(SETTINGS))
-        elif stage == "witness":
-            call(prover.run, "gen_witness", existing(INPUT), existing(CIRCUIT), str(draft))
-            return f"wrote {written}: {_compare_witness(folder, draft, tolerance)}"
-        elif stage == "srs":
-            logrows = json.loads(Path(existing(SETTINGS)).read_text())["run_args"]["logrows"]
-            call(prover.run, "gen_srs", str(draft), logrows)
-        elif stage == "setup":
-            call(
-                prover.run,
-                "setup",
-                existing(CIRCUIT),
-                str(draft.with_name(VERIFYING_KEY)),
-                str(draft),
-                existing(srs),
-            )
-        else:
-            call(
-                prover.run,
-                "prove",
-                existing(WITNESS),
-                existing(CIRCUIT),
-                existing(PROVING_KEY),
-                str(draft),
-                existing(srs),
-            )
-    return f"wrote {written}"
+def model_digests(model: Path) -> list[str]:
+    """Of the file and of its external data, whose names only the file knows."""
+    return [f"{digest(path)}  {path.name}" for path in sorted(load(model).files, key=lambda path: path.name)]
 
 
-def _compare_witness(folder: Path, witness: Path, tolerance: float) -> str:
-    source = load(folder / MODEL)
+def _compile(folder: Folder) -> Outcome:
+    with staged(written := folder.path / CIRCUIT) as draft:
+        if not call(prover.compile_whole, folder.file(MODEL), draft, folder.file(SETTINGS)):
+            raise cut_short()
+    return Outcome(f"wrote {written}")
+
+
+def _witness(folder: Folder, tolerance: float) -> Outcome:
+    with staged(written := folder.path / WITNESS, private=True) as draft:
+        source, feeds = _make_witness(folder, draft)
+        witness = prover.read_witness(draft)
+        _check_lookups(folder, witness)
+        expected = call(run_onnxruntime, source.path, [feeds], source.output_names)
+        agreement = witness_agreement([witness], expected, tolerance)
+        if agreement.mismatch:
+            raise CannotFix(f"the witness is not onnxruntime's result: {agreement.mismatch}.", TUNE_AGAIN)
+    return Outcome(f"wrote {written}: its outputs are within {agreement.error:.2%} of onnxruntime's")
+
+
+def _mock(folder: Folder) -> Outcome:
+    _run("mock", _current_witness(folder), folder.file(CIRCUIT))
+    return Outcome("mock passes: the witness satisfies the circuit")
+
+
+def _srs(folder: Folder) -> Outcome:
+    logrows = _setting(folder, "logrows")
+    with staged(written := folder.path / SRS) as draft:
+        call(prover.run, "gen_srs", str(draft), logrows)
+        with draft.open("ab") as file:
+            file.write(TRIAL_MARK)
+    return Outcome(f"wrote {written}", [TRIAL_SRS])
+
+
+def _setup(folder: Folder) -> Outcome:
+    warnings = folder.settings_warnings() + folder.srs_warnings()
+    with staged(written := folder.path / PROVING_KEY) as draft:
+        _run("setup", folder.file(CIRCUIT), draft.with_name(VERIFYING_KEY), draft, folder.file(SRS))
+    return Outcome(f"wrote {written}", warnings)
+
+
+def _prove(folder: Folder) -> Outcome:
+    witness = _current_witness(folder)
+    with staged(written := folder.path / PROOF) as draft:
+        _run("prove", witness, folder.file(CIRCUIT), folder.file(PROVING_KEY), draft, folder.file(SRS))
+        _read_back(draft)
+    return Outcome(f"wrote {written}", folder.srs_warnings())
+
+
+def _verify(folder: Folder) -> Outcome:
+    verified = verify(folder)
+    warnings = folder.settings_warnings() + folder.srs_warnings()
+    return Outcome(f"ezkl verifies {folder.file(PROOF)}", warnings, verified)
+
+
+def _make_witness(folder: Folder, witness: Path) -> tuple[Source, Tensors]:
+    """ezkl gets the values as we read and checked them, and never the user's file."""
+    source = load(folder.file(MODEL))
     interface = static_interface(source)
-    expected = call(
-        run_onnxruntime, source.path, [interface.feeds(interface.read(folder / INPUT))], source.output_names
-    )
-    agreement = witness_agreement([prover.read_witness(witness)], expected, tolerance)
-    if agreement.mismatch:
+    feeds = interface.feeds(interface.read(folder.file(INPUT)))
+    with scratch_folder() as scratch:
+        (scratch / INPUT).write_text(prover.input_json([feeds]))
+        _run("gen_witness", scratch / INPUT, folder.file(CIRCUIT), witness)
+    _read_back(witness)
+    return source, feeds
+
+
+def _check_lookups(folder: Folder, witness: prover.Witness) -> None:
+    """ezkl computes beyond its tables, and fails only in the proof."""
+    low, high = _setting(folder, "lookup_range")
+    if outside := [end for end in witness.lookup_range if end and not low <= end <= high]:
         raise CannotFix(
-            f"the witness is not onnxruntime's result: {agreement.mismatch}.",
-            "Tune the settings on this input.",
+            f"this input takes a lookup to {outside[0]:,}, outside the lookup range of {low:,} to {high:,}.",
+            TUNE_AGAIN,
         )
-    return f"its outputs are within {agreement.error:.2%} of onnxruntime's"
+
+
+def _current_witness(folder: Folder) -> Path:
+    """A witness is cheap beside a proof, so it is made again and compared."""
+    stored = folder.read(WITNESS)
+    with scratch_folder() as scratch:
+        _make_witness(folder, scratch / WITNESS)
+        if _read_back(scratch / WITNESS) != stored:
+            raise CannotFix(
+                f"{folder.file(WITNESS)} does not belong to the present {INPUT} and {CIRCUIT}.",
+                "Run the witness stage again.",
+            )
+    return folder.file(WITNESS)
+
+
+def _setting(folder: Folder, name: str) -> Any:
+    try:
+        return folder.read(SETTINGS)["run_args"][name]
+    except (KeyError, TypeError):
+        raise BadInput(
+            f"{folder.file(SETTINGS)} has no {name}.", "Write it with `onnxsurgeon tune`."
+        ) from None
+
+
+def _read_back(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise cut_short() from None
+
+
+def _run(function: str, *files: Path) -> None:
+    call(prover.run, function, *map(str, files))

@@ -1,4 +1,4 @@
-"""`tune`: ezkl's own calibration, at the cheapest scale that meets a tolerance."""
+"""`tune`: the smallest circuit, at the cheapest scale that meets a tolerance."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxsurgeon.backends import messages, prover
+from onnxsurgeon.backends import messages, prover, sizing
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.blame import Prefixes
@@ -26,18 +26,22 @@ from onnxsurgeon.surgery.interface import Interface, static_interface
 
 FIRST_SCALE = 10
 SAMPLES = 4  # to calibrate on and to hold out, where the user gives fewer than two
-MARGINS = (2.0, 4.0)  # of the lookup table over the calibration samples' range
-HIGHEST_LOGROWS, LOOKUP_COLUMNS = 26, 12  # ezkl's limits
+# The lookup table's margin over the samples' range, and whether to search for a better base than ezkl's.
+ATTEMPTS = ((2, True), (4, True), (4, False))
 
 
 @dataclass(frozen=True)
 class Tuned:
     scale: int
     legs: int
+    base: int
+    lookup_range: tuple[int, int]
     rows: int
     logrows: int
     proving_bytes: int
     samples: int
+    own_samples: int  # the others are random
+    embeddings_outside: bool
     error: float  # the worst over all samples, the held-out one included
     held_out_error: float
     same_winner: float | None
@@ -74,16 +78,21 @@ class _Tuner:
         self._samples, self._expected = self._choose_samples(interface, data)
         self._extremes = Extremes(interface.model, self._samples, scratch)
         self._probe, self._probe_expected = self._with_deciding_values()
+        self._own_samples, self._embeddings_outside = len(data), interface.has_embeddings_outside
         self._remedies = 0
+        self._lookups: dict[int, list[tuple[int, int]]] = {}  # by scale, the range that each sample takes
         self._trials: dict[int, Agreement] = {}
 
     def tune(self, settings: Path) -> Tuned:
         """The last sample is held out: it has no say in the lookup table, and must still pass `mock`."""
         failure = ""
         for scale in range(self._cheapest_scale(), HIGHEST_SCALE + 1):
-            for margin in MARGINS:
+            self._trial(scale)
+            if scale not in self._lookups:
+                break
+            for margin, search in ATTEMPTS:
                 try:
-                    content = self._calibrate(settings, scale, margin)
+                    content = self._size(settings, scale, margin, search)
                     self._progress(
                         f"running mock on the held-out sample at logrows {content['run_args']['logrows']}"
                     )
@@ -165,6 +174,7 @@ class _Tuner:
             try:
                 call(prover.make_settings, self._probe, settings, self._arguments(scale))
                 witnesses = call(prover.witnesses, self._probe, settings, self._samples[:-1])
+                self._lookups[scale] = [witness.lookup_range for witness in witnesses]
                 self._trials[scale] = witness_agreement(witnesses, self._probe_expected[:-1], self._tolerance)
             except BackendFailure as error:
                 cause = self._survivable(error)
@@ -196,26 +206,14 @@ class _Tuner:
     def _has_passed(self) -> bool:
         return any(trial.mismatch is None for trial in self._trials.values())
 
-    def _calibrate(self, settings: Path, scale: int, margin: float) -> dict[str, Any]:
-        """A table may span several columns, so it need not raise logrows above what the rows take."""
-        self._progress(f"calibrating at scale {scale}")
-        content = call(prover.make_settings, self._model, settings, self._arguments(scale))
-        cells = content["total_const_size"], content["einsum_params"]["total_einsum_col_size"]
-        table = self._extremes.widest_lookup()[1] * margin * 2**scale / (LOOKUP_COLUMNS / 2)
-        least = math.ceil(math.log2(max(content["num_rows"] + 64, max(cells) / 2, table, 2**15)))
-        try:
-            return call(
-                prover.calibrate,
-                self._model,
-                settings,
-                self._samples[:-1],
-                scale,
-                margin,
-                min(least, HIGHEST_LOGROWS),
-            )
-        except BackendFailure as error:
-            self._survivable(error)
-            return call(prover.calibrate, self._model, settings, self._samples[:-1], scale, margin)
+    def _size(self, settings: Path, scale: int, margin: int, search: bool) -> dict[str, Any]:
+        self._progress(f"sizing the circuit at scale {scale}")
+        arguments = {
+            **self._arguments(scale),
+            "lookup_range": sizing.rounded_range(self._lookups[scale], margin),
+            "disable_freivalds": True,  # with that check, ezkl does not bind a product to its result
+        }
+        return call(sizing.smallest_settings, self._model, settings, arguments, search)
 
     def _result(self, content: Mapping[str, Any], trial: Agreement, held_out: Agreement) -> Tuned:
         arguments, count = content["run_args"], len(self._samples)
@@ -227,10 +225,14 @@ class _Tuner:
         return Tuned(
             scale=arguments["param_scale"],
             legs=arguments["decomp_legs"],
+            base=arguments["decomp_base"],
+            lookup_range=tuple(arguments["lookup_range"]),
             rows=content["num_rows"],
             logrows=arguments["logrows"],
             proving_bytes=profile.proving_bytes(arguments["logrows"]),
             samples=count,
+            own_samples=self._own_samples,
+            embeddings_outside=self._embeddings_outside,
             error=max(trial.error, held_out.error),
             held_out_error=held_out.error,
             same_winner=winners,
@@ -249,7 +251,7 @@ class _Tuner:
     def _blame(self, failure: str, scale: int) -> CannotFix:
         self._progress("looking for the node to blame")
         node, span = self._extremes.widest_lookup()
-        if span * 2**scale > 2**HIGHEST_LOGROWS:
+        if span * 2**scale > 2**sizing.HIGHEST_LOGROWS:
             culprit, advice = (
                 f"The argument of {node} spans {span:.3g}",
                 "Add --enable clamp-every-lookup to fix.",

@@ -1,5 +1,7 @@
 """A model's inputs from a text."""
 
+import contextlib
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.data.samples import sample
+from onnxsurgeon.data.samples import cached_tokens, sample
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 
 PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
@@ -39,12 +41,13 @@ def from_text(
         raise BadInput(
             f"there are {len(texts)} texts for a batch of {batch}.", "Give one --text, or one for each row."
         )
-    masks = [x for x in inputs if x.role is Role.MASK and "encoder" not in x.name and len(x.shape) == 2]
+    masks = [x for x in inputs if _is_mask_of(ids, x)]
     if not masks and any(x.role is Role.CACHE for x in inputs):
         raise CannotFix(
             "the model has a cache and no mask to hide it.", "Use its decoder without a cache, or --data."
         )
-    tokenizer, pad_id = _load_tokenizer(tokenizer_name)
+    tokenizer, pad_id, prefers_left = _load_tokenizer(tokenizer_name)
+    pads_left = answers_last or prefers_left
     # Without its own truncation, which would hide a text that is too long.
     encodings = [
         tokenizer.encode(text if pair is None else (text, pair), padding=None, truncation=None)
@@ -54,7 +57,7 @@ def from_text(
         _check_fits(encoding.ids, ids)
 
     def padded(rows: Sequence[Sequence[int]], fill: int, width: int = length) -> Any:
-        sides = [(length - len(row), 0) if answers_last else (0, length - len(row)) for row in rows]
+        sides = [(length - len(row), 0) if pads_left else (0, length - len(row)) for row in rows]
         return [
             np.pad(row, (width - length + left, right), constant_values=fill)
             for row, (left, right) in zip(rows, sides)
@@ -66,9 +69,9 @@ def from_text(
             values = padded([e.ids for e in encodings], pad_id)
         elif x in masks:
             values = padded([[x.shown] * len(e.ids) for e in encodings], 1 - x.shown, x.shape[1])
-        elif x.role is Role.TOKEN_TYPES:
+        elif x.role is Role.TOKEN_TYPES and x.shape == ids.shape:
             values = np.minimum(padded([e.type_ids for e in encodings], 0), (x.limit or 1) - 1)
-        elif x.role is Role.POSITIONS:
+        elif x.role is Role.POSITIONS and x.shape[-1:] == (length,):
             values = padded([range(len(e.ids)) for e in encodings][: math.prod(x.shape[:-1])], 0)
         elif x.role in (Role.CACHE, Role.UNUSED):
             values = np.zeros(x.shape)
@@ -81,16 +84,27 @@ def from_text(
     is_short = any(len(e.ids) < length for e in encodings)
     has_positions = any(x.role is Role.POSITIONS for x in inputs)
     remarks = [f"the text does not determine {listed(random)}, which are random"] if random else []
-    if is_short and (not masks or (answers_last and not has_positions)):
+    if is_short and (not masks or (pads_left and not has_positions)):
         lacking = "position input" if masks else "mask"
         remarks.append(
             f"the model has no {lacking}, so the padding may change its result; fix it at the text's own length"
         )
+    if (past := cached_tokens(inputs)) and not has_positions:
+        remarks.append(
+            f"the model has a cache and no position input, so the text may count as starting at position {past}, "
+            "which can change its result; fix it with --past 0"
+        )
     return feeds, remarks
 
 
-def _load_tokenizer(name: str) -> tuple[Any, int]:
-    """The tokenizer, and the id that it pads with."""
+def _is_mask_of(ids: Input, x: Input) -> bool:
+    """A model with an encoder and a decoder has a mask for each."""
+    other = any(side in x.name and side not in ids.name for side in ("encoder", "decoder"))
+    return x.role is Role.MASK and not other and x.shape[:-1] == ids.shape[:1] and x.shape[1] >= ids.shape[1]
+
+
+def _load_tokenizer(name: str) -> tuple[Any, int, bool]:
+    """The tokenizer, the id that it pads with, and whether it pads on the left."""
     require_extra("tokenizers", "text")
     from tokenizers import Tokenizer
 
@@ -105,7 +119,15 @@ def _load_tokenizer(name: str) -> tuple[Any, int]:
             f"cannot load the tokenizer {name}: {cause}", "Give a hub model's name, or its tokenizer.json."
         ) from error
     pad_ids = [stored.padding.pad_id] if stored.padding else map(tokenizer.token_to_id, PAD_TOKENS)
-    return tokenizer, next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
+    side = str(stored.padding.direction) if stored.padding else _configured_side(path)
+    return tokenizer, next((pad_id for pad_id in pad_ids if pad_id is not None), 0), side.lower() == "left"
+
+
+def _configured_side(tokenizer: Path) -> str:
+    """transformers keeps the side in a file of its own."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(tokenizer.with_name("tokenizer_config.json").read_bytes())["padding_side"])
+    return "right"
 
 
 def _check_fits(tokens: Sequence[int], ids: Input) -> None:

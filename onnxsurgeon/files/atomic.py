@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +11,11 @@ from onnxsurgeon.errors import BadInput
 
 
 @contextmanager
-def staged(destination: Path) -> Iterator[Path]:
+def staged(destination: Path, private: bool = False) -> Iterator[Path]:
     """A path to write in place of `destination`.
 
     On success it is renamed to `destination`, after any files that were written beside it.
+    Only its owner can read a private file.
     """
     if destination.exists() and not destination.is_file():
         raise BadInput(f"cannot write {destination}: it is not a regular file.", "Name a file to write.")
@@ -22,6 +24,8 @@ def staged(destination: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".onnxsurgeon-", dir=destination.parent) as folder:
             draft = Path(folder, "draft.part")
             yield draft
+            if private:
+                draft.chmod(0o600)
             for companion in sorted(set(Path(folder).iterdir()) - {draft}):
                 _publish(companion, destination.with_name(companion.name))
             _publish(draft, destination)
@@ -30,6 +34,11 @@ def staged(destination: Path) -> Iterator[Path]:
             f"cannot write {destination}: {error.strerror}.",
             "Free some space or choose another place; an earlier file of that name is untouched.",
         ) from error
+
+
+def cut_short() -> OSError:
+    """To raise within `staged`, for a writer that does not report a full disk itself."""
+    return OSError(errno.ENOSPC, "only a part of it reached the disk")
 
 
 @contextmanager

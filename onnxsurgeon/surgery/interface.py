@@ -28,6 +28,10 @@ class Interface:
         ids = {lookup.input: lookup.ids for lookup in self._lookups}
         self.inputs: list[Input] = list({(x := ids.get(own.name, own)).name: x for own in self._own}.values())
 
+    @property
+    def has_embeddings_outside(self) -> bool:
+        return bool(self._lookups)
+
     def feeds(self, given: Tensors) -> Tensors:
         """In the model's order."""
         known = {**embeddings.look_up(self._lookups, given), **self.model.pinned}

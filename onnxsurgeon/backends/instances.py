@@ -1,0 +1,92 @@
+"""What a proof states. ezkl verifies its `instances` alone; every other value in the file is hearsay."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+FIELD = 0x30644E72E131A029B85045B68181585D2833E84879B9709143E1F593F0000001  # the order of BN254's group
+
+
+@dataclass(frozen=True)
+class Public:
+    shape: Sequence[int]
+    scale: int
+    elements: list[int]
+
+    @property
+    def values(self) -> list[float]:
+        return [(x - FIELD if x > FIELD // 2 else x) / 2.0**self.scale for x in self.elements]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """In the order of `instances`."""
+
+    input_hashes: list[int]
+    weight_hashes: list[int]
+    inputs: list[Public]
+    outputs: list[Public]
+    output_hashes: list[int]
+
+
+def decode(proof: Mapping[str, Any], settings: Mapping[str, Any]) -> Statement:
+    """Raises ValueError unless the proof has exactly the instances that the settings call for."""
+
+    def scales(part: str, visibility: str) -> list[int]:
+        chosen = settings["run_args"][f"{part}_visibility"]  # a name, or a name with its details
+        is_chosen = visibility in chosen if isinstance(chosen, dict) else visibility == chosen
+        return list(settings[f"model_{part}_scales"]) if is_chosen else []
+
+    shapes, hashes = settings["model_instance_shapes"], sum(settings["module_sizes"]["poseidon"][1])
+    sizes, wanted = list(map(len, proof["instances"])), hashes + sum(map(math.prod, shapes))
+    if sizes != [wanted] and (wanted or sizes):
+        raise ValueError(f"it has {sum(sizes):,} instances, and the settings call for {wanted:,}")
+    elements = (int.from_bytes(bytes.fromhex(x), "little") for column in proof["instances"] for x in column)
+    next_shapes = iter(shapes)
+
+    def take(count: int) -> list[int]:
+        return list(islice(elements, count))
+
+    def public(part: str) -> list[Public]:
+        pairs = zip(scales(part, "Public"), next_shapes)
+        return [Public(shape, scale, take(math.prod(shape))) for scale, shape in pairs]
+
+    of_inputs, of_outputs = len(scales("input", "Hashed")), len(scales("output", "Hashed"))
+    return Statement(
+        take(of_inputs),
+        take(hashes - of_inputs - of_outputs),
+        public("input"),
+        public("output"),
+        take(of_outputs),
+    )
+
+
+def false_claims(proof: Mapping[str, Any], statement: Statement) -> list[str]:
+    """The fields of the file that repeat what was verified, and repeat it wrongly."""
+    proved: dict[str, Sequence[Sequence[float]]] = {
+        "rescaled_inputs": [x.values for x in statement.inputs],
+        "rescaled_outputs": [y.values for y in statement.outputs],
+        "inputs": [x.elements for x in statement.inputs],
+        "outputs": [y.elements for y in statement.outputs],
+        "processed_inputs": [statement.input_hashes],
+        "processed_params": [statement.weight_hashes],
+        "processed_outputs": [statement.output_hashes],
+    }
+    claims = proof.get("pretty_public_inputs") or {}
+    false = [name for name, rows in claims.items() if rows and _numbers(name, rows) != proved.get(name, [])]
+    if proof.get("hex_proof") not in (None, f"0x{bytes(proof['proof']).hex()}"):
+        false.append("hex_proof")
+    return false
+
+
+def _numbers(name: str, rows: Any) -> list[list[float]] | None:
+    try:
+        if name.startswith("rescaled"):
+            return [list(map(float, row)) for row in rows]
+        if name.startswith("processed"):
+            return [[int(x, 16) for row in rows for x in row]]
+        return [[int(x, 16) for x in row] for row in rows]
+    except (TypeError, ValueError):
+        return None
