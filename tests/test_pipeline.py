@@ -115,6 +115,16 @@ def test_the_settings_do_not_give_the_input_away(tmp_path):
     assert arguments["logrows"] <= 10
 
 
+def test_tune_says_what_a_proof_leaves_open(tmp_path):
+    proto = model("(int64[1,2] input_ids) => (y) { rows = Gather(table, input_ids)\n y = Neg(rows) }")
+    fixed = quick(
+        with_weights(proto, table=normal(20, 2)), output=tmp_path / "f.onnx", embeddings_outside=True
+    )
+    done = cli("tune", fixed.path, "-o", tmp_path / "s.json", "--input-visibility", "hashed")
+    assert "a hashed input can be guessed" in done.stderr
+    assert "the embeddings are outside" in done.stderr
+
+
 def test_a_failed_stage_leaves_nothing_that_looks_finished(tmp_path):
     make(tmp_path, "fixed", f"MODEL={path_of('bert')}", code=2)
     assert [path.name for path in (tmp_path / "build").iterdir()] == ["fix.flags"]

@@ -150,6 +150,7 @@ def test_with_freivalds_a_proof_of_another_function_verifies(disabled, tmp_path,
 
 
 def test_prove_refuses_the_witness_of_an_earlier_input(proved, srs):
+    assert "mock passes" in stage("mock", proved).summary
     write_input(proved, [1, 2], [0.25])
     assert "does not belong" in refusal(CannotFix, stage, "prove", proved, srs)
 

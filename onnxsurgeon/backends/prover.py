@@ -59,7 +59,7 @@ def make_settings(model: Path, settings: Path, arguments: Mapping[str, Any]) -> 
 
 def _made_reproducible(settings: Path) -> dict[str, Any]:
     """ezkl stamps the time, and lists its tables in hash order, on which the keys depend."""
-    content = dict(json.loads(settings.read_text()), timestamp=0)
+    content: dict[str, Any] = {**json.loads(settings.read_text()), "timestamp": 0}
     content["required_range_checks"].sort()
     content["required_lookups"].sort(key=json.dumps)
     settings.write_text(json.dumps(content, sort_keys=True) + "\n")
