@@ -3,7 +3,7 @@
 from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.analysis.magnitude import magnitude
-from onnxsurgeon.analysis.ranges import Interval, interval, intervals, unwrapped
+from onnxsurgeon.analysis.ranges import Interval, circuit_interval, interval, intervals, unwrapped
 from onnxsurgeon.circuit.cost import halvings, joined_parts, rows, scale, total_rows
 from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
 from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
@@ -42,7 +42,7 @@ LOOKUPS = frozenset(having(Trait.LOOKUP))
 __all__ = [
     "ALL_TARGETS", "ANY_OPERATOR", "EZKL", "LOOKUPS", "LOOP_TRIPS", "LOWEST_SCALE", "REFERENCE_SCALE", "TRACT",
     "WORKING_SCALE", "Array", "Builder", "DataType", "Fact", "Interval", "Node", "Purpose", "Replacement", "Trait",
-    "Value", "array", "attribute", "axis_of", "dtype", "expand_definition", "halvings", "has", "having",
+    "Value", "array", "attribute", "axis_of", "circuit_interval", "dtype", "expand_definition", "halvings", "has", "having",
     "integers", "interval", "intervals", "is_constant", "is_float", "is_integer", "is_tied", "is_used",
     "joined_parts", "kept_by_slice", "less_its_maximum", "made_by", "magnitude", "only_reader", "operands", "optional", "rank",
     "readers", "reduced_axes", "result", "rows", "rule", "scalar", "scale", "shape", "size", "total_rows", "unwrapped", "upstream",

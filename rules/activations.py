@@ -4,6 +4,7 @@ import math
 
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
+    WORKING_SCALE,
     Builder,
     Node,
     Replacement,
@@ -47,6 +48,20 @@ def exponential_unit(node: Node, op: Builder) -> Replacement:
     positive = op.Relu(x)
     y = op.Add(positive, op.times(op.Sub(op.Exp(op.Sub(x, positive)), 1), alpha))
     return op.times(y, attribute(node, "gamma", 1.05070102214813232421875 if is_selu else 1.0))
+
+
+@rule(
+    "LeakyRelu",
+    example="(float[6] x) => (y) { y = LeakyRelu<alpha = 0.0001>(x) }",
+    near_misses=[{"0.0001": "0.01"}],
+)
+def keep_tiny_slope(node: Node, op: Builder) -> Replacement:
+    """ezkl rounds the slope to its scale. As a factor of its own, other rules keep it precise."""
+    x, slope = operands(node)[0], attribute(node, "alpha", 0.01)
+    if not 0 < abs(slope) < 2.0**-WORKING_SCALE:
+        return None
+    positive = op.Relu(x)
+    return op.Add(positive, op.Mul(op.Sub(x, positive), slope))
 
 
 @rule("Softplus", example="(float[6] x) => (y) { y = Softplus(x) }")

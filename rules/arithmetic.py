@@ -5,12 +5,15 @@ import functools
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    Array,
     Builder,
+    DataType,
     Node,
     Purpose,
     Replacement,
     Value,
     array,
+    circuit_interval,
     dtype,
     is_constant,
     is_float,
@@ -23,10 +26,12 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
+from ._fills import holds_fills
 from ._patterns import with_constant
+from ._reach import below, checked, keeping
 
-UNREACHABLE = 2.0**24  # no value in a circuit comes near a float bound of this size
-UNREACHABLE_INTEGER = 2**31 - 1
+LARGE = 2.0**24  # from here on, a bound that no value reaches is worth dropping
+UNHELD, UNHELD_INTEGER = 2.0**30, 2.0**40  # by three legs at the reference scale, and at scale 0
 MOST_EXPONENTS = 16
 
 
@@ -132,26 +137,39 @@ def clip_to_min_max(node: Node, op: Builder) -> Replacement:
 @rule(
     "Max",
     "Min",
-    assumes="values stay within fixed-point range, far from a bound of 2^24 or more",
+    checks="values stay short of a bound that is too large for it",
     example="(float[4] x) => (y) <float largest = {3.4028235e38}> { y = Min(x, largest) }",
     near_misses=[
         {"3.4028235e38": "1000"},
         {"3.4028235e38": "-3e7"},
+        {"3.4028235e38": "3e7"},
         {"y = Min(x, largest)": "z = Neg(x) y = Min(x, z)"},
     ],
 )
 def drop_unreachable_bound(node: Node, op: Builder) -> Replacement:
-    """ezkl cannot hold a bound such as the largest float, and no value that it can hold reaches one."""
+    """ezkl cannot hold a bound such as the largest float, so drop it where no value reaches it."""
     if (pair := with_constant(node)) is None:
         return None
     x, bound = pair
-    outwards = array(bound).astype(np.float64) * (1 if node.op_type == "Min" else -1)
-    idle = outwards >= (UNREACHABLE if is_float(x) else UNREACHABLE_INTEGER)
+    idle, holds = unreached(op, x, array(bound), 1 if node.op_type == "Min" else -1)
+    if not idle.any() or holds_fills(op, x):
+        return None
     if idle.all():
-        return op.expand(x, shape(result(node)))
-    return (
-        op.Where(op.const(idle), x, op.like(node, x, np.where(idle, 0, array(bound)))) if idle.any() else None
-    )
+        return op.expand(checked(op, x, holds), shape(result(node)))
+    bounded = op.like(node, x, np.where(idle, 0, array(bound)).astype(array(bound).dtype))
+    return checked(op, op.Where(op.const(idle), x, bounded), holds)
+
+
+def unreached(op: Builder, x: Value, bounds: Array, sign: int) -> tuple[Array, Value | None]:
+    """Which large bounds on that side x does not pass, and what the circuit must check for that."""
+    outwards, reach = sign * bounds.astype(np.float64), circuit_interval(x)
+    farthest = float(reach.high if sign > 0 else -reach.low)
+    proved = (outwards >= LARGE) & (outwards >= farthest)
+    unheld = ~proved & (outwards >= (UNHELD if is_float(x) else UNHELD_INTEGER))
+    if not unheld.any():
+        return proved, None
+    limit = float(outwards[unheld].min()) if is_float(x) else UNHELD_INTEGER
+    return proved | unheld, below(op, x if sign > 0 else op.Neg(x), limit)
 
 
 @rule(
@@ -160,28 +178,30 @@ def drop_unreachable_bound(node: Node, op: Builder) -> Replacement:
     near_misses=[
         {"y = Max(x, floor)": "z = Neg(x) y = Max(x, z)"},
         {"[3] floor": " floor", "0, -0.5, 0.25": "0.25"},
-        {"float": "uint8", "-0.5, 0.25": "1, 2"},
     ],
 )
 def max_by_min(node: Node, op: Builder) -> Replacement:
     """ezkl refuses Max with a constant of more than one element, but takes Min."""
-    if (pair := with_constant(node)) is None or size(pair[1]) == 1 or not dtype(pair[0]).is_signed():
+    if (pair := with_constant(node)) is None or size(pair[1]) == 1:
         return None
-    return op.Neg(op.Min(op.Neg(pair[0]), op.Neg(pair[1])))
+    x, floor = (
+        side if is_float(side) else op.cast(side, DataType.INT64) for side in pair
+    )  # or Neg would wrap
+    return op.cast(op.Neg(op.Min(op.Neg(x), op.Neg(floor))), result(node))
 
 
 @rule(
     "IsNaN",
     "IsInf",
-    assumes="no value is NaN or infinite, as none is in fixed point",
     example="""(float[4] x) => (y) <float zero = {0}> {
         bad = IsNaN(x)
         y = Where(bad, zero, x)
     }""",
 )
 def always_finite(node: Node, op: Builder) -> Replacement:
-    """ezkl has no IsNaN or IsInf."""
-    return op.expand(op.const(False), shape(result(node)))
+    """ezkl has no IsNaN or IsInf. An input for which a step gives either has no witness."""
+    x = operands(node)[0]
+    return op.expand(keeping(op, op.const(False), x, always=holds_fills(op, x)), shape(result(node)))
 
 
 @rule(

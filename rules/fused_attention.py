@@ -22,8 +22,6 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-LOWEST = float(np.finfo(np.float16).min)  # hides a score in any float type
-
 
 @rule(
     "com.microsoft.Attention",
@@ -103,14 +101,12 @@ def _attend(
     total = shape(k)[2]
     scores = op.MatMul(q, op.transpose(k, [0, 1, 3, 2]))
     scores = op.plus(op.times(scores, attribute(node, "scale", 0.0) or 1 / math.sqrt(width)), bias)
+    lowest = float(np.finfo(dtype(q).numpy()).min)
     if mask is not None:
-        fill = op.const(
-            max(attribute(node, "mask_filter_value", -10000.0), -float(np.finfo(dtype(q).numpy()).max)),
-            like=q,
-        )
+        fill = op.const(max(attribute(node, "mask_filter_value", -10000.0), lowest), like=q)
         scores = op.Add(scores, op.Where(_visible(op, mask, batch, new, total), 0, fill))
     if attribute(node, "unidirectional", 0):
-        scores = op.Where(op.const(np.tri(new, total, total - new, dtype=bool)), scores, LOWEST)
+        scores = op.Where(op.const(np.tri(new, total, total - new, dtype=bool)), scores, lowest)
     mixed = op.MatMul(op.Softmax(scores, axis=3), v)
     return op.reshape(op.transpose(mixed, [0, 2, 1, 3]), [batch, new, -1]), scores
 

@@ -4,11 +4,13 @@ No fill suits ezkl: -3.4e38 is beyond its integers, a large one widens the Exp t
 whole circuit, and a small one lets a trained model's hidden scores through.
 """
 
+import math
 import operator
 
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    Array,
     Builder,
     DataType,
     Node,
@@ -34,17 +36,14 @@ from onnxsurgeon.rulekit import (
     upstream,
 )
 
-from ._fills import HUGE, MILD, FillSplitter
-from ._patterns import positions_along, source
-from .arithmetic import UNREACHABLE
+from ._fills import HUGE, MILD, Filled, FillSplitter, holds_fills
+from ._patterns import positions_along, source, with_constant
+from ._reach import BEYOND, below, below_in_groups, checked, keeping
+from .arithmetic import unreached
 
-ASSUMPTION = (
-    "masks hold only 0 and 1; a fill of -10000 or less outweighs any score; "
-    "a position that may attend to nothing has no meaningful value"
-)
-HUGE_ASSUMPTION = (
-    "masks hold only 0 and 1 and leave something visible, and other values stay within fixed-point range"
-)
+CHECKS = "masks hold only 0 and 1, and no value outweighs a mask's fill"
+CHECKS_OF_ROWS = "masks hold only 0 and 1 and leave something visible, and no value outweighs a mask's fill"
+NEGLIGIBLE = 32  # a score this far below another has no weight
 COMPARISONS = {
     "Equal": operator.eq,
     "Greater": operator.gt,
@@ -56,7 +55,8 @@ COMPARISONS = {
 
 @rule(
     "Softmax",
-    assumes=ASSUMPTION,
+    checks=CHECKS_OF_ROWS,
+    assumes="outputs at padded positions have no meaning",
     hides_positions=True,
     example="""(float[1,2,4] x, int64[1,4] mask) => (y) <float one = {1}, float fill = {-3.4028235e38}> {
         shown = Cast<to = 1>(mask)
@@ -65,7 +65,10 @@ COMPARISONS = {
         scores = Add(x, bias)
         y = Softmax(scores)
     }""",
-    near_misses=[{"-3.4028235e38": "-3"}],
+    near_misses=[
+        {"-3.4028235e38": "-3"},
+        "(float[2,2] x) => (y) <bool[2,1] keep = {1, 0}, float fill = {-1e4}> { bias = Where(keep, x, fill) s = Add(bias, x) y = Softmax(s) }",
+    ],
 )
 def masked_softmax(node: Node, op: Builder) -> Replacement:
     """A mask's fill is beyond ezkl's integers or its Exp table, and no small one is right at every score.
@@ -75,21 +78,80 @@ def masked_softmax(node: Node, op: Builder) -> Replacement:
     mask sets it to zero.
     """
     x, axis = operands(node)[0], axis_of(node, -1)
-    hidden, rest, infinite = FillSplitter(op, MILD, MILD if _is_attention(x) else HUGE).split(
-        _unshifted(x, axis)
-    )
-    if hidden is None:
+    is_attention = _is_attention(x)
+    part = FillSplitter(op, MILD, MILD if is_attention else HUGE).split(_unshifted(x, axis))
+    if part.hidden is None:
         return None
-    visible = _visible(op, hidden, x, axis)
-    scores = op.expand(rest, shape(x))
-    blind = op.Less(op.ReduceSum(op.cast(visible, x), [axis]), 0.5)
-    if infinite:  # the original gives NaN for a row without visible scores, and then replaces it with 0
+    visible, scores = _visible(op, part.hidden, x, axis), op.expand(part.rest, shape(x))
+    blind = _none_along(op, visible, axis)
+    if part.weakest == math.inf:  # the original gives NaN for a row without visible scores
         weights = masked_exp(op, scores, visible, axis)
-        total = op.Add(op.ReduceSum(weights, [axis]), op.cast(blind, x))
+        total, is_exact = (
+            op.Add(op.ReduceSum(weights, [axis]), op.cast(blind, x)),
+            _zero_for_nan(result(node)),
+        )
     else:  # equal fills swallow the scores, and the original weighs them all alike
         weights = masked_exp(op, scores, visible, axis, counted=op.Or(visible, blind))
-        total = op.ReduceSum(weights, [axis])
-    return op.Mul(weights, op.Reciprocal(total))
+        total, is_exact = op.ReduceSum(weights, [axis]), part.is_level(x)
+    allowed = None if is_exact else op.Not(blind)
+    if allowed and is_attention and (padding := _padded_queries(op, part, visible, x, axis)):
+        allowed = op.Or(allowed, padding)
+    if allowed and is_constant(allowed) and not array(allowed).all():
+        return None
+    outweighs = _outweighs_row(op, part, scores, visible, axis, in_groups=is_attention)
+    return op.Mul(weights, op.Reciprocal(checked(op, checked(op, total, allowed), outweighs)))
+
+
+def _none_along(op: Builder, visible: Value, *axes: int) -> Value:
+    return op.Less(op.ReduceSum(op.cast(visible, DataType.FLOAT), list(axes)), 0.5)
+
+
+def _zero_for_nan(y: Value) -> bool:
+    """Whether all that reads it is Where(IsNaN(y), 0, y)."""
+
+    def replaces(node: Node | None) -> bool:
+        if node is None or node.op_type != "Where":
+            return False
+        condition, zero, kept = operands(node)
+        return source(condition, "IsNaN") is y and kept is y and is_constant(zero) and not array(zero).any()
+
+    return not y.is_graph_output() and all(
+        replaces(only_reader(result(node)) if node.op_type == "IsNaN" else node) for node in readers(y)
+    )
+
+
+def _padded_queries(op: Builder, part: Filled, visible: Value, scores: Value, axis: int) -> Value | None:
+    """In self-attention the queries are the last keys, and one is padding if its key is hidden from all."""
+    if rank(scores) < 2 or axis != rank(scores) - 1 or shape(visible)[-2] == 1:
+        return None
+    queries, keys = shape(visible)[-2:]
+    if queries > keys:
+        return None
+    unseen = op.take(_none_along(op, visible, axis - 1), axis, range(keys - queries, keys))
+    padding = op.reshape(unseen, [*shape(visible)[:-1], 1])
+    if part.weakest < part.strongest:  # padding on top of a causal mask
+        return padding
+    return op.And(
+        padding, op.Not(_none_along(op, visible, axis - 1, axis))
+    )  # or they may be another text's keys
+
+
+def _outweighs_row(
+    op: Builder, part: Filled, scores: Value, visible: Value, axis: int, in_groups: bool = False
+) -> Value | None:
+    """The condition that each hidden score, with its fill, is far below the row's first visible one."""
+    if part.weakest >= BEYOND:
+        return None
+    base = _levelled(op, scores, visible, axis)[1]
+    excess = op.Neg(base) if part.bare else _only(op, op.Sub(scores, base), op.Not(visible))
+    return (below_in_groups if in_groups else below)(op, excess, part.weakest - NEGLIGIBLE)
+
+
+def _outweighs(op: Builder, part: Filled, level: float) -> Value | None:
+    """The condition that each hidden element is below the level."""
+    if part.bare or part.hidden is None:
+        return None
+    return below(op, _only(op, part.rest, part.hidden), part.weakest + min(level, 0))
 
 
 def masked_exp(op: Builder, scores: Value, visible: Value, axis: int, counted: Value | None = None) -> Value:
@@ -132,13 +194,14 @@ def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
 @rule(
     "ArgMax",
     "ReduceMax",
-    assumes=HUGE_ASSUMPTION,
+    checks=CHECKS_OF_ROWS,
     example="""(float[2,4] x, bool[2,4] mask) => (y) <float fill = {-1e9}, int64[1] axes = {1}> {
         shown = Where(mask, x, fill)
         y = ReduceMax(shown, axes)
     }""",
     near_misses=[
         {"-1e9": "-1"},
+        {", bool[2,4] mask": "", "<float fill": "<bool[2,1] mask = {1, 0}, float fill"},
         {"int64[1] axes = {1}": "int64[2] axes = {0, 1}"},
         {
             "y = ReduceMax(shown, axes)": "peak = ReduceMax(shown, axes) shifted = Sub(shown, peak) y = Softmax(shifted)"
@@ -148,19 +211,28 @@ def constant_masked_exp(node: Node) -> tuple[Value, Value] | None:
 def masked_max(node: Node, op: Builder) -> Replacement:
     """Take the largest visible entry, as in max pooling over tokens."""
     x, axes = operands(node)[0], [axis_of(node)] if node.op_type == "ArgMax" else reduced_axes(node)
-    hidden, rest, _ = FillSplitter(op).split(x)
-    if hidden is None or len(axes) != 1 or any(map(_is_softmax_shift, readers(result(node)))):
+    part = FillSplitter(op).split(x)
+    if part.hidden is None or len(axes) != 1 or any(map(_is_softmax_shift, readers(result(node)))):
         return None
-    level, base = _levelled(op, op.expand(rest, shape(x)), _visible(op, hidden, x, axes[0]), axes[0])
+    scores, visible = op.expand(part.rest, shape(x)), _visible(op, part.hidden, x, axes[0])
+    is_tie = node.op_type == "ArgMax" and part.is_level(
+        x
+    )  # in a row that sees nothing, here as in the original
+    sees = None if is_tie else op.Not(_none_along(op, visible, axes[0]))
+    if sees and is_constant(sees) and not array(sees).all():
+        return None
+    level, base = _levelled(op, scores, visible, axes[0])
     if node.op_type == "ArgMax":  # hidden entries go below the first visible one
-        return op.like(node, op.Sub(level, op.cast(hidden, x)))
-    return op.reshape(op.Add(op.ReduceMax(level, axes), base), shape(result(node)))
+        y = op.like(node, op.Sub(level, op.cast(part.hidden, x)))
+    else:
+        y = op.reshape(op.Add(op.ReduceMax(level, axes), base), shape(result(node)))
+    return checked(op, checked(op, y, sees), _outweighs_row(op, part, scores, visible, axes[0]))
 
 
 @rule(
     "Exp",
     "Sigmoid",
-    assumes=HUGE_ASSUMPTION,
+    checks=CHECKS,
     example="""(float[2,4] x, bool[2,4] mask) => (y) <float fill = {-inf}> {
         shown = Where(mask, x, fill)
         y = Sigmoid(shown)
@@ -169,16 +241,17 @@ def masked_max(node: Node, op: Builder) -> Replacement:
 )
 def masked_decay(node: Node, op: Builder) -> Replacement:
     """Exp and Sigmoid of a fill are 0, as in a gate or a softmax that is written out."""
-    hidden, rest, _ = FillSplitter(op).split(operands(node)[0])
-    if hidden is None:
+    part = FillSplitter(op).split(operands(node)[0])
+    if part.hidden is None:
         return None
-    visible = op.Not(hidden)
-    return op.expand(_only(op, op.like(node, _only(op, rest, visible)), visible), shape(result(node)))
+    visible = op.Not(part.hidden)
+    y = _only(op, op.like(node, _only(op, part.rest, visible)), visible)
+    return op.expand(checked(op, y, _outweighs(op, part, -NEGLIGIBLE)), shape(result(node)))
 
 
 @rule(
     *COMPARISONS,
-    assumes="masks hold only 0 and 1, and other values stay within fixed-point range",
+    checks=CHECKS,
     example="""(float[4] x, bool[4] mask) => (y) <float fill = {-3.4028235e38}, float zero = {0}> {
         bias = Where(mask, zero, fill)
         hidden = Less(bias, zero)
@@ -187,32 +260,55 @@ def masked_decay(node: Node, op: Builder) -> Replacement:
     near_misses=[
         {"-3.4028235e38": "-3"},
         {"Less(bias, zero)": "Less(bias, x)"},
-        {"Less(bias, zero)": "Less(bias, fill)"},
+        {"Less(bias, zero)": "Less(bias, near)", "{0}>": "{0}, float near = {-3e38}>"},
         "(int64[4] x) => (y) <int64 large = {20000000}> { y = Less(x, large) }",
     ],
 )
 def compare_with_fill(node: Node, op: Builder) -> Replacement:
     """Exporters find a mask again by comparing its fills, or by casting them to bool, and ezkl cannot hold them."""
-    a, b = operands(node)
-    x, other = (a, b) if scalar(b) is not None else (b, a)
-    if (number := scalar(other)) is None or not is_float(x):
+    if (pair := with_constant(node)) is None or (part := FillSplitter(op).split(pair[0])).hidden is None:
         return None
-
-    def outcome(element: float) -> bool:
-        return bool(COMPARISONS[node.op_type](*((element, number) if x is a else (number, element))))
-
-    hidden, rest, _ = FillSplitter(op).split(x)
-    beyond = not abs(number) < UNREACHABLE
-    if (hidden is None and not beyond) or (hidden is not None and number <= HUGE and node.op_type != "Equal"):
+    x, thresholds = pair[0], array(pair[1]).astype(np.float64)
+    is_far_above = thresholds.min() > -part.weakest / 2
+    is_known = part.is_level(x) and np.isin(thresholds, (-part.weakest, -np.inf)).all()
+    if not (is_far_above or is_known or part.weakest == math.inf):
         return None  # which side of the number a fill is on is not known
-    answer = op.const(outcome(0)) if beyond else op.like(node, *((rest, other) if x is a else (other, rest)))
-    if hidden is not None:
-        answer = (
-            op.Or(hidden, answer)
-            if outcome(min(number, -np.inf if number > HUGE else number))
-            else op.And(op.Not(hidden), answer)
-        )
-    return op.expand(answer, shape(result(node)))
+    at_fills = op.const(_outcome(node, x, -part.weakest, thresholds))
+    answer = op.like(node, *(part.rest if side is x else side for side in operands(node)))
+    answer = op.Or(op.And(part.hidden, at_fills), op.And(op.Not(part.hidden), answer))
+    holds = _outweighs(op, part, float(thresholds.min())) if is_far_above else None
+    return op.expand(checked(op, answer, holds), shape(result(node)))
+
+
+@rule(
+    *COMPARISONS,
+    checks="values stay short of a threshold that is too large for it",
+    example="(float[4] x) => (y) <float limit = {1e12}> { y = Less(x, limit) }",
+    near_misses=[{"1e12": "2e7"}, {"float": "int64", "1e12": "20000000"}],
+)
+def compare_with_unreachable(node: Node, op: Builder) -> Replacement:
+    """ezkl cannot hold a threshold such as infinity, and every value that it can hold is on one side of it."""
+    if (pair := with_constant(node)) is None or not is_float(pair[0]):
+        return None
+    x, thresholds = pair[0], array(pair[1])
+    inside = np.nextafter(thresholds, np.zeros_like(thresholds))  # x must not even equal a threshold
+    (high, under), (low, over) = (unreached(op, x, inside, sign) for sign in (1, -1))
+    if not (idle := high | low).any() or holds_fills(op, x):
+        return None
+    answer = op.const(_outcome(node, x, 0, thresholds) & idle)
+    if idle.all():
+        answer = keeping(op, answer, x)
+    else:
+        held = op.const(np.where(idle, 0, thresholds), like=x)
+        asked = op.like(node, *(x if side is x else held for side in operands(node)))
+        answer = op.Or(answer, op.And(op.const(~idle), asked))
+    return op.expand(checked(op, checked(op, answer, under), over), shape(result(node)))
+
+
+def _outcome(node: Node, x: Value, element: float, thresholds: Array) -> Array:
+    """The comparison's result if x held that element."""
+    sides = (element, thresholds) if node.inputs[0] is x else (thresholds, element)
+    return np.asarray(COMPARISONS[node.op_type](*sides))
 
 
 def _visible(op: Builder, hidden: Value, like: Value, axis: int) -> Value:

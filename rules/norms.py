@@ -14,6 +14,7 @@ from onnxsurgeon.rulekit import (
     Value,
     attribute,
     axis_of,
+    dtype,
     operands,
     optional,
     rank,
@@ -150,7 +151,7 @@ def unit_length(node: Node, op: Builder) -> Replacement:
     """ezkl has no LpNormalization. A vector of zeros stays zero."""
     x, axes = operands(node)[0], [axis_of(node, -1)]
     length = op.ReduceL1(x, axes) if attribute(node, "p", 2) == 1 else op.ReduceL2(x, axes)
-    return op.Div(x, op.Where(op.Greater(length, 0), length, 1))
+    return op.Div(x, op.Max(length, np.finfo(dtype(x).numpy()).tiny.item()))
 
 
 @rule("LRN", example="(float[1,4,2,2] x) => (y) { y = LRN<size = 3, alpha = 0.5>(x) }")

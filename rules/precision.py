@@ -19,7 +19,6 @@ from onnxsurgeon.rulekit import (
     is_tied,
     made_by,
     magnitude,
-    only_reader,
     operands,
     optional,
     readers,
@@ -213,6 +212,7 @@ def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
 
 @rule(
     *AT_ZERO,
+    "Equal",
     purpose=Purpose.ACCURACY,
     example="""(float[4] x) => (y) <float epsilon = {1e-6}> {
         positive = Relu(x)
@@ -221,6 +221,7 @@ def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
     near_misses=[
         {"1e-6": "0.5"},
         {"Less(positive, epsilon)": "Less(positive, x)"},
+        {"float": "int64", "1e-6": "1", "Relu": "Abs"},
         {"Less": "Greater"},  # 0 is above neither 1e-6 nor 0
         {
             "y = Less(positive, epsilon)": "below = Less(positive, epsilon) none = LessOrEqual(positive, zero) y = Or(none, below)",
@@ -231,14 +232,33 @@ def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
 def keep_tiny_threshold(node: Node, op: Builder) -> Replacement:
     """A threshold such as 1e-6 rounds to 0, which turns the answer for 0 itself. Ask about 0 as well."""
     pair = with_constant(node)
-    if pair is None or not 0 < abs(number := scalar(pair[1]) or 0) < LOST_THRESHOLD:
+    if pair is None or not is_float(pair[0]):
         return None
-    x, (sibling, join) = pair[0], AT_ZERO[node.op_type]
-    left_is_less = (number > 0) == (node.inputs[0] is x)  # where x is 0
-    if left_is_less != (node.op_type in ("Less", "GreaterOrEqual")):
+    x, thresholds = pair[0], array(pair[1])
+    lost = (thresholds != 0) & (np.abs(thresholds) < LOST_THRESHOLD)
+    if node.op_type == "Equal" and lost.any():
+        return op.And(op.GreaterOrEqual(*pair), op.LessOrEqual(*pair))
+    left_is_less = (thresholds > 0) == (node.inputs[0] is x)  # where x is 0
+    turned = lost & (left_is_less == (node.op_type in ("Less", "GreaterOrEqual")))
+    if not turned.any() or _asks_about_zero(node, x):
         return None
-    joined = only_reader(result(node), join)
-    if joined and any((asked := made_by(side, sibling)) and x in asked.inputs for side in operands(joined)):
-        return None
+    sibling, join = AT_ZERO[node.op_type]
     about_zero = getattr(op, sibling)(*(x if side is x else op.const(0, like=x) for side in operands(node)))
+    if not turned.all():
+        about_zero = (
+            op.And(about_zero, op.const(turned)) if join == "Or" else op.Or(about_zero, op.const(~turned))
+        )
     return (op.Or if join == "Or" else op.And)(about_zero, op.like(node, *operands(node)))
+
+
+def _asks_about_zero(node: Node, x: Value) -> bool:
+    sibling, join = AT_ZERO[node.op_type]
+
+    def asks(side: Value) -> bool:
+        limited = with_constant(made_by(side, "And", "Or"))
+        pair = with_constant(made_by(limited[0] if limited else side, sibling))
+        return pair is not None and pair[0] is x and scalar(pair[1]) == 0
+
+    return all(
+        reader.op_type == join and any(map(asks, operands(reader))) for reader in readers(result(node))
+    ) and (not result(node).is_graph_output())

@@ -7,7 +7,6 @@ from onnxsurgeon.rulekit import (
     Builder,
     DataType,
     Node,
-    Purpose,
     Replacement,
     Trait,
     Value,
@@ -102,7 +101,6 @@ def compound_reduction(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "Log",
-    purpose=Purpose.ACCURACY,
     example="""(float[2,3] x) => (y) <int64[1] axes = {1}> {
         terms = Exp(x)
         total = ReduceSum(terms, axes)

@@ -100,7 +100,7 @@ def select_early(node: Node, op: Builder) -> Replacement:
     "Where",
     purpose=Purpose.FUSION,
     example="""(float[4,2] q, float[2,4] k) => (y)
-    <float[4,4] causal = {0, -1e9, -1e9, -1e9, 0, 0, -1e9, -1e9, 0, 0, 0, -1e9, 0, 0, 0, 0}> {
+    <float[4,4] causal = {0, -inf, -inf, -inf, 0, 0, -inf, -inf, 0, 0, 0, -inf, 0, 0, 0, 0}> {
         scores = MatMul(q, k)
         masked = Add(scores, causal)
         y = Softmax(masked)

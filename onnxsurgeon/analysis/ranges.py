@@ -31,12 +31,13 @@ from onnxsurgeon.graph.values import (
     upstream,
 )
 
-__all__ = ["Interval", "interval", "intervals", "seed", "unwrapped"]
+__all__ = ["Interval", "circuit_interval", "interval", "intervals", "seed", "unwrapped"]
 
 Known = Callable[[Value], Interval]
 
 SEED = "seeded interval"
 BRANCH_DEPTH = 2  # how many steps of a Where's branch are worked out again under its condition
+ROUNDS_TO_ZERO = 2.0**-4  # a smaller number may, at the lowest scale
 WHOLE_DOUBLES = 2**53
 RESHAPES, COMPARISONS = having(Trait.RESHAPES), having(Trait.COMPARES)
 
@@ -45,6 +46,21 @@ RESHAPES, COMPARISONS = having(Trait.RESHAPES), having(Trait.COMPARES)
 def interval(value: Value) -> Interval:
     """Where its elements lie."""
     return _derived(value, interval)
+
+
+@Fact
+def circuit_interval(value: Value) -> Interval:
+    """Where its elements lie in a circuit, in which no step overflows or gives NaN, and small numbers round to 0."""
+    bounds = _derived(value, circuit_interval)
+    if not is_float(value):
+        return bounds
+    if (node := _source(value, "Reciprocal")) and circuit_interval(operands(node)[0]).low >= 0:
+        bounds &= NOT_NEGATIVE  # fixed point has no negative zero
+    finite = number_type(dtype(value)).finite
+    low, high = (min(max(end, finite.low), finite.high) for end in (bounds.low, bounds.high))
+    return Interval(
+        0 if 0 < low < ROUNDS_TO_ZERO else low, 0 if 0 < -high < ROUNDS_TO_ZERO else high, bounds.whole
+    )
 
 
 def seed(value: Value, bounds: Interval) -> None:
@@ -133,11 +149,18 @@ def _exact(node: Node, known: Known) -> Interval:
     match node.op_type:
         case "Mul" if _bare(values[0]) is _bare(values[1]):
             return given[0].squared()
+        case "Einsum" if len(values) == 2 and values[0] is values[1] and _has_equal_terms(node):
+            return image(node, given) & NOT_NEGATIVE
         case "Sub" if not given[0].nan and _reads_alike(values[0]) and less_its_maximum(result(node)):
             return image(node, given) & -NOT_NEGATIVE
         case "Where" if given[0] == EITHER:
             return _branch(values[1], values[0], True, known) | _branch(values[2], values[0], False, known)
     return image(node, given)
+
+
+def _has_equal_terms(einsum: Node) -> bool:
+    first, second = attribute(einsum, "equation").replace(" ", "").partition("->")[0].split(",")
+    return bool(first == second)
 
 
 def _source(value: Value, *op_types: str) -> Node | None:

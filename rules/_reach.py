@@ -1,0 +1,61 @@
+"""How far a circuit's values reach, and checks that they stay short of a large constant."""
+
+import math
+
+from onnxsurgeon.rulekit import (
+    Builder,
+    Trait,
+    Value,
+    array,
+    circuit_interval,
+    has,
+    is_constant,
+    is_float,
+    rank,
+    readers,
+    shape,
+    size,
+)
+
+BEYOND = 2.0**70  # five legs of ezkl's range checks, at scale 0
+COMPARABLE = 2.0**14  # a comparison with a larger constant would need more legs than the model does
+SHRINK = 0.7  # no power of two, so that ezkl rescales the product and its integer gets smaller
+LARGEST_GROUP = 1024
+
+
+def checked(op: Builder, x: Value, holds: Value | None) -> Value:
+    """`op.required`, for a condition that may be known already."""
+    if holds is None or (is_constant(holds) and array(holds).all()):
+        return x
+    return op.required(x, holds)
+
+
+def below(op: Builder, x: Value, limit: float) -> Value | None:
+    """A condition that implies x < limit, or None if that needs no check. It asks no more than x < 2^28."""
+    if limit >= BEYOND or circuit_interval(x).high < limit:
+        return None
+    if not is_float(x):
+        return op.Less(x, int(limit))
+    if limit <= COMPARABLE:
+        return op.Less(x, limit)
+    limit = min(0.9 * limit, COMPARABLE**2)  # the factor is rounded
+    fraction = 2.0 ** -max(math.ceil(math.log2(limit / COMPARABLE)), 1)
+    return op.Less(op.Mul(op.Mul(x, fraction), SHRINK), limit * fraction * SHRINK)
+
+
+def below_in_groups(op: Builder, x: Value, limit: float) -> Value | None:
+    """The same by a mean of squares, which asks more of x but costs one comparison for many elements."""
+    axes = [rank(x) - 1]
+    while axes[0] and math.prod(shape(x)[axes[0] - 1 :]) <= LARGEST_GROUP:
+        axes.insert(0, axes[0] - 1)
+    mean = op.ReduceMean(op.Mul(x, x), axes)
+    return below(op, mean, min(limit, COMPARABLE**2) ** 2 * size(mean) / size(x))
+
+
+def keeping(op: Builder, answer: Value, x: Value, always: bool = False) -> Value:
+    """An answer that holds of any x in a circuit, so x must stay in the circuit, and its checks with it."""
+    others = [n for n in readers(x) if n.op_type not in ("IsInf", "IsNaN") and not has(n, Trait.COMPARES)]
+    if x.producer() is None or (not always and (others or x.is_graph_output())):
+        return answer
+    is_zero = op.Equal(x, 0)
+    return op.required(answer, op.Or(op.Not(is_zero), is_zero))
