@@ -4,10 +4,12 @@ import math
 
 from onnxsurgeon.rulekit import (
     Builder,
+    DataType,
     Trait,
     Value,
     array,
     circuit_interval,
+    dtype,
     has,
     is_constant,
     is_float,
@@ -27,6 +29,8 @@ def checked(op: Builder, x: Value, holds: Value | None) -> Value:
     """`op.required`, for a condition that may be known already."""
     if holds is None or (is_constant(holds) and array(holds).all()):
         return x
+    if dtype(x) == DataType.BOOL and is_constant(x):  # an And with it would be settled, and the check lost
+        return op.Xor(x, op.Not(op.required(op.const(True), holds)))
     return op.required(x, holds)
 
 
@@ -55,7 +59,7 @@ def below_in_groups(op: Builder, x: Value, limit: float) -> Value | None:
 def keeping(op: Builder, answer: Value, x: Value, always: bool = False) -> Value:
     """An answer that holds of any x in a circuit, so x must stay in the circuit, and its checks with it."""
     others = [n for n in readers(x) if n.op_type not in ("IsInf", "IsNaN") and not has(n, Trait.COMPARES)]
-    if x.producer() is None or (not always and (others or x.is_graph_output())):
+    if x.producer() is None or is_constant(x) or (not always and (others or x.is_graph_output())):
         return answer
-    is_zero = op.Equal(x, 0)
-    return op.required(answer, op.Or(op.Not(is_zero), is_zero))
+    test = x if dtype(x) == DataType.BOOL else op.Not(op.Equal(x, 0))
+    return checked(op, answer, op.Or(test, op.Not(test)))

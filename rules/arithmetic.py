@@ -13,6 +13,7 @@ from onnxsurgeon.rulekit import (
     Replacement,
     Value,
     array,
+    attribute,
     circuit_interval,
     dtype,
     is_constant,
@@ -26,7 +27,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._fills import holds_fills
+from ._fills import FillSplitter, holds_fills
 from ._patterns import with_constant
 from ._reach import below, checked, keeping
 
@@ -143,6 +144,7 @@ def clip_to_min_max(node: Node, op: Builder) -> Replacement:
         {"3.4028235e38": "1000"},
         {"3.4028235e38": "-3e7"},
         {"3.4028235e38": "3e7"},
+        {"y = Min(x, largest)": "s = Sub(x, largest) y = Min(s, largest)"},
         {"y = Min(x, largest)": "z = Neg(x) y = Min(x, z)"},
     ],
 )
@@ -197,10 +199,17 @@ def max_by_min(node: Node, op: Builder) -> Replacement:
         bad = IsNaN(x)
         y = Where(bad, zero, x)
     }""",
+    near_misses=["(float[2] x) => (y) <float[2] fills = {-inf, -3e38}> { s = Add(x, fills) y = IsInf(s) }"],
 )
 def always_finite(node: Node, op: Builder) -> Replacement:
     """ezkl has no IsNaN or IsInf. An input for which a step gives either has no witness."""
     x = operands(node)[0]
+    part = FillSplitter(op).split(x)
+    if part.hidden and node.op_type == "IsInf" and attribute(node, "detect_negative", 1):
+        if part.weakest == np.inf:
+            return op.expand(keeping(op, part.hidden, part.rest, always=True), shape(x))
+        if part.strongest > float(np.finfo(dtype(x).numpy()).max):
+            return None  # some of the fills may be infinite
     return op.expand(keeping(op, op.const(False), x, always=holds_fills(op, x)), shape(result(node)))
 
 

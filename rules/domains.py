@@ -176,8 +176,7 @@ def _domain_of_power(node: Node) -> Domain | None:
 def _is_sum_of_exponentials(x: Value) -> bool:
     """With the maximum taken out, which shift-log-sum-exp sees to, one of its terms is 1."""
     total = made_by(source(x, "Reshape") or x, "ReduceSum")
-    exponent = total and source(operands(total)[0], "Exp")
-    if total is None or exponent is None:
+    if total is None or (exponent := source(operands(total)[0], "Exp")) is None:
         return False
     shifted = less_its_maximum(source(exponent, "Max") or exponent)
     return shifted is None or set(shifted[1]) <= set(reduced_axes(total))
@@ -245,6 +244,7 @@ def _elementwise_path(value: Value) -> Iterator[tuple[Value, Node]]:
     example="(int64[4] n) => (y) <float base = {0.5}> { y = Pow(base, n) }",
     near_misses=[
         {"int64": "float"},
+        {"float base = {0.5}": "int64 base = {2}"},
         {"int64[4] n": "float[4] n", "Pow(base, n)": "Pow(n, two)", "base = {0.5}": "two = {3}"},
     ],
 )

@@ -275,7 +275,10 @@ def compare_with_fill(node: Node, op: Builder) -> Replacement:
         return None  # which side of the number a fill is on is not known
     at_fills = op.const(_outcome(node, x, -part.weakest, thresholds))
     answer = op.like(node, *(part.rest if side is x else side for side in operands(node)))
-    answer = op.Or(op.And(part.hidden, at_fills), op.And(op.Not(part.hidden), answer))
+    if is_constant(answer) and (array(answer) == array(at_fills)).all():
+        answer = keeping(op, answer, part.hidden, always=True)
+    else:
+        answer = op.Or(op.And(part.hidden, at_fills), op.And(op.Not(part.hidden), answer))
     holds = _outweighs(op, part, float(thresholds.min())) if is_far_above else None
     return op.expand(checked(op, answer, holds), shape(result(node)))
 
@@ -284,7 +287,12 @@ def compare_with_fill(node: Node, op: Builder) -> Replacement:
     *COMPARISONS,
     checks="values stay short of a threshold that is too large for it",
     example="(float[4] x) => (y) <float limit = {1e12}> { y = Less(x, limit) }",
-    near_misses=[{"1e12": "2e7"}, {"float": "int64", "1e12": "20000000"}],
+    near_misses=[
+        {"1e12": "2e7"},
+        {"float": "int64", "1e12": "20000000"},
+        {"y = Less(x, limit)": "z = Neg(x) y = Less(x, z)"},
+        {"1e12": "3e38", "y = Less(x, limit)": "s = Add(x, limit) y = Less(s, limit)"},
+    ],
 )
 def compare_with_unreachable(node: Node, op: Builder) -> Replacement:
     """ezkl cannot hold a threshold such as infinity, and every value that it can hold is on one side of it."""

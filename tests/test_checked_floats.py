@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from helpers import assert_close, fired, model, quick, run, saved
 
-from onnxsurgeon import CannotFix
 from onnxsurgeon.backends import prover
 
 CONSTANTS = """float zero = {0}, float one = {1}, float five = {5}, float mild = {-1e4}, float huge = {-1e9},
@@ -18,10 +17,12 @@ X, SOME, NONE = [1, 2, 3], [1, 1, 0], [0, 0, 0]
 # The graph; inputs x and m that must give the right witness; and those that must give none.
 CASES = {
     "graded mask": (BIAS.replace("FILL", "lowest") + "y = Softmax(s)", [(X, SOME), (X, NONE)], [(X, [1, 0.5, 0]), (X, [1, 2, 0])]),
+    "mask only compared": ("hidden = Sub(one, m) bias = Mul(hidden, lowest) y = Greater(bias, five)", [(X, SOME)], [(X, [1, 2, 0])]),
     "mild fill": (BIAS.replace("FILL", "mild") + "y = Softmax(s)", [([1, 2, 9000], SOME)], [([1, 2, 10002], SOME), (X, NONE)]),
     "bare fill": (KEEP + "s = Where(keep, x, mild) y = Softmax(s)", [([1, 2, 3e4], SOME), (X, NONE)], [([-1e4, -1e4, 0], SOME)]),
     "cancelled addend": (KEEP + "a = Where(keep, x, mild) s = Sub(a, x) y = Softmax(s)", [(X, SOME)], [([0, 0, -1e4], SOME)]),
     "infinite fill": (KEEP + "s = Where(keep, x, none) y = Softmax(s)", [(X, SOME)], [(X, NONE)]),
+    "fill tested": (KEEP + "s = Where(keep, x, none) y = IsInf(s)", [(X, SOME)], []),
     "five for NaN": (KEEP + "s = Where(keep, x, none) p = Softmax(s) bad = IsNaN(p) y = Where(bad, five, p)", [(X, SOME)], [(X, NONE)]),
     "maximum": (BIAS.replace("FILL", "huge") + "y = ReduceMax(s, last)", [([1, 2, 1e6], SOME)], [(X, NONE), ([-9e7, -9e7, 9.5e8], SOME)]),
     "gate": (BIAS.replace("FILL", "huge") + "y = Sigmoid(s)", [(X, SOME)], [([1, 2, 1e9], SOME)]),
@@ -93,8 +94,3 @@ def test_attention_checks_its_scores_and_rows(tmp_path):
 def test_a_computed_gate_is_no_mask():
     gated = "g = Sigmoid(m) hidden = Sub(one, g) bias = Mul(hidden, mild) s = Add(x, bias) y = Softmax(s)"
     assert "masked-softmax" not in fired(quick(graph(gated)))
-
-
-def test_an_infinite_fill_is_not_called_finite():
-    with pytest.raises(CannotFix):
-        quick(graph(KEEP + "s = Where(keep, x, none) y = IsInf(s)"))
