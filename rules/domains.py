@@ -23,6 +23,7 @@ from onnxsurgeon.rulekit import (
     is_float,
     less_its_maximum,
     made_by,
+    magnitude,
     only_reader,
     operands,
     reduced_axes,
@@ -33,6 +34,7 @@ from onnxsurgeon.rulekit import (
 
 from ._patterns import source, with_constant
 from ._reach import checked
+from .precision import SMALL_DEVIATION
 
 LOST_EPSILON = 2.0 ** -(WORKING_SCALE + 1)
 DEPTH = 8
@@ -204,11 +206,18 @@ def guard_divisor(node: Node, op: Builder) -> Replacement:
 
 
 def _has_lost_epsilon(x: Value) -> bool:
-    """A norm's sqrt(variance + epsilon) is left out: other rules need its form, and a guard would cost much."""
+    """A layer norm's sqrt(mean + epsilon) is left out, since a guard for each of its elements would cost much."""
     while inner := source(x, *having(Trait.MOVES)):
         x = inner
-    pair = with_constant(made_by(x, "Add") or made_by(source(x, "Sqrt") or x, "Max"))
-    return pair is not None and 0 < array(pair[1]).min() < LOST_EPSILON
+    square = source(x, "Sqrt")
+    if (pair := with_constant(made_by(square or x, "Add", "Max"))) is None:
+        return False
+    is_length = (
+        made_by(pair[0], "ReduceSum") and magnitude(x) >= SMALL_DEVIATION
+    )  # a small one is raised first
+    if square and made_by(square, "Add") and not is_length:
+        return False
+    return bool(0 < array(pair[1]).min() < LOST_EPSILON)
 
 
 def _unused(op: Builder, y: Value, is_finite: bool) -> Value | None:

@@ -43,6 +43,7 @@ CASES = {
     "log of softmax and epsilon": ("p = Softmax(x) c = Add(p, tiny) y = Log(c)", [([0, 12, -20], NONE)], []),
     "discarded quotient": ("q = Div(x, m) nil = Equal(m, zero) y = Where(nil, zero, q)", [(X, [2, 0, 4])], []),
     "unit length": ("y = LpNormalization(x)", [(X, NONE), (NONE, NONE)], [([0.004, 0, 0], NONE)]),
+    "epsilon under a root": ("s = ReduceSumSquare(x, last) c = Add(s, tiny) r = Sqrt(c) y = Div(x, r)", [(X, NONE), (NONE, NONE)], [([0.004, 0, 0], NONE)]),
     "negative base": ("y = Pow(minus_two, x)", [([-1, 2, 3], NONE)], [([0.5, 2, 3], NONE)]),
     "several bases": ("y = Pow(bases, x)", [([-1, 2, 0.5], NONE)], []),
 }  # fmt: skip
