@@ -10,10 +10,12 @@ from onnxsurgeon.rulekit import (
     DataType,
     Node,
     Replacement,
+    Trait,
     Value,
     array,
     attribute,
     dtype,
+    has,
     is_constant,
     is_float,
     made_by,
@@ -24,6 +26,7 @@ from onnxsurgeon.rulekit import (
     readers,
     result,
     rule,
+    scalar,
     shape,
     size,
 )
@@ -33,12 +36,7 @@ from ._patterns import along, both_orders, source
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 QUANTIZATION_BOUND = 0.1
 UNROUNDED = "activations are no longer rounded to 8 bits"
-INTEGER_PRODUCTS = {
-    "MatMulInteger": "MatMul",
-    "ConvInteger": "Conv",
-    "QLinearMatMul": "MatMul",
-    "QLinearConv": "Conv",
-}
+INTEGER_PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 
 
 @rule(
@@ -161,21 +159,6 @@ def drop_dynamic_quantization(node: Node, op: Builder) -> Replacement:
 
 
 @rule(
-    "com.microsoft.DynamicQuantizeMatMul",
-    targets=ALL_TARGETS,
-    bound=QUANTIZATION_BOUND,
-    assumes=UNROUNDED,
-    example="""(float[2,3] x) => (y) <int8[3,2] w = {50, -20, 30, 60, -45, 5}, float step = {0.01}> {
-        y = com.microsoft.DynamicQuantizeMatMul(x, w, step)
-    }""",
-)
-def fused_dynamic_quantization(node: Node, op: Builder) -> Replacement:
-    """The same, where onnxruntime has fused the steps."""
-    x, weights, step = operands(node)[:3]
-    return op.plus(op.MatMul(x, dequantized(op, weights, step, optional(node, 3), -1)), optional(node, 4))
-
-
-@rule(
     "QuantizeLinear",
     targets=ALL_TARGETS,
     bound=QUANTIZATION_BOUND,
@@ -193,20 +176,49 @@ def fused_dynamic_quantization(node: Node, op: Builder) -> Replacement:
     ],
 )
 def drop_quantization_pair(node: Node, op: Builder) -> Replacement:
-    """Of quantizing and dequantizing keep only the clipping, into which quantizers fold Relu."""
+    """Of quantizing and dequantizing keep only the clipping, into which quantizers fold Relu.
+
+    What only moves or selects the integers in between does so with the floats.
+    """
     x, step, zero = operands(node)[0], operands(node)[1], optional(node, 2)
     if size(step) != 1:
         return None
-    undoing = [
-        r
-        for r in readers(result(node))
-        if r.op_type == "DequantizeLinear" and r.inputs[1:] == node.inputs[1:]
-    ]
     limits = np.iinfo(dtype(result(node)).numpy())
     low, high = (
         dequantized(op, op.const(end, like=result(node)), step, zero, 0) for end in (limits.min, limits.max)
     )
-    return {result(reader): op.Clip(op.cast(x, DataType.FLOAT), low, high) for reader in undoing}
+    swaps, pending = {}, [(result(node), op.Clip(op.cast(x, DataType.FLOAT), low, high))]
+    while pending:
+        rounded, floats = pending.pop()
+        for reader in (reader for reader in readers(rounded) if reader.inputs[0] is rounded):
+            if reader.op_type == "DequantizeLinear" and _grid(reader) == _grid(node):
+                swaps[result(reader)] = op.cast(floats, result(reader))
+            else:
+                pending += zip(reader.outputs, _on_floats(op, reader, floats, step, zero))
+    return swaps
+
+
+def _grid(node: Node) -> list[Value | float | None]:
+    """The step and the zero point, by number where they are constant."""
+    parameters = operands(node)[1], optional(node, 2)
+    return [0.0 if x is None else x if scalar(x) is None else scalar(x) for x in parameters]
+
+
+def _on_floats(op: Builder, node: Node, floats: Value, step: Value, zero: Value | None) -> list[Value]:
+    """The results of a node that quantizers run on the integers themselves, from the floats that those stand for."""
+    others = list(node.inputs[1:])
+    if node.op_type == "Pad":
+        fill = optional(node, 2)
+        fill = fill if fill and size(fill) else op.const(0, like=result(node))
+        others[1:2] = [dequantized(op, fill, step, zero, 0)]
+    elif node.op_type == "Resize":
+        crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+        if crops or attribute(node, "mode") == "cubic":  # these can leave the integers' range
+            return []
+    elif not has(node, Trait.MOVES) and node.op_type not in ("MaxPool", "ReduceMax", "ReduceMin"):
+        return []
+    outputs = len(node.outputs) if node.op_type == "Split" else 1
+    return op.emit(node.op_type, [floats, *others], dict(node.attributes), outputs)
 
 
 @rule(
@@ -262,30 +274,6 @@ def integer_product(node: Node, op: Builder) -> Replacement:
     a = dequantized(op, operands(node)[0], None, optional(node, 2), -2)
     b = dequantized(op, operands(node)[1], None, optional(node, 3), 0 if is_conv else -1)
     return op.cast(op.emit(INTEGER_PRODUCTS[node.op_type], [a, b], dict(node.attributes))[0], DataType.INT32)
-
-
-@rule(
-    "QLinearMatMul",
-    "QLinearConv",
-    "com.microsoft.QLinearAdd",
-    "com.microsoft.QLinearMul",
-    targets=ALL_TARGETS,
-    any_opset=True,
-    example="""(uint8[2,3] x) => (y) <uint8[3,2] w = {1, 2, 30, 4, 5, 60}, float step = {0.5}, uint8 zero = {2}, float wide = {0.75}> {
-        y = QLinearMatMul(x, step, zero, w, step, zero, wide, zero)
-    }""",
-)
-def quantized_operator(node: Node, op: Builder) -> Replacement:
-    """Dequantize, compute in floats and quantize, so that neighbouring operators' conversions cancel."""
-    a, a_step, a_zero, b, b_step, b_zero, step, zero, bias = (optional(node, index) for index in range(9))
-    assert a is not None and b is not None
-    op_type = node.op_type.removeprefix("QLinear")
-    values = [op.DequantizeLinear(a, a_step, a_zero, axis=-2 if rank(a) > 1 else 0)]
-    values.append(op.DequantizeLinear(b, b_step, b_zero, axis=0 if op_type == "Conv" else -1))
-    if bias is not None:
-        values.append(dequantized(op, bias, op.Mul(a_step, b_step), None, 0))
-    y = op.emit(op_type, values, dict(node.attributes))[0]
-    return op.QuantizeLinear(y, step, zero or op.const(0, like=a))
 
 
 @rule(

@@ -1,5 +1,6 @@
 """A rule's proposal: checked and priced before it touches the graph."""
 
+import graphlib
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
@@ -34,6 +35,11 @@ class Patch:
                 raise InvalidPatch(f"it returned a {type(new).__name__} in place of a value")
             if (dtype(old), shape(old)) != (dtype(new), shape(new)):
                 raise InvalidPatch(f"it replaced {_spec(old)} with {_spec(new)}")
+        if len(self.swaps) > 1:
+            try:
+                graphlib.TopologicalSorter({old: [new] for old, new in self.swaps.items()}).prepare()
+            except graphlib.CycleError:
+                raise InvalidPatch("it replaced values with each other") from None
         self.added = list(
             upstream(self.swaps.values(), lambda value: is_constant(value) or value.graph is not None)
         )

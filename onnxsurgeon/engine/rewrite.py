@@ -1,6 +1,7 @@
 """Applies rules until none fires."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,13 +12,16 @@ from onnxsurgeon.engine.patch import Patch
 from onnxsurgeon.engine.rule import ANY_OPERATOR, Purpose, Rule
 from onnxsurgeon.errors import CannotFix, SurgeonError
 from onnxsurgeon.files.load import OPSET
-from onnxsurgeon.graph.builder import Builder, Pool
+from onnxsurgeon.graph.builder import Builder, Pool, detach
 from onnxsurgeon.graph.opset import schema_of
 from onnxsurgeon.graph.simplify import simplify
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import attributes, describe, is_constant, operands
 
 FIRINGS_PER_NODE, SPARE_FIRINGS = 20, 20_000  # more than these means that rules undo each other
+SPARE_SAVING_FIRINGS = 500  # fewer, since what an endless cost rule builds stays in the graph
+RECENT_FIRINGS = 200  # the rules of an endless cycle are among these
+# A model is right without the rules of these purposes, so one that fails is skipped.
 LEAST_SAVING = {Purpose.PREPARE: 0.0, Purpose.COST: 0.25, Purpose.FUSION: 0.25}
 
 
@@ -32,6 +36,8 @@ class Rewriter:
     def __init__(self, rules: Sequence[Rule], pool: Pool, fuel: float = math.inf) -> None:
         self.rules, self.pool, self.fuel = rules, pool, fuel
         self.fired: list[Firing] = []
+        self.skipped: dict[str, str] = {}  # a rule's name -> how it first failed
+        self._endless: set[str] = set()
         self._lowered: set[Firing] = set()  # solving for sizes walks the graph more than once
         self._by_operator: dict[str, list[Rule]] = {}
 
@@ -61,8 +67,13 @@ class Rewriter:
     def run(self, graph: ir.Graph, up_to: Purpose) -> None:
         """Apply the rules of that purpose and of those before it."""
         purposes = list(Purpose)[: list(Purpose).index(up_to) + 1]
-        most = len(self.fired) + FIRINGS_PER_NODE * len(graph) + SPARE_FIRINGS
-        while self._sweep(graph, lambda rule: rule.purpose in purposes, most):
+        spare = SPARE_SAVING_FIRINGS if up_to in LEAST_SAVING else SPARE_FIRINGS
+        allowed = FIRINGS_PER_NODE * len(graph) + spare
+        most = len(self.fired) + allowed
+        while self._sweep(graph, lambda r: r.purpose in purposes and r.name not in self._endless, most):
+            if len(self.fired) > most:
+                self._stop_endless_rule()
+                most = len(self.fired) + allowed
             simplify(graph)
 
     def proposals(self, graph: ir.Graph) -> Iterator[tuple[Rule, Node]]:
@@ -85,16 +96,23 @@ class Rewriter:
                 if self._try(graph, rule, node):
                     break
             if len(self.fired) > most:
-                rule = self.fired[-1].rule
-                raise CannotFix(
-                    f"the rule {rule.name} keeps firing without end.", f"Leave it out: --skip {rule.name}."
-                )
+                break
         return len(self.fired) > before
 
+    def _stop_endless_rule(self) -> None:
+        recent = [firing.rule for firing in self.fired[-RECENT_FIRINGS:]]
+        dispensable = Counter(rule.name for rule in recent if rule.purpose in LEAST_SAVING)
+        if not dispensable:
+            name = recent[-1].name
+            raise CannotFix(f"the rule {name} keeps firing without end.", f"Leave it out: --skip {name}.")
+        name = dispensable.most_common(1)[0][0]
+        self._endless.add(name)
+        self.skipped[name] = "kept firing without end"
+
     def _try(self, graph: ir.Graph, rule: Rule, node: Node) -> bool:
-        if (patch := self._propose(rule, node)) is None:
+        if (patch := self._propose(rule, node, LEAST_SAVING.get(rule.purpose))) is None:
             return False
-        if not patch.swaps or (rule.purpose in LEAST_SAVING and patch.saving() < LEAST_SAVING[rule.purpose]):
+        if not patch.swaps:
             patch.discard()
             return False
         self.fired.append(Firing(rule, describe(node)))
@@ -109,13 +127,20 @@ class Rewriter:
         Patch(node, op.emit(node.op_type, node.inputs, attributes(node), len(node.outputs)), []).apply(graph)
         return True
 
-    def _propose(self, rule: Rule, node: Node) -> Patch | None:
+    def _propose(self, rule: Rule, node: Node, least_saving: float | None = None) -> Patch | None:
         op = Builder(self.pool, str(node.name))
         try:
             replacement = rule.function(node, op)
-            return None if replacement is None and not op.nodes else Patch(node, replacement, op.nodes)
+            patch = None if replacement is None else Patch(node, replacement, op.nodes)
+            if patch and (least_saving is None or patch.saving() >= least_saving):
+                return patch
         except Exception as error:  # a user's rule can raise anything
-            raise _blamed(rule, node, error) from error
+            if rule.purpose not in LEAST_SAVING:
+                raise _blamed(rule, node, error) from error
+            self.skipped.setdefault(rule.name, f"failed at {describe(node)}: {_cause(error)}")
+        for built in op.nodes:
+            detach(built)
+        return None
 
     def _rules_for(self, node: Node) -> list[Rule]:
         operator = f"{node.domain}.{node.op_type}".lstrip(".")
@@ -129,13 +154,19 @@ class Rewriter:
         return self._by_operator[operator]
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, SurgeonError):
+        return error.message.rstrip(".")
+    return "it ran out of memory" if isinstance(error, MemoryError) else str(error) or type(error).__name__
+
+
 def _blamed(rule: Rule, node: Node, error: Exception) -> SurgeonError:
     if isinstance(error, SurgeonError):
         error.advice = (
             error.advice or f"This arose in the rule {rule.name}; check the sizes, or try --skip {rule.name}."
         )
         return error
-    cause = "it ran out of memory" if isinstance(error, MemoryError) else str(error) or type(error).__name__
     return CannotFix(
-        f"the rule {rule.name} failed at {describe(node)}: {cause}.", f"Leave it out with --skip {rule.name}."
+        f"the rule {rule.name} failed at {describe(node)}: {_cause(error)}.",
+        f"Leave it out with --skip {rule.name}.",
     )

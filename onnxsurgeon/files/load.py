@@ -88,6 +88,9 @@ def without_annotations(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that claims no shapes but its inputs'. Stale ones stop ONNX's tools and onnxruntime."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
+    del copy.graph.input[:]  # a weight that is listed here may be listed with another shape
+    copy.graph.input.extend(true_inputs(model.graph))
+    copy.ir_version = max(copy.ir_version, 4)  # older ones want every weight among the inputs
     for graph in all_graphs(copy.graph):
         del graph.value_info[:]
         for value in graph.output:
@@ -114,7 +117,6 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         if not onnx.defs.has(node.op_type, opset):
             node.domain = "foreign"
     skeleton.opset_import.add(domain="foreign", version=1)
-    skeleton.ir_version = max(skeleton.ir_version, 4)  # older ones want every weight among the inputs
     try:
         raised = onnx.version_converter.convert_version(skeleton, OPSET)
     except (
@@ -141,6 +143,11 @@ def _parse(path: Path) -> onnx.ModelProto:
         _refuse_other_formats(path, data[:64])
         try:
             model = onnx.ModelProto.FromString(wire.without_weights(data, path.name))
+        except wire.TooManyFields as error:
+            raise BadInput(
+                f"a part of {path} has more than the limit of {wire.MAX_FIELDS:,} entries.",
+                "Export a part of the model.",
+            ) from error
         except (wire.Malformed, DecodeError) as error:
             cause = f" ({error})" if isinstance(error, wire.Malformed) else ""
             raise BadInput(

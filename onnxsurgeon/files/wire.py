@@ -4,6 +4,8 @@ Protobuf parses and serializes a message whole, weights and all. These functions
 tensors' bytes out before it parses, and frame them so that they can be streamed back in.
 """
 
+import functools
+import re
 from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
@@ -29,12 +31,32 @@ PATHS_TO_TENSORS = {
     "attribute": {onnx.AttributeProto.T_FIELD_NUMBER: "tensor", onnx.AttributeProto.G_FIELD_NUMBER: "graph"},
     "tensor": {},
 }
+# The fields that hold lists of values: message -> field number -> wire type of one value.
+LISTS = {
+    "attribute": {
+        onnx.AttributeProto.FLOATS_FIELD_NUMBER: FIXED32,
+        onnx.AttributeProto.INTS_FIELD_NUMBER: VARINT,
+        onnx.AttributeProto.STRINGS_FIELD_NUMBER: DELIMITED,
+    },
+    "tensor": {
+        onnx.TensorProto.FLOAT_DATA_FIELD_NUMBER: FIXED32,
+        onnx.TensorProto.DOUBLE_DATA_FIELD_NUMBER: FIXED64,
+        onnx.TensorProto.INT32_DATA_FIELD_NUMBER: VARINT,
+        onnx.TensorProto.INT64_DATA_FIELD_NUMBER: VARINT,
+        onnx.TensorProto.UINT64_DATA_FIELD_NUMBER: VARINT,
+        onnx.TensorProto.STRING_DATA_FIELD_NUMBER: DELIMITED,
+    },
+}
 MAX_DEPTH = 100  # as in protobuf's parser
 MAX_FIELDS = 10 * limits.NODES
 
 
 class Malformed(Exception):
     """The bytes are not a whole protobuf message."""
+
+
+class TooManyFields(Exception):
+    """A message has more fields than any model within the limits."""
 
 
 class Field(NamedTuple):
@@ -51,7 +73,7 @@ def without_weights(data: Buffer, file_name: str) -> bytes:
         if depth > MAX_DEPTH:
             raise Malformed("its messages are nested too deeply")
         parts = []
-        for field in _fields(data, start, end):
+        for field in _fields(data, message, start, end):
             size = field.end - field.payload
             if size > limits.LARGE_BYTES and field.number in PATHS_TO_TENSORS[message]:
                 inner = strip(PATHS_TO_TENSORS[message][field.number], field.payload, field.end, depth + 1)
@@ -79,18 +101,41 @@ def header(number: int, size: int) -> bytes:
 
 
 def _rest_of_tensor(data: Buffer, payload: Field, end: int) -> bytes:
-    if any(field.number == payload.number for field in _fields(data, payload.end, end)):
+    if any(field.number == payload.number for field in _fields(data, "tensor", payload.end, end)):
         raise Malformed("a tensor holds its data twice")
     return data[payload.end : end]
 
 
-def _fields(data: Buffer, position: int, end: int) -> Iterator[Field]:
+@functools.cache
+def _list_pattern(message: str) -> re.Pattern[bytes] | None:
+    """Matches consecutive values of one list. Unpacked, each is a field, and a loop over millions is slow."""
+    if message not in LISTS:
+        return None
+    short_text = b"|".join(re.escape(bytes([size])) + b".{%d}" % size for size in range(0x80))
+    values = {
+        VARINT: rb"[\x80-\xff]{0,9}[\x00-\x7f]",
+        FIXED32: b".{4}",
+        FIXED64: b".{8}",
+        DELIMITED: short_text,
+    }
+    runs = (
+        b"(?:%s(?:%s)){1,4096}" % (re.escape(_encode_varint(number << 3 | wire_type)), values[wire_type])
+        for number, wire_type in LISTS[message].items()
+    )
+    return re.compile(b"|".join(runs), re.DOTALL)
+
+
+def _fields(data: Buffer, message: str, position: int, end: int) -> Iterator[Field]:
+    """A run of a list's values counts as one field, without a payload."""
+    lists = _list_pattern(message)
     for _ in range(MAX_FIELDS):
         if position == end:
             return
         key, payload = _decode_varint(data, position, end)
         number, wire_type = key >> 3, key & 7
-        if wire_type == VARINT:
+        if lists and (run := lists.match(data, position, end)):
+            payload = stop = run.end()
+        elif wire_type == VARINT:
             stop = _decode_varint(data, payload, end)[1]
         elif wire_type == DELIMITED:
             size, payload = _decode_varint(data, payload, end)
@@ -105,7 +150,7 @@ def _fields(data: Buffer, position: int, end: int) -> Iterator[Field]:
             raise Malformed(f"it ends {stop - end:,} bytes early")
         yield Field(number, position, payload, stop)
         position = stop
-    raise Malformed(f"a message has more than {MAX_FIELDS:,} fields")
+    raise TooManyFields
 
 
 def _decode_varint(data: Buffer, position: int, end: int) -> tuple[int, int]:

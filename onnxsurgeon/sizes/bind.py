@@ -13,7 +13,7 @@ from onnxsurgeon.options import Options
 from onnxsurgeon.report import Size
 from onnxsurgeon.sizes import conventions
 from onnxsurgeon.sizes.conventions import BATCH, ENCODER_SEQ, PAST, SEQ, TOTAL
-from onnxsurgeon.sizes.expressions import parse
+from onnxsurgeon.sizes.expressions import parse, with_subtractions
 
 
 @dataclass(frozen=True)
@@ -200,9 +200,10 @@ class Binding:
 
     def _meaning(self, text: str) -> str:
         new_length = next((symbol for symbol, flag in self.flags.items() if flag == SEQ), None)
-        if new_length and new_length.isidentifier() and conventions.is_past_plus_one(text):
+        is_name = new_length and new_length.replace("-", "_").isidentifier()
+        if is_name and conventions.is_past_plus_one(text):
             return f"{parse(text).symbols[0]} + {new_length}"
-        return text
+        return with_subtractions(text, self.flags) if len(text) <= limits.EXPRESSION_CHARACTERS else text
 
     @property
     def _known(self) -> dict[str, int]:

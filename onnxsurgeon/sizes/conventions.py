@@ -27,5 +27,5 @@ def flag_for(symbol: str, axes: Collection[int]) -> str | None:
 
 def is_past_plus_one(text: str) -> bool:
     """Exporters of 2024 traced one new token, and wrote the 1 where they meant the new length."""
-    match = re.fullmatch(r"\s*(\w+)\s*\+\s*1\s*", text)
+    match = re.fullmatch(r"\s*([\w-]+)\s*\+\s*1\s*", text)
     return match is not None and flag_for(match[1], ()) == PAST

@@ -7,8 +7,9 @@ import ast
 import functools
 import math
 import operator
+import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -17,6 +18,8 @@ from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput
 
 LARGEST = 2**64
+HYPHENATED = re.compile(r"(?<![\w.])[^\W\d]\w*(-\w+)*-[^\W\d]\w*(-\w+)*(?![\w(])")
+HYPHEN = "\u203f"  # stands for a hyphen inside a name, where Python's parser allows it
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -86,7 +89,7 @@ class Expression:
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Expression:
-    """Text that is no arithmetic, such as `DynamicDimension.0` or `batch size`, is one symbol."""
+    """Text that is no arithmetic, such as `DynamicDimension.0` or `batch-size`, is one symbol."""
     symbol = Expression(text, (text,), None)
     if len(text) > limits.EXPRESSION_CHARACTERS:
         raise BadInput(
@@ -95,11 +98,30 @@ def parse(text: str) -> Expression:
         )
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.strip(), mode="eval").body
+            tree = ast.parse(_with_joined_names(text.strip()), mode="eval").body
+        for name in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
+            name.id = name.id.replace(HYPHEN, "-")
         names = _symbols(tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return symbol
     return symbol if isinstance(tree, ast.Name) else Expression(text, tuple(dict.fromkeys(names)), tree)
+
+
+def with_subtractions(text: str, symbols: Collection[str]) -> str:
+    """`total-past` is a difference after all where each of its words is a symbol of its own."""
+
+    def spaced(name: re.Match[str]) -> str:
+        words = name[0].split("-")
+        return " - ".join(words) if all(word in symbols or word.isdecimal() for word in words) else name[0]
+
+    return HYPHENATED.sub(spaced, text)
+
+
+def _with_joined_names(text: str) -> str:
+    """A hyphen between words joins them, except in arithmetic that is written without any space."""
+    if " " not in text and not HYPHENATED.fullmatch(text):
+        return text
+    return HYPHENATED.sub(lambda name: name[0].replace("-", HYPHEN), text)
 
 
 def _symbols(tree: ast.expr) -> list[str]:

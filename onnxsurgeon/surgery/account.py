@@ -32,6 +32,10 @@ def account(
 ) -> Report:
     model, binding, rows = surgery.model, surgery.solution.binding, None
     warnings = [*binding.warnings, *unreached(surgery.source)]
+    warnings += [
+        f"the rule {name} was skipped, so the circuit may be larger: it {failure}"
+        for name, failure in surgery.rewriter.skipped.items()
+    ]
     if model.lookups:
         warnings.append(NOT_PROVED)
     if caveat:
