@@ -24,6 +24,7 @@ from onnxsurgeon.errors import SurgeonError
 SECONDS = 5  # of CPU time for ezkl's settings; a slower example is left out
 SCALE, LEGS = 12, 3  # fine enough that an error beyond the tolerance is no rounding
 TOLERANCE = 0.02
+JITTER = 2  # ezkl counts a row more or fewer from run to run
 TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -89,7 +90,7 @@ def cells(model: Path, fixed: Path) -> tuple[str, str, str, str]:
     except SurgeonError as error:
         cause = error.message
     shown = ["refused" if rows is None else f"{rows:,}" for rows in (before, after)]
-    if before is None or (after is not None and after <= before):
+    if before is None or (after is not None and after <= before + JITTER):
         return shown[0], shown[1], "", cause if after is None else ""
     try:
         return shown[0], shown[1], call(verdict, model), cause

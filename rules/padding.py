@@ -74,7 +74,7 @@ def pad_axis(op: Builder, x: Value, axis: int, before: int, after: int, fill: Va
         {
             "mode": 'coordinate_transformation_mode = "tf_crop_and_resize", mode',
             '""': "roi",
-            "1.5}": "1.5}, float[8] roi = {0, 0, 0, 0, 1, 1, 0.5, 0.5}",
+            "] x": "] x, float[8] roi",
         },
         {
             "mode": 'keep_aspect_ratio_policy = "not_larger", mode',
@@ -93,11 +93,14 @@ def resize_by_weights(node: Node, op: Builder) -> Replacement:
     """
     x, scales, sizes = operands(node)[0], optional(node, 2), optional(node, 3)
     mode = attribute(node, "coordinate_transformation_mode", "half_pixel")
-    if mode == "tf_crop_and_resize":
+    region = optional(node, 1) if mode == "tf_crop_and_resize" else None
+    if region is not None and not is_constant(region):
         return None
     if attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
-    attrs = {name: attr for name, attr in node.attributes.items() if name != "axes"}
+    attrs = {
+        name: attr for name, attr in node.attributes.items() if name not in ("axes", "extrapolation_value")
+    }
     for index, axis in enumerate(attribute(node, "axes", range(rank(x)))):
         old, new = shape(x)[axis], shape(result(node))[axis]
         factor = array(scales)[index] if scales is not None and size(scales) else None
@@ -106,7 +109,12 @@ def resize_by_weights(node: Node, op: Builder) -> Replacement:
         by_sizes = sizes is not None and size(sizes)
         target = (None, [1, 1, old, new]) if by_sizes else (np.array([1, 1, 1, factor], np.float32), None)
         identity = np.eye(old, dtype=np.float32)[None, None]
-        weights = array(op.emit("Resize", [identity, None, *target], attrs)[0])[0, 0]
+        start, end = (0, 1) if region is None else array(region).reshape(2, -1)[:, index]
+        crop = region and np.array([0, 0, 0, start, 1, 1, 1, end], np.float32)
+        weights = array(op.emit("Resize", [identity, crop, *target], attrs)[0])[0, 0]
+        if (outside := ~weights.any(axis=0)).any():
+            x = pad_axis(op, x, axis, 0, 1, op.const(attribute(node, "extrapolation_value", 0.0), like=x))
+            weights = np.vstack([weights, outside])
         if np.isin(weights, (0, 1)).all():
             x = op.take(x, axis, weights.argmax(axis=0))
         elif is_float(x):

@@ -19,7 +19,8 @@ from onnxsurgeon.rulekit import (
     shape,
 )
 
-from .quantized import QUANTIZATION_BOUND, UNROUNDED, dequantize, dequantized, quantize
+from . import quantized
+from .quantized import QUANTIZATION_BOUND, UNROUNDED, dequantized
 
 UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax")
 BYTES = (DataType.INT8, DataType.UINT8)
@@ -114,7 +115,7 @@ def standard_quantization(node: Node, op: Builder) -> Replacement:
     integers = optional(node, 2 if rounds else 0)
     if dtype(operands(node)[1]) == DataType.FLOAT and (integers is None or dtype(integers) in BYTES):
         return op.like(node, *node.inputs)
-    return (quantize if rounds else dequantize).function(node, op)
+    return (quantized.quantize if rounds else quantized.dequantize).function(node, op)
 
 
 @rule(

@@ -38,14 +38,24 @@ EXAMPLE = """(float[3,1,2] x) => (all, last)
     <float[1,4,2] w = {1, -1, 0.5, 2, 0, 1, 0.5, 1}, float[1,4,1] r = {0.5, -1, 1, 0.25}> {
         all, last = LSTM<hidden_size = 1>(x, w, r)
     }"""
+WITH_LENGTHS = """(float[3,1,2] x, int32[1] start) => (all)
+    <float[1,1,2] w = {1, -1}, float[1,1,1] r = {0.5}, int32 two = {2}> {
+        end = Add(start, two)
+        lengths = Sub(end, start)
+        all = RNN<hidden_size = 1>(x, w, r, "", lengths)
+    }"""
 
 
 @rule(
     *ACTIVATIONS,
     targets=ALL_TARGETS,
     checks="each sequence length of a recurrent layer lies between 0 and the number of steps",
-    example=EXAMPLE.replace("] x", "] x, int32[1] lengths").replace("w, r)", 'w, r, "", lengths)'),
-    near_misses=[{', "", lengths': ""}, {"[3,1,2]": f"[{LOOP_TRIPS + 1},1,2]"}],
+    example=WITH_LENGTHS,
+    near_misses=[
+        EXAMPLE,
+        {"Sub(end, start)": "Constant<value = int32[1] {2}>()"},
+        {"[3,1,2]": f"[{LOOP_TRIPS + 1},1,2]"},
+    ],
 )
 def unroll_to_given_lengths(node: Node, op: Builder) -> Replacement:
     """Both targets ignore sequence lengths. Past its length a sequence keeps its state and gives zeros."""

@@ -52,13 +52,12 @@ def test_static_quantization(opset, form, kind, per_channel, tmp_path):
     sizes = {
         "kernel": (2, 2, 3, 3),
         "bias": (2,),
-        "single": (1, 1, 2, 2),
+        "single": (1, 1, 1, 1),
         "w": (4, 2),
         "c": (4,),
         "m": (4, 4),
     }
     weights = {name: normal(*dims, seed=seed) for seed, (name, dims) in enumerate(sizes.items())}
-    weights["single"] = weights["single"][..., :1, :1]
     quantization.quantize_static(
         saved(with_weights(model(NETWORK, opset), **weights), tmp_path),
         tmp_path / "quantized.onnx",
@@ -84,7 +83,7 @@ def test_static_quantization(opset, form, kind, per_channel, tmp_path):
         "QLinearGlobalAveragePool<channels_last = 1>(q, step, zero, step, zero)",
         "QLinearAveragePool<channels_last = 1, kernel_shape = [2, 1]>(q, step, zero, step, zero)",
         "QLinearConv<channels_last = 1>(q, step, zero, w, step, zero, step, zero)",
-        'QLinearAdd(q, step, "", q, fine, zero, step)',
+        "QLinearAdd(q, step, zero, q, fine, zero, step)",
     ],
 )
 def test_forms_that_only_other_tools_write(node):
@@ -103,3 +102,20 @@ def test_a_fused_product_reads_the_unrounded_activations():
     }""")
     x = normal(2, 3)
     assert_close(witness(quick(original).model, x=x).outputs, run(original, x=x), 0.02)
+
+
+def test_floats_take_the_way_of_the_integers_between_two_conversions():
+    original = model("""(float[1,2,4,4] x) => (y) <float step = {0.02}, uint8 zero = {60}, uint8 fill = {200},
+        int64[8] pads = {0, 0, 1, 0, 0, 0, 0, 1}, float[4] twice = {1, 1, 2, 1}> {
+        q = QuantizeLinear(x, step, zero)
+        pooled = MaxPool<kernel_shape = [2, 2]>(q)
+        filled = Pad(pooled, pads, fill)
+        padded = Pad(filled, pads)
+        larger = Resize(padded, "", twice)
+        turned = Transpose(larger)
+        flat = Flatten(turned)
+        y = DequantizeLinear(flat, step, zero)
+    }""")
+    x, fixed = normal(1, 2, 4, 4, scale=2), quick(original).model
+    assert "Round" not in operators(fixed)
+    assert_close(witness(fixed, x=x).outputs, run(original, x=x), 0.01)

@@ -63,3 +63,25 @@ def test_a_million_unpacked_floats(tmp_path):
     assert_close(run(quick(path, target="tract").model, i=[0, MANY - 1]), [numbers[[0, -1]]])
     path.write_bytes(whole[:-3])
     assert "truncated" in refusal(onnxsurgeon.BadInput, load, path)
+
+
+def test_selection_by_a_constant_has_a_fixed_shape():
+    original = model("""(float[2,3] x) => (y, z) <bool[2,3] m = {0, 1, 0, 1, 0, 1}, bool[3] kept = {1, 0, 1}> {
+        found = NonZero(m)
+        places = Transpose(found)
+        y = GatherND(x, places)
+        z = Compress<axis = -1>(x, kept)
+    }""")
+    x = normal(2, 3)
+    assert_close(run(quick(original).model, x=x), [x[[0, 1, 1], [1, 0, 2]], x[:, [0, 2]]])
+
+
+def test_a_type_that_only_a_later_opset_allows_is_verified():
+    original = model("(float[4] x) => (y) <float zero = {0}> { y = Equal(x, zero) }", 10)
+    assert all(check.ran for check in onnxsurgeon.fix(original, target="tract").report.checks)
+
+
+def test_a_product_of_bytes_wraps_as_bytes_do():
+    original = model("(int8[2,2] x) => (y) <int8[2,1] w = {1, 100}> { y = MatMul(x, w) }")
+    fixed = quick(original, target="tract").model
+    assert_close(run(fixed, x=np.array([[3, 1], [0, 2]], np.int8)), [[[103], [-56]]])

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, CannotFix, listed
-from onnxsurgeon.files import wire
+from onnxsurgeon.files import old_resize, wire
 from onnxsurgeon.files.protos import all_graphs, all_nodes, all_tensors, true_inputs
 from onnxsurgeon.files.spelling import correct_spelling
 from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size, check_text
@@ -117,6 +117,7 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         if not onnx.defs.has(node.op_type, opset):
             node.domain = "foreign"
     skeleton.opset_import.add(domain="foreign", version=1)
+    old_resize.mark(skeleton.graph, opset)
     try:
         raised = onnx.version_converter.convert_version(skeleton, OPSET)
     except (
@@ -133,7 +134,17 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in all_nodes(raised.graph.node):
         if node.domain == "foreign":
             node.domain = ""
+    old_resize.restore(raised.graph)
     return raised
+
+
+def has_later_types(model: onnx.ModelProto) -> bool:
+    """Whether an operator is given an element type that the file's opset does not allow it."""
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError as error:
+        return "has unsupported type" in str(error)
+    return False
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxsurgeon import limits
 from onnxsurgeon.files import wire
-from onnxsurgeon.files.load import Source, without_annotations
+from onnxsurgeon.files.load import Source, has_later_types, raise_opset, without_annotations
 from onnxsurgeon.files.protos import all_tensors
 from onnxsurgeon.files.weights import Weights
 
@@ -68,6 +68,8 @@ def save(model: SplitModel, path: Path, final_name: str) -> None:
 def save_repaired(source: Source, path: Path) -> None:
     """The original as it was loaded, without its annotations, for when its own file does not run."""
     proto = without_annotations(source.model)
+    if has_later_types(proto):  # such as Equal on floats at opset 10, which PyTorch writes
+        proto = without_annotations(raise_opset(proto))
     stored = [t for t in all_tensors(proto.graph) if t.data_location == onnx.TensorProto.EXTERNAL]
     _save_external(proto, [(stub, source.weights.tensor(stub)) for stub in stored], path, path.name)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, CannotFix, nearest
@@ -21,12 +21,15 @@ from onnxsurgeon.files.spelling import standard_operators
 from onnxsurgeon.graph import control
 from onnxsurgeon.graph.builder import Builder, detach
 from onnxsurgeon.graph.control import Item
+from onnxsurgeon.graph.evaluate import array
 from onnxsurgeon.graph.infer import Conflict, WrongType
 from onnxsurgeon.graph.opset import attributes_at_18, definition, has_changed
-from onnxsurgeon.graph.values import describe, operands, shape
+from onnxsurgeon.graph.values import attribute, describe, dtype, is_constant, operands, rank, shape, size
 
 Scope = MutableMapping[str, Item]
 Lowering = Callable[[Node, Builder], Sequence[Value | None] | None]
+# Rules meet a QuantizeLinear before its readers, and must see by then that these dequantize it.
+LOWERED_AT_ONCE = ("QLinearConv", "QLinearMatMul")
 CONSTANT_TYPES = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -89,12 +92,19 @@ class Folder:
             node.op_type == "CastLike" and len(values) == 2
         ):  # this and EyeLike read only an input's type and shape
             return [self.op.cast(*values)]
+        if (selected := _selected_by_constant(node, self.op)) is not None:
+            return [selected]
+        if _is_narrow_product(node):  # exporters of decision trees write it, and no opset has it
+            wide = [self.op.cast(x, DataType.INT32) for x in values]
+            return [self.op.cast(self.op.MatMul(*wide), values[0])]
         if node.op_type == "EyeLike" and values:
             node.replace_input_with(0, self.op.expand(self.op.const(0, like=values[0]), shape(values[0])))
         for index, value in enumerate(
             values if node.op_type == "Range" else []
         ):  # backends take vectors of one too
             node.replace_input_with(index, self.op.reshape(value, []))
+        if node.op_type in LOWERED_AT_ONCE and (lowered := self._lower(node, self.op)):
+            return lowered
         if (attrs := attributes_at_18(node, self.opset)) is not None:
             try:
                 return self.op.emit(node.op_type, node.inputs, attrs, len(node.outputs))
@@ -187,6 +197,30 @@ def expand_definition(
     body_opset = max(OPSET, *(entry.version for entry in body.opset_import if not entry.domain))
     Folder(op, body_opset, lower=lower).walk(body.node, scope, rename=False)
     return [item if isinstance(item := scope.get(name), Value) else None for name in body.output]
+
+
+def _is_narrow_product(node: Node) -> bool:
+    types = [dtype(x) for x in operands(node)]
+    is_product = node.op_type == "MatMul" and not node.domain and len(types) == 2
+    return is_product and types[0] == types[1] and types[0].is_integer() and types[0].bitwidth in (8, 16)
+
+
+def _selected_by_constant(node: Node, op: Builder) -> Value | None:
+    """NonZero and Compress have a fixed shape where what they test is constant, which inference does not see."""
+    values = operands(node)
+    if node.domain or (node.op_type, len(values)) not in (("NonZero", 1), ("Compress", 2)):
+        return None
+    tested = values[-1]
+    if (
+        not is_constant(tested)
+        or size(tested) * rank(tested) * DataType.INT64.itemsize > limits.COMPUTE_BYTES
+    ):
+        return None
+    if node.op_type == "NonZero":  # for a scalar, ONNX and onnxruntime give different shapes
+        return op.const(np.nonzero(array(tested)), DataType.INT64) if rank(tested) else None
+    axis = attribute(node, "axis")
+    x = op.reshape(values[0], [-1]) if axis is None else values[0]
+    return op.Gather(x, np.flatnonzero(array(tested)), axis=axis or 0)
 
 
 def _unknown(node: Node) -> CannotFix:
