@@ -53,7 +53,11 @@ WITH_LENGTHS = """(float[3,1,2] x, int32[1] start) => (all)
     example=WITH_LENGTHS,
     near_misses=[
         EXAMPLE,
-        {"Sub(end, start)": "Constant<value = int32[1] {2}>()"},
+        {
+            "Sub(end, start)": "Constant<value = int32[1] {2}>()",
+            ", int32[1] start": "",
+            "Add(start,": "Add(two,",
+        },
         {"[3,1,2]": f"[{LOOP_TRIPS + 1},1,2]"},
     ],
 )
