@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, CannotFix, listed
-from onnxsurgeon.files import wire
+from onnxsurgeon.files import old_resize, wire
 from onnxsurgeon.files.protos import all_graphs, all_nodes, all_tensors, true_inputs
 from onnxsurgeon.files.spelling import correct_spelling
 from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size, check_text
@@ -88,6 +88,9 @@ def without_annotations(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that claims no shapes but its inputs'. Stale ones stop ONNX's tools and onnxruntime."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
+    del copy.graph.input[:]  # a weight that is listed here may be listed with another shape
+    copy.graph.input.extend(true_inputs(model.graph))
+    copy.ir_version = max(copy.ir_version, 4)  # older ones want every weight among the inputs
     for graph in all_graphs(copy.graph):
         del graph.value_info[:]
         for value in graph.output:
@@ -114,7 +117,7 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         if not onnx.defs.has(node.op_type, opset):
             node.domain = "foreign"
     skeleton.opset_import.add(domain="foreign", version=1)
-    skeleton.ir_version = max(skeleton.ir_version, 4)  # older ones want every weight among the inputs
+    old_resize.mark(skeleton.graph, opset)
     try:
         raised = onnx.version_converter.convert_version(skeleton, OPSET)
     except (
@@ -131,7 +134,17 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in all_nodes(raised.graph.node):
         if node.domain == "foreign":
             node.domain = ""
+    old_resize.restore(raised.graph)
     return raised
+
+
+def has_later_types(model: onnx.ModelProto) -> bool:
+    """Whether an operator is given an element type that the file's opset does not allow it."""
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError as error:
+        return "has unsupported type" in str(error)
+    return False
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -141,6 +154,11 @@ def _parse(path: Path) -> onnx.ModelProto:
         _refuse_other_formats(path, data[:64])
         try:
             model = onnx.ModelProto.FromString(wire.without_weights(data, path.name))
+        except wire.TooManyFields as error:
+            raise BadInput(
+                f"a part of {path} has more than the limit of {wire.MAX_FIELDS:,} entries.",
+                "Export a part of the model.",
+            ) from error
         except (wire.Malformed, DecodeError) as error:
             cause = f" ({error})" if isinstance(error, wire.Malformed) else ""
             raise BadInput(
