@@ -17,6 +17,7 @@ from onnxsurgeon.rulekit import (
     made_by,
     operands,
     rank,
+    readers,
     reduced_axes,
     result,
     scalar,
@@ -84,6 +85,15 @@ def along(op: Builder, vector: Value, axis: int, like: Value) -> Value:
 
 def positions_along(op: Builder, axis: int, like: Value) -> Value:
     return along(op, op.const(np.arange(shape(like)[axis])), axis, like)
+
+
+def from_front(op: Builder, indices: Value, length: int) -> Value:
+    return op.Where(op.Less(indices, 0), op.Add(indices, length), indices)
+
+
+def is_only_an_index(x: Value) -> bool:
+    gathers = [node for node in readers(x) if node.op_type == "Gather" and node.inputs[0] is not x]
+    return not x.is_graph_output() and len(gathers) == len(readers(x))
 
 
 def mean_axes(x: Value, mean: Value) -> list[int] | None:

@@ -1,13 +1,10 @@
 """Gathers and scatters. With constant indices they cost ezkl nothing, so much else is written as one."""
 
-import math
-
 import numpy as np
 
 from onnxsurgeon.rulekit import (
     Builder,
     DataType,
-    Interval,
     Node,
     Purpose,
     Replacement,
@@ -16,23 +13,17 @@ from onnxsurgeon.rulekit import (
     attribute,
     axis_of,
     dtype,
-    intervals,
     is_constant,
-    is_integer,
-    made_by,
     operands,
     optional,
     rank,
     result,
     rule,
-    scalar,
     shape,
     size,
 )
 
-from ._patterns import positions_along, selection
-
-ANY_ID = Interval(0, 2**24, whole=True)
+from ._patterns import from_front, positions_along, selection
 
 
 @rule(
@@ -65,34 +56,6 @@ def plain_gather(node: Node, op: Builder) -> Replacement:
     if (kept := selection(node)) and (np.diff(kept.positions) != 1).any():
         return None
     return op.reshape(op.take(x, axis, array(indices) % shape(x)[axis]), shape(result(node)))
-
-
-@rule(
-    "Gather",
-    "GatherElements",
-    example="(float[2,4] x, int64[3] at) => (y) { y = Gather<axis = 1>(x, at) }",
-    near_misses=[
-        {", int64[3] at) => (y)": ") => (y) <int64[2] at = {-1, 1}>"},
-        "(int64[3] ids) => (y) <float[4] table = {1, 2, 3, 4}> { y = Gather(table, ids) }",
-        """(float[4] x, int64[3] i) => (y) <int64 zero = {0}, int64 n = {4}> {
-            below = Less(i, zero) raised = Add(i, n) at = Where(below, raised, i) y = Gather(x, at)
-        }""",
-    ],
-)
-def wrap_negative_indices(node: Node, op: Builder) -> Replacement:
-    """Count run-time indices from the front; ezkl knows no others. Ids into a stored table are left alone."""
-    x, indices = operands(node)
-    if is_constant(indices) or _is_wrapped(indices):
-        return None
-    is_lookup = node.op_type == "Gather" and is_constant(x) and axis_of(node) == 0
-    ids = (
-        {value: ANY_ID for value in node.graph.inputs if is_integer(value)}
-        if node.graph and is_lookup
-        else {}
-    )
-    if intervals([indices], ids)[indices].low >= 0:
-        return None
-    return op.like(node, x, _wrapped(op, indices, shape(x)[axis_of(node)]))
 
 
 @rule(
@@ -165,25 +128,6 @@ def reduce_scatter_in_rounds(node: Node, op: Builder) -> Replacement:
     return op.reshape(flat, shape(x))
 
 
-@rule(
-    "GatherND",
-    example="(float[8,8,2] x, int64[2,2] at) => (y) { y = GatherND(x, at) }",
-    near_misses=[{", int64[2,2] at) => (y)": ") => (y) <int64[1,2] at = {1, -1}>"}],
-)
-def gather_nd_by_offsets(node: Node, op: Builder) -> Replacement:
-    """Turn run-time coordinates into offsets for one Gather."""
-    x, coordinates = operands(node)
-    if is_constant(coordinates):
-        return None
-    batch = attribute(node, "batch_dims", 0)
-    indexed = batch + shape(coordinates)[-1]
-    batch_shape = shape(x)[:batch] + (1,) * (rank(coordinates) - 1 - batch)
-    offsets = op.const(np.arange(math.prod(batch_shape)).reshape(batch_shape))
-    for axis, length in enumerate(shape(x)[batch:indexed]):
-        offsets = op.Add(op.Mul(offsets, length), _wrapped(op, op.pick(coordinates, -1, axis), length))
-    return op.Gather(op.reshape(x, [-1, *shape(x)[indexed:]]), offsets)
-
-
 @rule("Tile", example="(float[2,3] x) => (y) <int64[2] times = {2, 3}> { y = Tile(x, times) }")
 def tile_by_gather(node: Node, op: Builder) -> Replacement:
     """ezkl has no Tile."""
@@ -212,20 +156,10 @@ def one_hot_by_comparison(node: Node, op: Builder) -> Replacement:
     y = result(node)
     axis = attribute(node, "axis", -1) % rank(y)
     column = op.reshape(op.cast(indices, DataType.INT64), [*shape(y)[:axis], 1, *shape(y)[axis + 1 :]])
-    hot = op.Equal(_wrapped(op, column, shape(y)[axis]), positions_along(op, axis, y))
+    hot = op.Equal(from_front(op, column, shape(y)[axis]), positions_along(op, axis, y))
     return op.Where(hot, op.pick(values, 0, 1), op.pick(values, 0, 0))
 
 
 def _numbered(op: Builder, x: Value, first: int = 0) -> Value:
     """Doubles, because onnxruntime has every rearrangement for them."""
     return op.const(np.arange(first, first + size(x), dtype=np.float64).reshape(shape(x)))
-
-
-def _wrapped(op: Builder, indices: Value, length: int) -> Value:
-    return op.Where(op.Less(indices, 0), op.Add(indices, length), indices)
-
-
-def _is_wrapped(indices: Value) -> bool:
-    choice = made_by(indices, "Where")
-    test = choice and made_by(operands(choice)[0], "Less")
-    return bool(choice and test and test.inputs[0] is choice.inputs[2] and scalar(test.inputs[1]) == 0)

@@ -32,6 +32,7 @@ from onnxsurgeon.rulekit import (
 from ._patterns import permutation, selection, source
 
 ELEMENTWISE = having(Trait.ELEMENTWISE)
+ALIGNED_PARTS = 100
 
 
 @rule(
@@ -149,6 +150,23 @@ def drop_empty_parts(node: Node, op: Builder) -> Replacement:
     """Leave out the parts of a Concat that have no elements, such as a cache at --past 0."""
     parts = operands(node)
     return None if len(parts) > 1 and all(map(size, parts)) else op.concat(parts, axis_of(node))
+
+
+@rule(
+    "Concat",
+    example=f"""(float[1] x, int64[1] i) => (y) {{
+        whole = Cast<to = 1>(i)
+        y = Concat<axis = 0>({"x, " * ALIGNED_PARTS}whole)
+    }}""",
+    near_misses=[{"x, whole": "whole"}],
+)
+def concat_in_groups(node: Node, op: Builder) -> Replacement:
+    """ezkl brings only the first 100 parts of a Concat to one scale."""
+    parts, axis = operands(node), axis_of(node)
+    if len(parts) <= ALIGNED_PARTS:
+        return None
+    starts = range(0, len(parts), ALIGNED_PARTS)
+    return op.concat([op.concat(parts[start : start + ALIGNED_PARTS], axis) for start in starts], axis)
 
 
 @rule(

@@ -8,14 +8,19 @@ import numpy as np
 
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
+    TRACT,
     Builder,
+    DataType,
     Node,
     Purpose,
     Replacement,
     Value,
     attribute,
+    dtype,
+    interval,
     is_constant,
     is_float,
+    is_integer,
     is_tied,
     only_reader,
     operands,
@@ -28,6 +33,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._patterns import source
+from ._whole import ends, lies_in, wide
 
 
 @rule(
@@ -82,6 +88,48 @@ def matmul_of_matrices(node: Node, op: Builder) -> Replacement:
         return op.reshape(
             op.MatMul(*(_with_batch(op, x, shape(result(node))[:-2]) for x in (a, b))), shape(result(node))
         )
+    return _without_vectors(op, node)
+
+
+@rule(
+    "MatMul",
+    targets=[TRACT],
+    example="(float[3,4] m, float[4] v) => (y) { y = MatMul(m, v) }",
+    near_misses=[{"[4] v": "[4,1] v"}],
+)
+def vectors_as_matrices(node: Node, op: Builder) -> Replacement:
+    """tract misplaces the axis that a vector lacks."""
+    return _without_vectors(op, node) if min(map(rank, operands(node))) == 1 else None
+
+
+@rule(
+    "MatMul",
+    targets=ALL_TARGETS,
+    example="(int64[2,2] x) => (y) <int64[2,2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }",
+    near_misses=[
+        {"int64": "float"},
+        "(bool[2,2] b) => (y) { x = Cast<to = 6>(b) y = MatMul(x, x) }",
+    ],
+)
+def integer_matmul(node: Node, op: Builder) -> Replacement:
+    """tract multiplies integer matrices only in 32 bits. Where those may not suffice, sum the products."""
+    (a, b), y = operands(node), result(node)
+    if not is_integer(y) or min(rank(a), rank(b)) == 1:
+        return None
+    low, high = ends(DataType.INT32)
+    is_small = shape(a)[-1] * interval(a).peak * interval(b).peak <= high
+    if is_small and lies_in(a, low, high) and lies_in(b, low, high):
+        if dtype(y) == DataType.INT32:
+            return None
+        return op.cast(op.MatMul(op.cast(a, DataType.INT32), op.cast(b, DataType.INT32)), y)
+    rows = op.reshape(wide(op, a), [*shape(a), 1])
+    columns = op.reshape(wide(op, b), [*shape(b)[:-2], 1, *shape(b)[-2:]])
+    products = op.Mul(rows, columns)
+    return op.cast(op.reshape(op.ReduceSum(products, [rank(products) - 2]), shape(y)), y)
+
+
+def _without_vectors(op: Builder, node: Node) -> Value:
+    a, b = operands(node)
     column = op.reshape(b, [size(b), 1]) if rank(b) == 1 else b
     return op.reshape(op.MatMul(op.with_rank(a, max(rank(a), 2)), column), shape(result(node)))
 

@@ -7,9 +7,11 @@ import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.graph.evaluate import scalar
+from onnxsurgeon.analysis.ranges import interval
+from onnxsurgeon.graph.evaluate import array, scalar
 from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
     attribute,
@@ -72,7 +74,7 @@ def _role(value: Value) -> tuple[Role, int | None]:
             if _extends_cache(node):
                 return Role.CACHE, shape(operands(node)[0])[axis_of(node)]
         return Role.NUMBERS, None
-    limit = min(_table_sizes(value), default=None)
+    limit = None if dtype(value) == DataType.BOOL else min(_table_sizes(value), default=None)
     if "position" in name or name in ("pos", "pos_ids") or (limit is None and _turns_rotors(value)):
         return Role.POSITIONS, limit
     if limit is not None:
@@ -153,7 +155,9 @@ def _table_sizes(start: Value) -> Iterator[int]:
     while stack:
         value, offset = stack.pop()
         for node in readers(value):
-            if (entries := _entries_indexed(node, value)) is not None:
+            if _holds_to_a_byte(node, value):
+                stack.append((result(node), offset + int(interval(result(node)).low)))
+            elif (entries := _entries_indexed(node, value)) is not None:
                 yield entries - offset
             elif node not in seen and not is_float(result(node)):
                 seen.add(node)
@@ -164,9 +168,22 @@ def _table_sizes(start: Value) -> Iterator[int]:
                     )
                 elif (
                     node.op_type in (*PASSES_ON, "Clip", "Max", "Min", "Where")
-                    and dtype(result(node)) != DataType.BOOL
-                ):
+                    or _takes_in_a_check(node, value)
+                ) and dtype(result(node)) != DataType.BOOL:
                     stack += [(output, offset) for output in node.outputs]
+
+
+def _holds_to_a_byte(node: Node, indices: Value) -> bool:
+    """A lookup in the list of all bytes, by which a circuit checks an input's type."""
+    table = operands(node)[0]
+    if node.op_type != "Gather" or table is indices or not is_constant(table) or shape(table) != (256,):
+        return False
+    return dtype(table).bitwidth == 8 and bool((np.diff(array(table).astype(int)) == 1).all())
+
+
+def _takes_in_a_check(node: Node, value: Value) -> bool:
+    """The Add of `Builder.required`."""
+    return node.op_type == "Add" and node.inputs[0] is value and interval(operands(node)[1]).within(0, 0)
 
 
 def _only_wraps(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 from onnx_ir import Node, Value
 
 from onnxsurgeon.analysis.magnitude import assume_magnitude, magnitude
@@ -53,16 +54,38 @@ def move(model: StaticModel) -> None:
     simplify(graph)
 
 
+def _as_given(ids: Value, rows: int) -> Value:
+    """Before they were counted from the front, or held to their type."""
+    if choice := made_by(ids, "Where"):
+        below, raised, given = operands(choice)
+        test = made_by(below, "Less")
+        if test and test.inputs[0] is given and scalar(test.inputs[1]) == 0 and _less(raised, rows) is given:
+            return given
+    if (lookup := made_by(ids, "Gather")) and is_constant(table := operands(lookup)[0]):
+        if np.array_equal(array(table), np.arange(2 * rows) % rows):
+            return _less(operands(lookup)[1], rows) or ids
+        if np.array_equal(array(table), np.arange(size(table))):
+            return operands(lookup)[1]
+    return ids
+
+
+def _less(total: Value, addend: int) -> Value | None:
+    addition = made_by(total, "Add")
+    return addition.inputs[0] if addition and scalar(addition.inputs[1]) == addend else None
+
+
 def _looked_up_input(node: Node) -> tuple[Value, int] | None:
     if node.op_type != "Gather":
         return None
     (table, ids), offset = operands(node), 0
     if not is_constant(table) or not is_float(table) or rank(table) != 2 or axis_of(node) != 0:
         return None
+    ids = _as_given(ids, shape(table)[0])
     while step := made_by(ids, "Add", "Cast", "Reshape"):
         ids, *rest = sorted(operands(step), key=is_constant)
         if step.op_type == "Add":
             if (number := scalar(rest[0])) is None:
                 return None
             offset += int(number)
+        ids = _as_given(ids, shape(table)[0])
     return (ids, offset) if ids.is_graph_input() and not is_float(ids) and size(ids) else None

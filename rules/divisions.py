@@ -1,0 +1,121 @@
+"""Quotients and remainders of whole numbers. ezkl multiplies by a rounded reciprocal, so that 3 / 3 is below 1."""
+
+from onnxsurgeon.rulekit import (
+    Builder,
+    DataType,
+    Node,
+    Replacement,
+    Trait,
+    Value,
+    attribute,
+    dtype,
+    having,
+    interval,
+    is_constant,
+    is_float,
+    is_integer,
+    operands,
+    result,
+    rule,
+    shape,
+)
+
+from ._fractions import is_inexact, quotient_of
+from ._whole import BITS, FLOAT32_BITS, FLOAT_BITS, divided, is_negative, signs_differ, wide
+
+
+@rule(
+    "Div",
+    checks=f"a dividend is smaller than 2^{BITS} less the bits of any fraction, and a divisor is not 0",
+    example="(int64[4] x) => (y) <int64[4] by = {2, -3, 1, 7}> { y = Div(x, by) }",
+    near_misses=[{"int64": "float"}],
+)
+def integer_division(node: Node, op: Builder) -> Replacement:
+    """ezkl keeps the fraction. Long division needs only comparisons, which are exact at any scale."""
+    x, divisor = operands(node)
+    if not is_integer(x):
+        return None
+    a, b = wide(op, x), wide(op, divisor)
+    quotient, _ = divided(op, a, b)
+    return op.cast(op.Where(signs_differ(op, a, b), op.Neg(quotient), quotient), x)
+
+
+@rule(
+    "Mod",
+    checks=f"a dividend is smaller than 2^{BITS}, or 2^{FLOAT_BITS} if it is a float, and a divisor is not 0",
+    example="(int64[4] x) => (y) <int64[4] by = {2, -3, 1, 5}> { y = Mod(x, by) }",
+    near_misses=["(float[4] x, float[4] by) => (y) { y = Mod<fmod = 1>(x, by) }"],
+)
+def remainder(node: Node, op: Builder) -> Replacement:
+    """ezkl has no Mod. It is what long division leaves."""
+    x, divisor = operands(node)
+    if is_float(x) and not is_constant(divisor):
+        return None
+    a, b = wide(op, x), wide(op, divisor)
+    _, rest = divided(op, a, b)
+    if attribute(node, "fmod", 0):
+        return op.cast(op.Where(is_negative(op, a), op.Neg(rest), rest), x)
+    opposed = op.And(signs_differ(op, a, b), op.Not(op.Equal(rest, 0)))
+    rest = op.Where(opposed, op.Sub(op.Abs(b), rest), rest)
+    return op.cast(op.Where(is_negative(op, b), op.Neg(rest), rest), x)
+
+
+@rule(
+    "Cast",
+    *having(Trait.ROUNDS),
+    checks=f"the dividend of a rounded quotient is smaller than 2^{FLOAT32_BITS}, and its divisor is not 0",
+    example="""(int64[4] i) => (y) <float by = {3}> {
+        x = Cast<to = 1>(i)
+        quotient = Div(x, by)
+        y = Floor(quotient)
+    }""",
+    near_misses=[{"int64": "float"}, {"{3}": "{4}"}],
+)
+def round_exact_quotient(node: Node, op: Builder) -> Replacement:
+    """Round a quotient or mean of whole numbers by long division, since the least error would change it by 1."""
+    x, y = operands(node)[0], result(node)
+    if (node.op_type == "Cast" and not is_integer(y)) or not is_inexact(x):
+        return None
+    a, b = quotient_of(op, x)
+    negative = signs_differ(op, a, b)
+    if node.op_type == "Round":
+        size = _nearest_even(op, a, b)
+    else:
+        size, rest = divided(op, a, b, FLOAT32_BITS)
+        if node.op_type != "Cast":
+            outwards = negative if node.op_type == "Floor" else op.Not(negative)
+            size = op.Where(op.And(outwards, op.Not(op.Equal(rest, 0))), op.Add(size, 1), size)
+    return op.expand(op.cast(op.Where(negative, op.Neg(size), size), y), shape(y))
+
+
+def _nearest_even(op: Builder, a: Value, b: Value) -> Value:
+    """Of the quotient's size. Dividing by twice as much gives the even number below it."""
+    pairs, rest = divided(op, a, op.Add(b, b), FLOAT32_BITS)
+    twice, unit = op.Add(rest, rest), op.Abs(b)
+    steps = op.Greater(twice, unit), op.GreaterOrEqual(twice, op.Mul(unit, 3))
+    return op.Add(op.Add(pairs, pairs), op.Add(*(op.cast(step, DataType.INT64) for step in steps)))
+
+
+@rule(
+    *having(Trait.COMPARES),
+    checks="the divisor of a compared quotient is not 0",
+    example="""(int64[4] i) => (y) <float by = {3}, float one = {1}> {
+        x = Cast<to = 1>(i)
+        quotient = Div(x, by)
+        y = Less(quotient, one)
+    }""",
+    near_misses=[{"{3}": "{4}"}, {"{1}": "{0.7182818}"}],
+)
+def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
+    """Compare quotients of whole numbers by multiplying across, which tells equal ones from near ones."""
+    left, right = operands(node)
+    if dtype(left) == DataType.BOOL or not is_inexact(left, right):
+        return None
+    (a, b), (c, d) = (_over_positive(op, *quotient_of(op, side)) for side in (left, right))
+    return op.expand(op.like(node, op.Mul(a, d), op.Mul(c, b)), shape(result(node)))
+
+
+def _over_positive(op: Builder, a: Value, b: Value) -> tuple[Value, Value]:
+    if interval(b).low > 0:
+        return a, b
+    return op.required(op.Where(op.Less(b, 0), op.Neg(a), a), op.Not(op.Equal(b, 0))), op.Abs(b)

@@ -1,0 +1,205 @@
+"""The ends of integer types. ezkl's numbers have none: nothing wraps, and an input may lie outside its type."""
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    ANY_OPERATOR,
+    Builder,
+    DataType,
+    Fact,
+    Node,
+    Replacement,
+    Trait,
+    Value,
+    dtype,
+    has,
+    interval,
+    is_constant,
+    is_float,
+    is_integer,
+    only_reader,
+    operands,
+    readers,
+    result,
+    rule,
+    scale,
+    unwrapped,
+)
+
+from ._patterns import is_only_an_index, with_constant
+from ._whole import ENDLESS, FLOAT32_BITS, ends, held, is_held, lies_in, narrowed_to, wide
+
+BYTES = (DataType.INT8, DataType.UINT8)
+EXACT_FLOAT = 2**FLOAT32_BITS
+FITS = "an integer fits its type, or has at most 26 bits where it wraps into 8 or 16"
+
+
+@rule(
+    ANY_OPERATOR,
+    checks="an unsigned, 8-bit or 16-bit input lies within its type",
+    example="(int8[4] x) => (y) { y = Cast<to = 1>(x) }",
+    near_misses=[{"int8": "int64"}, {"to = 1": "to = 9"}],
+)
+def hold_input_to_its_type(node: Node, op: Builder) -> Replacement:
+    """ezkl takes any number for an integer input, and other rules rely on the range of its type."""
+    narrow = [x for x in operands(node) if x.is_graph_input() and _is_narrow(x)]
+    if not narrow or _only_tells_apart(node) or _begins_check(node):
+        return None
+    checked = {x: _within_type(op, x) for x in narrow}
+    inputs = [None if x is None else checked.get(x, x) for x in node.inputs]
+    return op.emit(node.op_type, inputs, dict(node.attributes), len(node.outputs))
+
+
+def _is_narrow(x: Value) -> bool:
+    return is_integer(x) and dtype(x) not in (DataType.INT32, DataType.INT64)
+
+
+def _only_tells_apart(node: Node) -> bool:
+    """It takes a number outside the type as it takes some number inside."""
+    if node.op_type == "Cast":
+        return dtype(result(node)) == DataType.BOOL
+    return node.op_type == "Equal" and with_constant(node) is not None
+
+
+def _begins_check(node: Node) -> bool:
+    if node.op_type != "Cast" or dtype(y := result(node)) != DataType.INT64:
+        return False
+    raised = only_reader(y, "Add")
+    lookup = only_reader(result(raised) if raised else y, "Gather")
+    return is_held(y) or (lookup is not None and _is_byte_table(operands(lookup)[0], operands(node)[0]))
+
+
+def _is_byte_table(table: Value, x: Value) -> bool:
+    return is_constant(table) and dtype(table) == dtype(x) and dtype(x) in BYTES
+
+
+def _within_type(op: Builder, x: Value) -> Value:
+    (low, high), number = ends(dtype(x)), wide(op, x)
+    if dtype(x) in BYTES:  # a lookup takes a tenth of the rows of two comparisons
+        return op.Gather(op.const(np.arange(low, high + 1), like=x), op.Add(number, -low) if low else number)
+    return op.cast(held(op, number, low, high, distrust=True), x)
+
+
+@rule(
+    *("Abs", "Add", "Mul", "Neg", "ReduceSum", "Sub"),
+    checks=FITS,
+    example="(uint8[4] x) => (y) <uint8 middle = {128}> { y = Sub(x, middle) }",
+    near_misses=[{"uint8": "int64"}, {"Sub": "Mul", "128": "0"}],
+)
+def wrap_bytes(node: Node, op: Builder) -> Replacement:
+    """Arithmetic wraps around, and ezkl's does not. Wrap 8 and 16 bits, and check that wider types do not."""
+    y = result(node)
+    if not is_integer(y) or dtype(y) == DataType.INT64 or _fits(unwrapped(node).low, unwrapped(node).high, y):
+        return None
+    exact = op.like(node, *(wide(op, x) for x in operands(node)))
+    return narrowed_to(op, exact, dtype(y))
+
+
+def _fits(low: float, high: float, y: Value) -> bool:
+    least, most = ends(dtype(y))
+    return (least <= low or least < -ENDLESS) and (high <= most or most >= ENDLESS)
+
+
+@rule(
+    "Cast",
+    checks=FITS,
+    example="(int64[4] x) => (y) { y = Cast<to = 2>(x) }",
+    near_misses=[
+        {"to = 2": "to = 1"},
+        {"int64": "float", "to = 2": "to = 6"},
+        "(int64[2] i, float[9] x) => (y) { at = Cast<to = 6>(i) y = Gather(x, at) }",
+    ],
+)
+def narrow_by_wrapping(node: Node, op: Builder) -> Replacement:
+    """A cast to a narrower type drops the high bits, and ezkl keeps them."""
+    x, y = operands(node)[0], result(node)
+    if not is_integer(y) or _fits(interval(x).low, interval(x).high, y):
+        return None
+    if dtype(y) == DataType.INT32 and (is_float(x) or is_only_an_index(y)):
+        return None  # ONNX leaves such a float undefined, and an index is held to its axis
+    return narrowed_to(op, op.cast(x, DataType.INT64), dtype(y))
+
+
+@rule(
+    "Cast",
+    checks=f"a whole number that is held in a float32 and then taken exactly is at most 2^{FLOAT32_BITS}",
+    example="(int64[4] i) => (y) { x = Cast<to = 1>(i) y = Cast<to = 7>(x) }",
+    near_misses=[{"Cast<to = 7>": "Neg"}],
+)
+def hold_to_exact_floats(node: Node, op: Builder) -> Replacement:
+    """float32 rounds large whole numbers, and ezkl does not. That shows once they are integers again or compared."""
+    x, y = operands(node)[0], result(node)
+    enters = is_integer(x) and dtype(y) == DataType.FLOAT and _is_taken_exactly(y)
+    leaves = dtype(x) == DataType.FLOAT and is_integer(y) and not scale(x) and not is_held(y)
+    if not (enters or leaves) or lies_in(x, -EXACT_FLOAT, EXACT_FLOAT):
+        return None
+    return op.cast(held(op, op.cast(x, DataType.INT64), -EXACT_FLOAT, EXACT_FLOAT - 1), y)
+
+
+def _is_taken_exactly(x: Value) -> bool:
+    """Whether the last digit can matter to a reader, while it is still a whole number."""
+    seen, stack = set(), [x]
+    while stack:
+        for node in set(readers(stack.pop())) - seen:
+            seen.add(node)
+            if node.op_type in ("ArgMax", "ArgMin", "Mod") or (
+                node.op_type == "Cast" and is_integer(result(node))
+            ):
+                return True
+            if has(node, Trait.COMPARES) and all(interval(v).peak >= EXACT_FLOAT for v in operands(node)):
+                return True
+            stack += [y for y in node.outputs if is_float(y) and interval(y).whole]
+    return False
+
+
+@rule(
+    "Clip",
+    "Max",
+    "Min",
+    "Relu",
+    "Where",
+    targets=ALL_TARGETS,
+    example="(int16[4] x, int16[4] z) => (y) { y = Max(x, z) }",
+    near_misses=[{"int16": "int32"}],
+)
+def widen_short_integers(node: Node, op: Builder) -> Replacement:
+    """onnxruntime, which verifies the result, cannot choose between 16-bit integers."""
+    y = result(node)
+    if dtype(y) not in (DataType.INT16, DataType.UINT16):
+        return None
+    widened = (
+        op.cast(x, DataType.INT32) if x is not None and dtype(x) == dtype(y) else x for x in node.inputs
+    )
+    return op.cast(op.like(node, *widened), y)
+
+
+@Fact
+def _is_dimension(x: Value) -> bool:
+    """Whether tract may give it the type of dimensions, as it does to every Cast to int64."""
+    node = x.producer()
+    if node is None or is_constant(x) or dtype(x) != DataType.INT64:
+        return False
+    return node.op_type == "Cast" or any(map(_is_dimension, operands(node)))
+
+
+@rule(
+    "ArgMax",
+    "ArgMin",
+    "Sign",
+    "TopK",
+    targets=ALL_TARGETS,
+    checks="an int64 that was cast and is then ranked fits 32 bits",
+    example="(bool[2,4] b) => (y) { flags = Cast<to = 7>(b) y = ArgMax<axis = 1>(flags) }",
+    near_misses=[{"to = 7": "to = 6"}],
+)
+def leave_dimension_type(node: Node, op: Builder) -> Replacement:
+    """tract takes the result of a Cast to int64 for a dimension, which these operators refuse."""
+    x, *rest = operands(node)
+    if not _is_dimension(x):
+        return None
+    if node.op_type == "Sign":
+        return op.Sub(op.cast(op.Greater(x, 0), x), op.cast(op.Less(x, 0), x))
+    short = narrowed_to(op, x, DataType.INT32)
+    found = op.emit(node.op_type, [short, *rest], dict(node.attributes), len(node.outputs))
+    return [op.cast(new, old) for new, old in zip(found, node.outputs)]
