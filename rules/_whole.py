@@ -26,6 +26,7 @@ BITS = 28  # what ezkl's comparisons span at its default settings
 FLOAT_BITS = BITS - REFERENCE_SCALE  # what that leaves before the point
 FLOAT32_BITS = 24
 COMPARABLE = 2**BITS - 2 ** (BITS - FLOAT32_BITS)  # the last float32 within that span
+LAST_BOUND = 2**31 - 2**7  # a float32 too. tract compares in 32 bits after a Cast to int64
 ENDLESS = 2**63 - 1  # ezkl's own range checks end long before
 
 
@@ -55,7 +56,7 @@ def held(op: Builder, x: Value, low: int, high: int, distrust: bool = False) -> 
     """
     above = high < ENDLESS and (distrust or interval(x).high > high)
     below = low > -ENDLESS and (distrust or interval(x).low < low)
-    inside = op.Where(op.Less(x, _bound(op, x, high + 1)), x, 0) if above else x
+    inside = op.Where(op.Less(x, _bound(op, x, min(high + 1, LAST_BOUND))), x, 0) if above else x
     inside = op.Where(op.GreaterOrEqual(inside, _bound(op, x, low)), inside, 0) if below else inside
     return x if inside is x else op.required(inside, op.Equal(inside, x))
 

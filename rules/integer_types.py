@@ -32,12 +32,12 @@ from ._whole import ENDLESS, FLOAT32_BITS, ends, held, is_held, lies_in, narrowe
 
 BYTES = (DataType.INT8, DataType.UINT8)
 EXACT_FLOAT = 2**FLOAT32_BITS
-FITS = "an integer fits its type, or has at most 26 bits where it wraps into 8 or 16"
+FITS = "an integer that may overflow fits its type and 31 bits, or 26 bits where it wraps into 8 or 16"
 
 
 @rule(
     ANY_OPERATOR,
-    checks="an unsigned, 8-bit or 16-bit input lies within its type",
+    checks="an unsigned, 8-bit or 16-bit input lies within its type, a uint32 within 31 bits",
     example="(int8[4] x) => (y) { y = Cast<to = 1>(x) }",
     near_misses=[{"int8": "int64"}, {"to = 1": "to = 9"}],
 )
@@ -186,20 +186,25 @@ def _is_dimension(x: Value) -> bool:
 @rule(
     "ArgMax",
     "ArgMin",
+    "Pad",
+    "ScatterElements",
     "Sign",
     "TopK",
     targets=ALL_TARGETS,
-    checks="an int64 that was cast and is then ranked fits 32 bits",
+    checks="an int64 that was cast and is then ranked, padded or scattered fits 32 bits",
     example="(bool[2,4] b) => (y) { flags = Cast<to = 7>(b) y = ArgMax<axis = 1>(flags) }",
     near_misses=[{"to = 7": "to = 6"}],
 )
 def leave_dimension_type(node: Node, op: Builder) -> Replacement:
     """tract takes the result of a Cast to int64 for a dimension, which these operators refuse."""
-    x, *rest = operands(node)
-    if not _is_dimension(x):
+    x, numbers = operands(node)[0], [v for v in node.inputs[0:3:2] if v is not None]  # the rest are positions
+    if not any(map(_is_dimension, numbers)):
         return None
     if node.op_type == "Sign":
         return op.Sub(op.cast(op.Greater(x, 0), x), op.cast(op.Less(x, 0), x))
-    short = narrowed_to(op, x, DataType.INT32)
-    found = op.emit(node.op_type, [short, *rest], dict(node.attributes), len(node.outputs))
+    inputs = [
+        narrowed_to(op, v, DataType.INT32) if v is not None and place in (0, 2) else v
+        for place, v in enumerate(node.inputs)
+    ]
+    found = op.emit(node.op_type, inputs, dict(node.attributes), len(node.outputs))
     return [op.cast(new, old) for new, old in zip(found, node.outputs)]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
     LOOKUPS,
     WORKING_SCALE,
     Array,
@@ -62,6 +63,18 @@ def cast_toward_zero(node: Node, op: Builder) -> Replacement:
     if not is_integer(result(node)) or interval(x).whole or not scale(x):
         return None
     return op.cast(op.Mul(op.Sign(x), op.Floor(op.Abs(x))), result(node))
+
+
+@rule(
+    "Equal",
+    targets=ALL_TARGETS,
+    example="(bool[4] a, bool[4] b) => (y) { y = Equal(a, b) }",
+    near_misses=[{"bool": "int64"}],
+)
+def equal_booleans(node: Node, op: Builder) -> Replacement:
+    """tract compares only numbers."""
+    a, b = operands(node)
+    return op.Not(op.Xor(a, b)) if dtype(a) == DataType.BOOL else None
 
 
 @rule(

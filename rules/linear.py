@@ -1,5 +1,6 @@
 """Matrix products, written as MatMul."""
 
+import functools
 import itertools
 import math
 import string
@@ -124,8 +125,35 @@ def integer_matmul(node: Node, op: Builder) -> Replacement:
         return op.cast(op.MatMul(op.cast(a, DataType.INT32), op.cast(b, DataType.INT32)), y)
     rows = op.reshape(wide(op, a), [*shape(a), 1])
     columns = op.reshape(wide(op, b), [*shape(b)[:-2], 1, *shape(b)[-2:]])
-    products = op.Mul(rows, columns)
-    return op.cast(op.reshape(op.ReduceSum(products, [rank(products) - 2]), shape(y)), y)
+    return _summed_products(op, [rows, columns], [max(rank(rows), rank(columns)) - 2], y)
+
+
+@rule(
+    "Einsum",
+    targets=ALL_TARGETS,
+    example='(int64[2,3] a, int64[4,3] b) => (y) { y = Einsum<equation = "ij,kj->ki">(a, b) }',
+    near_misses=[{"int64": "float"}],
+)
+def integer_einsum(node: Node, op: Builder) -> Replacement:
+    """The same for an Einsum."""
+    if not is_integer(y := result(node)):
+        return None
+    terms, kept = _spelt_out(attribute(node, "equation").replace(" ", ""), operands(node))
+    letters = kept + "".join(sorted(set("".join(terms)) - set(kept)))
+    factors = []
+    for term, x in zip(terms, operands(node)):
+        own, x = _reduced(op, wide(op, x), term, letters)
+        lengths = dict(zip(own, shape(x)))
+        x = op.transpose(x, [own.index(letter) for letter in letters if letter in own])
+        factors.append(op.reshape(x, [lengths.get(letter, 1) for letter in letters]))
+    return _summed_products(op, factors, list(range(len(kept), len(letters))), y)
+
+
+def _summed_products(op: Builder, factors: list[Value], axes: list[int], like: Value) -> Value:
+    """The negations keep tract from making a 32-bit matrix product of it again."""
+    products = functools.reduce(op.Mul, factors)
+    total = op.Neg(op.ReduceSum(op.Neg(products), axes)) if axes else products
+    return op.cast(op.reshape(total, shape(like)), like)
 
 
 def _without_vectors(op: Builder, node: Node) -> Value:

@@ -26,7 +26,7 @@ CASES = {
     "remainder": ("int32[3]", "<int32[3] c = {-3, 3, 5}> { y = Mod(x, c) }", [7, -7, -5], [2**30, 0, 0]),
     "float remainder": ("float[2]", "<float c = {24}> { y = Mod<fmod = 1>(x, c) }", [-50, 25], [2e5, 0]),
     "to a byte": ("int64[4]", "{ y = Cast<to = 3>(x) }", [128, -129, 70000, -1], [2**30, 0, 0, 0]),
-    "to int32": ("int64[2]", "{ y = Cast<to = 6>(x) }", [2**31 - 1, -(2**31)], [2**31, 0]),
+    "to int32": ("int64[2]", "{ y = Cast<to = 6>(x) }", [2**31 - 129, -(2**31)], [2**31, 0]),
     "int16": ("int16[2]", "<int16 c = {1000}> { y = Mul(x, c) }", [100, -32768], [40000, 0]),
     "negated": ("int8[2]", "{ y = Neg(x) }", [-128, 127], [128, 0]),
     "int32": ("int32[2]", "{ y = Mul(x, x) }", [46340, -3], [46341, 0]),
@@ -47,6 +47,10 @@ CASES = {
     "first true": ("bool[4]", f"{{ {CAST} y = ArgMax(w) }}", [0, 0, 1, 1], None),
     "sign": ("int32[3]", f"{{ {CAST} y = Sign(w) }}", [-5, 0, 2], None),
     "product": ("int64[2,2]", "{ y = MatMul(x, x) }", [1, 70000, -70000, 4], None),
+    "einsum": ("int64[2,2]", '{ y = Einsum<equation = "ij,kj->ki">(x, x) }', [1, 70000, -7, 4], None),
+    "padded": ("int32[2]", f"<int64[2] p = {{1, 0}}> {{ {CAST} y = Pad(w, p) }}", [4, -5], None),
+    "scattered": ("int32[2]", f"<int64[3] t = {{7, 8, 9}}> {{ {CAST} y = ScatterElements(t, x, w) }}", [-1, 0], [3, 0]),
+    "equal booleans": ("bool[2]", "<bool c = {1}> { y = Equal(x, c) }", [0, 1], None),
     "small product": ("int8[2,2]", f"{{ {CAST} y = MatMul(w, w) }}", [1, 127, -128, 4], None),
     "long concat": ("int64[1]", f"{THIRDS} h = Add(f, c) y = Concat<axis = 0>({'h, ' * 120}f) }}", [3], None),
 }  # fmt: skip
@@ -91,4 +95,6 @@ def test_token_ids_stay_token_ids(kind, vocabulary, tmp_path):
     fixed = quick(original).model
     assert all(node.input[1] != "x" for node in fixed.graph.node if node.op_type == "Gather")
     assert [x.limit for x in static_interface(load(saved(fixed, tmp_path))).inputs] == [vocabulary]
-    assert "x_embeddings" in shapes(quick(fixed, output=tmp_path / "rows.onnx", embeddings_outside=True).report.inputs)
+    assert "x_embeddings" in shapes(
+        quick(fixed, output=tmp_path / "rows.onnx", embeddings_outside=True).report.inputs
+    )
