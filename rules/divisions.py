@@ -8,7 +8,6 @@ from onnxsurgeon.rulekit import (
     Trait,
     Value,
     attribute,
-    dtype,
     having,
     interval,
     is_constant,
@@ -104,12 +103,12 @@ def _nearest_even(op: Builder, a: Value, b: Value) -> Value:
         quotient = Div(x, by)
         y = Less(quotient, one)
     }""",
-    near_misses=[{"{3}": "{4}"}, {"{1}": "{0.7182818}"}],
+    near_misses=[{"{3}": "{4}"}, {"{1}": "{0.7182818}"}, {"quotient, one": "i, i"}],
 )
 def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
     """Compare quotients of whole numbers by multiplying across, which tells equal ones from near ones."""
     left, right = operands(node)
-    if dtype(left) == DataType.BOOL or not is_inexact(left, right):
+    if not is_float(left) or not is_inexact(left, right):
         return None
     (a, b), (c, d) = (_over_positive(op, *quotient_of(op, side)) for side in (left, right))
     return op.expand(op.like(node, op.Mul(a, d), op.Mul(c, b)), shape(result(node)))

@@ -39,7 +39,13 @@ FITS = "an integer that may overflow fits its type and 31 bits, or 26 bits where
     ANY_OPERATOR,
     checks="an unsigned, 8-bit or 16-bit input lies within its type, a uint32 within 31 bits",
     example="(int8[4] x) => (y) { y = Cast<to = 1>(x) }",
-    near_misses=[{"int8": "int64"}, {"to = 1": "to = 9"}],
+    near_misses=[
+        {"int8": "int64"},
+        {"to = 1": "to = 9"},
+        f"""(uint8[4] x) => (y) <uint8[256] all = {{{str(list(range(256)))[1:-1]}}}> {{
+            at = Cast<to = 7>(x) y = Gather(all, at)
+        }}""",
+    ],
 )
 def hold_input_to_its_type(node: Node, op: Builder) -> Replacement:
     """ezkl takes any number for an integer input, and other rules rely on the range of its type."""
@@ -85,7 +91,7 @@ def _within_type(op: Builder, x: Value) -> Value:
     *("Abs", "Add", "Mul", "Neg", "ReduceSum", "Sub"),
     checks=FITS,
     example="(uint8[4] x) => (y) <uint8 middle = {128}> { y = Sub(x, middle) }",
-    near_misses=[{"uint8": "int64"}, {"Sub": "Mul", "128": "0"}],
+    near_misses=[{"uint8": "int64"}, {"uint8": "float"}, {"Sub": "Mul", "128": "0"}],
 )
 def wrap_bytes(node: Node, op: Builder) -> Replacement:
     """Arithmetic wraps around, and ezkl's does not. Wrap 8 and 16 bits, and check that wider types do not."""
@@ -107,6 +113,7 @@ def _fits(low: float, high: float, y: Value) -> bool:
     example="(int64[4] x) => (y) { y = Cast<to = 2>(x) }",
     near_misses=[
         {"to = 2": "to = 1"},
+        {"int64": "bool"},
         {"int64": "float", "to = 2": "to = 6"},
         "(int64[2] i, float[9] x) => (y) { at = Cast<to = 6>(i) y = Gather(x, at) }",
     ],
@@ -125,7 +132,7 @@ def narrow_by_wrapping(node: Node, op: Builder) -> Replacement:
     "Cast",
     checks=f"a whole number that is held in a float32 and then taken exactly is at most 2^{FLOAT32_BITS}",
     example="(int64[4] i) => (y) { x = Cast<to = 1>(i) y = Cast<to = 7>(x) }",
-    near_misses=[{"Cast<to = 7>": "Neg"}],
+    near_misses=[{"Cast<to = 7>": "Neg"}, {"int64": "int8"}],
 )
 def hold_to_exact_floats(node: Node, op: Builder) -> Replacement:
     """float32 rounds large whole numbers, and ezkl does not. That shows once they are integers again or compared."""
@@ -139,7 +146,8 @@ def hold_to_exact_floats(node: Node, op: Builder) -> Replacement:
 
 def _is_taken_exactly(x: Value) -> bool:
     """Whether the last digit can matter to a reader, while it is still a whole number."""
-    seen, stack = set(), [x]
+    seen: set[Node] = set()
+    stack = [x]
     while stack:
         for node in set(readers(stack.pop())) - seen:
             seen.add(node)

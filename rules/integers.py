@@ -55,7 +55,11 @@ def cast_to_bool(node: Node, op: Builder) -> Replacement:
         wide = Mul(x, three)
         y = Cast<to = 6>(wide)
     }""",
-    near_misses=[{"to = 6": "to = 11"}, {"Mul(x, three)": "Floor(x)"}],
+    near_misses=[
+        {"to = 6": "to = 11"},
+        {"Mul(x, three)": "Floor(x)"},
+        "(int32[3] i) => (y) { x = Cast<to = 1>(i) s = ReduceSumSquare(x) y = Cast<to = 7>(s) }",
+    ],
 )
 def cast_toward_zero(node: Node, op: Builder) -> Replacement:
     """ezkl floors a float that is cast to an integer, where ONNX truncates."""

@@ -115,8 +115,10 @@ def vectors_as_matrices(node: Node, op: Builder) -> Replacement:
 def integer_matmul(node: Node, op: Builder) -> Replacement:
     """tract multiplies integer matrices only in 32 bits. Where those may not suffice, sum the products."""
     (a, b), y = operands(node), result(node)
-    if not is_integer(y) or min(rank(a), rank(b)) == 1:
+    if not is_integer(y):
         return None
+    if min(rank(a), rank(b)) == 1:
+        return _without_vectors(op, node)
     low, high = ends(DataType.INT32)
     is_small = shape(a)[-1] * interval(a).peak * interval(b).peak <= high
     if is_small and lies_in(a, low, high) and lies_in(b, low, high):

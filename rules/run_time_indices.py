@@ -127,7 +127,10 @@ def scatter_nd_by_offsets(node: Node, op: Builder) -> Replacement:
 @rule(
     "ScatterElements",
     example="(float[8,1] x, int64[8,1] at, float[8,1] new) => (y) { y = ScatterElements(x, at, x) }",
-    near_misses=[{"[8,1] x": "[9,1] x", "at, x)": "at, new)"}],
+    near_misses=[
+        {"[8,1] x": "[9,1] x", "at, x)": "at, new)"},
+        "(float[2] x) => (y) <int64[2] at = {1, 0}> { y = ScatterElements(x, at, x) }",
+    ],
 )
 def leave_scatter_a_rest(node: Node, op: Builder) -> Replacement:
     """ezkl fails on a scatter that leaves no element as it was. Add some that no index reaches."""
