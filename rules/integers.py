@@ -58,13 +58,12 @@ def cast_to_bool(node: Node, op: Builder) -> Replacement:
     near_misses=[
         {"to = 6": "to = 11"},
         {"Mul(x, three)": "Floor(x)"},
-        "(int32[3] i) => (y) { x = Cast<to = 1>(i) s = ReduceSumSquare(x) y = Cast<to = 7>(s) }",
     ],
 )
 def cast_toward_zero(node: Node, op: Builder) -> Replacement:
     """ezkl floors a float that is cast to an integer, where ONNX truncates."""
     x = operands(node)[0]
-    if not is_integer(result(node)) or interval(x).whole or not scale(x):
+    if not is_integer(result(node)) or interval(x).whole:
         return None
     return op.cast(op.Mul(op.Sign(x), op.Floor(op.Abs(x))), result(node))
 

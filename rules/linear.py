@@ -152,9 +152,13 @@ def integer_einsum(node: Node, op: Builder) -> Replacement:
 
 
 def _summed_products(op: Builder, factors: list[Value], axes: list[int], like: Value) -> Value:
-    """The negations keep tract from making a 32-bit matrix product of it again."""
-    products = functools.reduce(op.Mul, factors)
-    total = op.Neg(op.ReduceSum(op.Neg(products), axes)) if axes else products
+    """By halves, since tract's ReduceSum has only 32 bits too."""
+    total = functools.reduce(op.Mul, factors)
+    for axis in axes:
+        while (length := shape(total)[axis]) > 1:
+            half = length // 2
+            pairs = op.Add(op.take(total, axis, range(half)), op.take(total, axis, range(half, 2 * half)))
+            total = op.concat([pairs, op.take(total, axis, range(2 * half, length))], axis)
     return op.cast(op.reshape(total, shape(like)), like)
 
 

@@ -98,3 +98,9 @@ def test_token_ids_stay_token_ids(kind, vocabulary, tmp_path):
     assert "x_embeddings" in shapes(
         quick(fixed, output=tmp_path / "rows.onnx", embeddings_outside=True).report.inputs
     )
+
+
+def test_a_product_of_bytes_wraps(tmp_path):
+    x = np.int8([[1, 127], [-128, 4]])
+    path = saved(quick(model("(int8[2,2] x) => (int8[2,2] y) { y = MatMul(x, x) }")).model, tmp_path)
+    np.testing.assert_array_equal(witness_of(path, x, {}), (x @ x).ravel())

@@ -67,6 +67,10 @@ class Builder:
             values.pop()
         if (known := self._known(op_type, values, attrs)) is not None:
             return [known]
+        if op_type == "MatMul" and (
+            short := _short_integers(values)
+        ):  # exporters write it, though ONNX lacks it
+            return [self.cast(self.MatMul(*(self.cast(x, DataType.INT64) for x in short)), short[0])]
         converted = ir.convenience.convert_attributes(dict(sorted(attrs.items())))
         node = Node("", op_type, values, converted, num_outputs=outputs, name=self.name)
         foldable = not has(node, Trait.RANDOM) and all(map(is_constant, operands(node)))
@@ -245,6 +249,12 @@ class Builder:
         computed = evaluate.compute(node, [None if x is None else evaluate.array(x) for x in node.inputs])
         detach(node)
         return [self.const(elements) for elements in computed]
+
+
+def _short_integers(values: Sequence[Value | None]) -> list[Value]:
+    """The values, if all are integers of 8 or 16 bits."""
+    short = [x for x in values if x is not None and dtype(x).is_integer() and dtype(x).bitwidth < 32]
+    return short if len(short) == len(values) else []
 
 
 def detach(node: Node) -> None:
