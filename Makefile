@@ -79,7 +79,10 @@ bench: $(ENV) $(addprefix $(REAL)/,distilgpt2 gpt2 bert)
 bench-rows: $(ENV)
 	$(BIN)/python benchmarks/rows.py
 
+FIRST_SEED ?= 0
+GRAPHS ?= 3000
 fuzz: $(ENV)
+	$(BIN)/python tests/random_graphs.py $(FIRST_SEED) $(GRAPHS)
 	$(BIN)/pip install --quiet atheris
 	for parser in expressions flags model; do $(BIN)/python tests/fuzz.py $$parser -max_total_time=120 || exit; done
 

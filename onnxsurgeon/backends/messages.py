@@ -55,3 +55,8 @@ def explained(message: str) -> str:
 def node_named_in(message: str) -> str | None:
     match = re.search(r'#\d+ "([^"]+)"', message)
     return match[1] if match else None
+
+
+def is_failed_check(message: str) -> bool:
+    """Whether onnxruntime stopped at a check of the circuit's, which indexes a table of one entry."""
+    return "Gather" in message and "inclusive range [-1,0]" in message
