@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -27,6 +28,10 @@ class BackendFailure(CannotFix):
     """A backend refused, panicked or died."""
 
 
+class OutOfTime(BackendFailure):
+    """A backend has not finished, which says nothing about the model."""
+
+
 class Job(Generic[T]):
     """Starts `function(*args)` in a child. Leaving the `with` block ends the child."""
 
@@ -36,6 +41,7 @@ class Job(Generic[T]):
             Path(self._folder.name, name) for name in ("call", "answer", "log")
         )
         self._call.write_bytes(pickle.dumps((function, args, kwargs)))
+        self._started = time.monotonic()
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "onnxsurgeon.backends.worker", self._call, self._answer],
@@ -54,13 +60,17 @@ class Job(Generic[T]):
         self.process.wait()
         self._folder.cleanup()
 
-    def result(self) -> T:
-        status = self.process.wait()
+    def result(self, seconds: float | None = None) -> T:
+        """The seconds count from the child's start."""
+        try:
+            status = self.process.wait(seconds and max(self._started + seconds - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            raise OutOfTime(f"it did not finish in {seconds:.0f} s") from None
         if status != 0 or not self._answer.exists():
             raise BackendFailure(_cause_of_death(status, self._log.read_text(errors="replace")))
         succeeded, answer = pickle.loads(self._answer.read_bytes())
         if not succeeded:
-            raise BackendFailure(_one_line(answer))
+            raise BackendFailure(one_line(answer))
         return cast(T, answer)
 
 
@@ -86,9 +96,9 @@ def _cause_of_death(status: int, log: str) -> str:
     if status == -signal.SIGKILL:
         return f"it was killed, most likely because {OUT_OF_MEMORY}"
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit code {status}"
-    return _one_line(f"it ended with {ending}. {log[-MESSAGE_CHARACTERS // 2 :]}")
+    return one_line(f"it ended with {ending}. {log[-MESSAGE_CHARACTERS // 2 :]}")
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     line = " ".join(re.sub(r"\x1b\[[\d;]*m", "", text).split()).rstrip(".")
     return line if len(line) <= MESSAGE_CHARACTERS else f"{line[:MESSAGE_CHARACTERS]}..."

@@ -1,6 +1,6 @@
 """The floating-point backends. This module imports little, since every child process loads it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 Tensors = dict[str, npt.NDArray[Any]]
+Run = Callable[[Tensors], Tensors]
+Loader = Callable[[Path, Sequence[str]], Run]  # from a file and the names of its outputs
 
 
 def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
@@ -23,27 +25,39 @@ def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def run_onnxruntime(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+def load_onnxruntime(model: Path, outputs: Sequence[str]) -> Run:
     session = onnxruntime_session(str(model))
     names = [value.name for value in session.get_inputs()]
-    return [dict(zip(outputs, session.run(list(outputs), {n: feeds[n] for n in names}))) for feeds in samples]
+    return lambda feeds: dict(zip(outputs, session.run(list(outputs), {n: feeds[n] for n in names})))
 
 
-def run_reference(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+def load_reference(model: Path, outputs: Sequence[str]) -> Run:
     """ONNX's own evaluator: slow, but it knows the operators that are too new for onnxruntime."""
     import onnx.reference
 
     evaluator = onnx.reference.ReferenceEvaluator(onnx.load(model, format="protobuf"))
-    return [dict(zip(outputs, map(np.asarray, evaluator.run(list(outputs), feeds)))) for feeds in samples]
+    return lambda feeds: dict(zip(outputs, map(np.asarray, evaluator.run(list(outputs), feeds))))
 
 
-def run_tract(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
-    """The samples are in the model's input order."""
+def load_tract(model: Path, outputs: Sequence[str]) -> Run:
+    """The feeds are in the model's input order."""
     import tract
 
     runnable = tract.onnx().load(str(model)).into_model().into_runnable()
-    results = [runnable.run([np.array(x, order="C") for x in feeds.values()]) for feeds in samples]
-    return [dict(zip(outputs, map(_from_tract, values))) for values in results]
+
+    def run(feeds: Tensors) -> Tensors:
+        values = runnable.run([np.array(x, order="C") for x in feeds.values()])
+        return dict(zip(outputs, map(_from_tract, values)))
+
+    return run
+
+
+def run_onnxruntime(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    return list(map(load_onnxruntime(model, outputs), samples))
+
+
+def run_tract(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    return list(map(load_tract(model, outputs), samples))
 
 
 def _from_tract(tensor: Any) -> npt.NDArray[Any]:

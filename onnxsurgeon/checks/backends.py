@@ -7,10 +7,12 @@ from pathlib import Path
 import onnx
 
 from onnxsurgeon.backends import messages, prover
-from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.backends.child import BackendFailure, OutOfTime, call
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.checks.compare import Agreement
 from onnxsurgeon.report import Check
+
+WITNESS_TOLERANCE = 0.02
 
 Judge = Callable[[Sequence[Tensors]], Agreement]
 
@@ -26,7 +28,7 @@ def matches(name: str, run: Callable[[], Sequence[Tensors]], judge: Judge, detai
     try:
         agreement = judge(run())
     except BackendFailure as failure:
-        return _refused(name, failure.message)
+        return refused(name, failure.message)
     if agreement.mismatch:
         return Failure(name, True, agreement.mismatch, agreement.error, cure=messages.FIX)
     return Check(name, True, detail, agreement.error, agreement.same_winner)
@@ -37,10 +39,14 @@ def ezkl_parses(skeleton: onnx.ModelProto, scratch: Path) -> Check:
     try:
         call(prover.parse, path)
     except BackendFailure as failure:
-        return _refused("ezkl", failure.message)
+        return refused("ezkl", failure.message)
     return Check("ezkl", True, "parses it, with no unknown operator")
 
 
-def _refused(name: str, message: str) -> Failure:
+def skipped(name: str, cause: OutOfTime) -> Check:
+    return Check(name, False, f"skipped, as {cause.message}; `onnxsurgeon check` has no time limit")
+
+
+def refused(name: str, message: str) -> Failure:
     meaning = messages.meaning_of(message) or messages.Meaning(message, "refuses it", messages.FIX)
     return Failure(name, True, meaning.cause, cure=meaning.cure, backend_message=message)

@@ -1,7 +1,7 @@
 """Bisects for the rule after which a result is wrong, and for the node at which a backend fails."""
 
 import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,18 @@ import onnx
 from onnx_ir import Value
 
 from onnxsurgeon.backends import prover
+from onnxsurgeon.backends.attempts import attempts
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
 from onnxsurgeon.checks.backends import Failure, ezkl_parses
 from onnxsurgeon.checks.compare import TOLERANCE, compare
-from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.checks.reference import Reference, Trial
 from onnxsurgeon.files.load import without_annotations
 from onnxsurgeon.files.protos import label, names_read, needed_nodes
 from onnxsurgeon.files.save import SplitModel, save, split
 from onnxsurgeon.graph.values import dtype, is_constant
 from onnxsurgeon.surgery.catalogue import is_indispensable
+from onnxsurgeon.surgery.last_token import cut
 from onnxsurgeon.surgery.passes import Surgery
 
 SLACK_STEPS = 2  # of fixed point, which a tensor of tiny values may be off by
@@ -30,7 +32,7 @@ def first_bad(count: int, is_bad: Callable[[int], bool]) -> int:
     return bisect.bisect_left(range(count), True, key=is_bad)
 
 
-def blame_rule(surgery: Surgery, reference: Reference, scratch: Path) -> str:
+def blame_rule(surgery: Surgery, reference: Reference, trials: Sequence[Trial], scratch: Path) -> str:
     """Advice on a wrong result. The passes are deterministic, so a rerun with less fuel is an earlier state."""
 
     def is_wrong_after(firings: int) -> bool:
@@ -39,13 +41,14 @@ def blame_rule(surgery: Surgery, reference: Reference, scratch: Path) -> str:
             scratch / "partial.onnx",
         )
         save(model.export(), path, path.name)
+        feeds = [model.feeds(x.feeds) for x in trials]
         try:
-            got = call(
-                reference.original.runner, path, list(map(model.feeds, reference.samples)), model.output_names
-            )
+            runs = call(attempts, reference.original.loader, path, feeds, model.output_names)
         except BackendFailure:
             return True
-        return reference.compare(got, model.last_token_outputs).mismatch is not None
+        uncut = set(surgery.model.last_token_outputs) - set(model.last_token_outputs)
+        got = [cut(run, uncut) for run in runs if not isinstance(run, str)]
+        return len(got) < len(runs) or reference.compare(got, trials).mismatch is not None
 
     if wrong := first_bad(len(surgery.model.firings), is_wrong_after):
         rule, node = surgery.model.firings[wrong - 1]

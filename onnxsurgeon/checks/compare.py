@@ -25,8 +25,12 @@ def compare(
     expected: Sequence[Tensors],
     tolerance: float,
     ignored: Sequence[Mapping[str, Array]] = (),
+    floors: Mapping[str, float] | None = None,
 ) -> Agreement:
-    """Integers must be equal. `ignored` marks, per sample and output, elements that have no meaning."""
+    """Integers must be equal. `ignored` marks, per sample and output, elements that have no meaning.
+
+    An output counts as at least as large as its floor.
+    """
     worst, mismatch, winners = 0.0, None, []
     for index, (results, references) in enumerate(zip(got, expected, strict=True)):
         for name, reference in references.items():
@@ -46,7 +50,7 @@ def compare(
                     mismatch = (
                         mismatch or f"{name} differs in {differing:,} of its {reference.size:,} elements"
                     )
-            elif (error := relative_error(value, reference)) > worst:
+            elif (error := relative_error(value, reference, (floors or {}).get(name, 0))) > worst:
                 worst = error
                 if error > tolerance:
                     mismatch = (
@@ -75,7 +79,7 @@ def witness_agreement(
     return compare(shaped_like(witnesses, expected), expected, tolerance)
 
 
-def relative_error(value: Array, reference: Array) -> float:
+def relative_error(value: Array, reference: Array, floor: float = 0) -> float:
     wide = np.result_type(reference.dtype, np.float32)
     value, reference = (
         value.astype(np.result_type(value.dtype, wide), copy=False),
@@ -85,7 +89,10 @@ def relative_error(value: Array, reference: Array) -> float:
         if not np.array_equal(value[~finite], reference[~finite], equal_nan=True):
             return np.inf
         value, reference = value[finite], reference[finite]
-    difference, largest = np.abs(value - reference).max(initial=0), np.abs(reference).max(initial=0)
+    difference, largest = (
+        np.abs(value - reference).max(initial=0),
+        max(float(np.abs(reference).max(initial=0)), floor),
+    )
     if difference == 0:
         return 0.0
     return float(difference / largest) if largest and np.isfinite(difference) else np.inf

@@ -1,16 +1,19 @@
 """Runs the original model, in the most literal way that works."""
 
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from onnxsurgeon.analysis.roles import Input, Role
-from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
-from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
+from onnxsurgeon.backends.attempts import Attempt, attempts
+from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, one_line
+from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, load_reference
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import save_repaired
+from onnxsurgeon.graph.values import Array
 
 LACKING = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version", "are not supported")
 
@@ -18,18 +21,32 @@ LACKING = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version"
 class Original:
     def __init__(self, source: Source, outputs: Sequence[str], scratch: Path) -> None:
         self._source, self._outputs, self._scratch = source, outputs, scratch
-        self.runner, self._path = run_onnxruntime, source.path
+        self.loader: Loader = load_onnxruntime
+        self._path, self._has_run = source.path, False
         self.description = "the original"
 
-    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+    def attempts(self, samples: Sequence[Tensors]) -> list[Attempt]:
+        """It may fail on some samples. If it has never run on any, that is an error."""
         while True:
-            try:
-                return call(self.runner, self._path, samples, self._outputs)
-            except BackendFailure as failure:
-                self._fall_back(failure.message)
+            found = self._surviving(samples)
+            failures = [got for got in found if isinstance(got, str)]
+            if self._has_run or len(failures) < len(found):
+                self._has_run = True
+                return found
+            self._fall_back(one_line(failures[0]))
+
+    def _surviving(self, samples: Sequence[Tensors]) -> list[Attempt]:
+        """One sample can end the process, as an integer division by 0 does. Halving finds it."""
+        try:
+            return call(attempts, self.loader, self._path, samples, self._outputs)
+        except BackendFailure as failure:
+            if len(samples) == 1 or f"signal {signal.SIGFPE:d} " not in failure.message:
+                return [failure.message] * len(samples)
+            half = len(samples) // 2
+            return [*self._surviving(samples[:half]), *self._surviving(samples[half:])]
 
     def prepare(self, feeds: Tensors) -> Tensors:
-        """The nearest inputs for which `run` has an answer."""
+        """The nearest inputs for which it has an answer."""
         return feeds
 
     def unknown_elements(self) -> Tensors:
@@ -44,24 +61,36 @@ class Original:
         self, samples: Sequence[Tensors], outputs: Sequence[Tensors], inputs: Sequence[Input]
     ) -> list[Tensors]:
         """The elements of each output that belong to masked positions: those that change with the masked tokens."""
-        reruns = self.run([_with_other_masked_tokens(feeds, inputs) for feeds in samples])
-        return [_changed_rows(*pair) for pair in zip(outputs, reruns)]
+        if not any(_padding(feeds, inputs) for feeds in samples):
+            return [{} for _ in samples]
+        reruns = self.attempts([_with_other_masked_tokens(feeds, inputs) for feeds in samples])
+        return [{} if isinstance(b, str) else _changed_rows(a, b) for a, b in zip(outputs, reruns)]
 
     def _fall_back(self, cause: str) -> None:
         if self._path == self._source.path and OUT_OF_MEMORY not in cause:
             repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
             self.use_repaired(f"the original {repaired} (onnxruntime cannot run the file as it is)")
-        elif self.runner is run_onnxruntime and any(word in cause for word in LACKING):
-            self.runner, self.description = run_reference, "the original in ONNX's reference evaluator"
+        elif self.loader is load_onnxruntime and any(word in cause for word in LACKING):
+            self.loader, self.description = load_reference, "the original in ONNX's reference evaluator"
         else:
-            raise CannotFix(
-                f"the original does not run, so nothing can be verified against it: {cause}.",
-                "Check the sizes, or give inputs that the model accepts with --data.",
-            )
+            raise does_not_run(cause)
+
+
+def does_not_run(cause: str) -> CannotFix:
+    return CannotFix(
+        f"the original does not run, so nothing can be verified against it: {cause}.",
+        "Check the sizes, or give inputs that the model accepts with --data.",
+    )
+
+
+def _padding(feeds: Tensors, inputs: Sequence[Input]) -> list[Array]:
+    """Where each mask hides a token, if any does."""
+    masks = [feeds[x.name] == 1 - x.shown for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
+    return masks if any(mask.any() for mask in masks) else []
 
 
 def _with_other_masked_tokens(feeds: Tensors, inputs: Sequence[Input]) -> Tensors:
-    masks = [feeds[x.name] != x.shown for x in inputs if x.role is Role.MASK and len(x.shape) == 2]
+    masks = _padding(feeds, inputs)
     changed, rng = dict(feeds), np.random.default_rng(0)
     for x in inputs:
         fitting = [

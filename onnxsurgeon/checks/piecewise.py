@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 
 from onnxsurgeon.analysis.roles import Role
+from onnxsurgeon.backends.attempts import Attempt
+from onnxsurgeon.backends.child import one_line
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.checks.compare import TOLERANCE, compare
-from onnxsurgeon.checks.original import Original
+from onnxsurgeon.checks.original import Original, does_not_run
 from onnxsurgeon.data.samples import sample
 from onnxsurgeon.files.load import load
 from onnxsurgeon.files.save import save
@@ -92,10 +94,12 @@ class Piecewise(Original):
             marks[name] = ~_fit(np.ones(known, bool), new, 0)
         return marks
 
-    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+    def attempts(self, samples: Sequence[Tensors]) -> list[Attempt]:
         rows = max((new for _, new in self._batches), default=1)
-        runs = iter(super().run([self._shrunk(feeds, [row]) for feeds in samples for row in range(rows)]))
-        assembled = []
+        runs = iter(
+            self._at_own_size([self._shrunk(feeds, [row]) for feeds in samples for row in range(rows)])
+        )
+        assembled: list[Attempt] = []
         for _ in samples:
             pieces = [next(runs) for _ in range(rows)]
             assembled.append(
@@ -106,12 +110,20 @@ class Piecewise(Original):
             )
         return assembled
 
+    def _at_own_size(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        runs = super().attempts(samples)
+        if failures := [got for got in runs if isinstance(got, str)]:
+            raise does_not_run(one_line(failures[0]))
+        return [got for got in runs if not isinstance(got, str)]
+
     def _has_independent_rows(self) -> bool:
         """Axis 0 may be a length. It is a batch if the other rows do not matter to the first."""
         first, second = (self._shrunk(sample(self._inputs, seed), [0]) for seed in (0, 1))
         batched = [x.name for x in self._inputs if x.shape[:1] != self._old[x.name][:1]]
         mixed = {**first, **{name: np.concatenate([first[name][:1], second[name][1:]]) for name in batched}}
-        alone, among = ({n: self._first_rows(n, [run]) for n in run} for run in super().run([first, mixed]))
+        alone, among = (
+            {n: self._first_rows(n, [run]) for n in run} for run in self._at_own_size([first, mixed])
+        )
         return compare([among], [alone], TOLERANCE).mismatch is None
 
     def _shrunk(self, feeds: Tensors, rows: list[int]) -> Tensors:

@@ -1,6 +1,7 @@
 """What a result is held to: the original's outputs, and how far from them it may be."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,39 +13,69 @@ from onnxsurgeon.engine.rule import Rule
 from onnxsurgeon.surgery.last_token import cut
 
 
+@dataclass(eq=False)
+class Trial:
+    """A sample, and the original's answer."""
+
+    feeds: Tensors
+    outputs: Tensors
+    is_probe: bool = False
+    padded: Tensors | None = None  # marks each output's padded positions, once they have been looked for
+
+
 class Reference:
-    """`rules` are those that made the result."""
+    """`rules` are those that made the result. Only their bounds count."""
 
-    def __init__(self, original: Original, inputs: Sequence[Input], rules: Iterable[Rule]) -> None:
-        self.original, self._inputs = original, inputs
-        distinct = {rule.name: rule for rule in rules}.values()
-        self.tolerance = TOLERANCE + sum(rule.bound for rule in distinct)
-        self.hides_positions = any(rule.hides_positions for rule in distinct)
-        self.samples: list[Tensors] = []
-        self.outputs: list[Tensors] = []
-        self._hidden: list[Tensors] = []
+    def __init__(
+        self, original: Original, inputs: Sequence[Input], rules: Iterable[Rule], last_token: Collection[str]
+    ) -> None:
+        self.original, self._inputs, self._last_token = original, inputs, last_token
+        self.tolerance = TOLERANCE + sum({rule.name: rule.bound for rule in rules}.values())
+        self.trials: list[Trial] = []
 
-    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
-        self.samples = [self.original.prepare(feeds) for feeds in samples]
-        self.outputs, self._hidden = self.original.run(self.samples), []
-        return self.outputs
-
-    def keep(self, count: int) -> None:
-        del self.samples[count:], self.outputs[count:]
-
-    def compare(self, got: Sequence[Tensors], last_token: Collection[str]) -> Agreement:
-        """Masked positions are looked for only after a mismatch, since that takes another run."""
-        unknown = self.original.unknown_elements()
-        marks = [
-            {**unknown, **{name: mark | unknown.get(name, False) for name, mark in hidden.items()}}
-            for hidden in self._hidden or [{}] * len(got)
+    def run(self, samples: Sequence[Tensors], probes: Sequence[Tensors] = ()) -> list[Trial | None]:
+        """A trial for each sample and each probe, or None where the original fails."""
+        prepared = [self.original.prepare(feeds) for feeds in [*samples, *probes]]
+        found = [
+            None if isinstance(outputs, str) else Trial(feeds, outputs, index >= len(samples))
+            for index, (feeds, outputs) in enumerate(zip(prepared, self.original.attempts(prepared)))
         ]
-        expected, ignored = ([cut(x, last_token) for x in each] for each in (self.outputs, marks))
-        agreement = compare(got, expected, self.tolerance, ignored)
-        if agreement.mismatch and self.hides_positions and not self._hidden:
-            self._hidden = self.original.hidden_elements(self.samples, self.outputs, self._inputs)
-            return self.compare(got, last_token)
+        self.trials = list(filter(None, found))
+        return found
+
+    def expected(self, trial: Trial) -> Tensors:
+        return cut(trial.outputs, self._last_token)
+
+    def compare(
+        self, got: Sequence[Tensors], trials: Sequence[Trial], widened: float = 0, slack: float = 0
+    ) -> Agreement:
+        """`slack` is a difference that never counts. Padding is looked for only after a mismatch, as that takes a run."""
+        tolerance, unknown = self.tolerance + widened, self.original.unknown_elements()
+        marks = [
+            {**unknown, **{name: mark | unknown.get(name, False) for name, mark in (x.padded or {}).items()}}
+            for x in trials
+        ]
+        ignored = [cut(each, self._last_token) for each in marks]
+        usual = self._usual_magnitudes() if any(x.is_probe for x in trials) else {}
+        floors = {name: max(usual.get(name, 0), slack / tolerance) for x in trials for name in x.outputs}
+        agreement = compare(got, list(map(self.expected, trials)), tolerance, ignored, floors)
+        if agreement.mismatch and any(x.padded is None for x in trials):
+            self._find_padding([x for x in dict.fromkeys([*trials, *self.trials]) if x.padded is None])
+            return self.compare(got, trials, widened, slack)
         return agreement
+
+    def _usual_magnitudes(self) -> dict[str, float]:
+        """A probe may bring an output to 0, where no share of it is left for rounding."""
+        largest: dict[str, float] = {}
+        for name, y in (pair for x in self.trials if not x.is_probe for pair in x.outputs.items()):
+            if y.dtype.kind == "f":
+                largest[name] = float(np.abs(y[np.isfinite(y)]).max(initial=largest.get(name, 0)))
+        return largest
+
+    def _find_padding(self, trials: Sequence[Trial]) -> None:
+        samples, outputs = [x.feeds for x in trials], [x.outputs for x in trials]
+        for trial, marks in zip(trials, self.original.hidden_elements(samples, outputs, self._inputs)):
+            trial.padded = marks
 
     def unsteadiness(self, samples: Sequence[Tensors]) -> list[float]:
         """How far the original's own outputs move when the last bit of each float input does."""
@@ -58,9 +89,12 @@ class Reference:
             }
 
         prepared = [self.original.prepare(feeds) for feeds in samples]
-        runs = self.original.run([*prepared, *map(nudged, prepared)])
-        return [compare([a], [b], 0).error for a, b in zip(runs, runs[len(prepared) :])]
+        runs = self.original.attempts([*prepared, *map(nudged, prepared)])
+        return [
+            np.inf if isinstance(a, str) or isinstance(b, str) else compare([a], [b], 0).error
+            for a, b in zip(runs, runs[len(prepared) :])
+        ]
 
     def description(self, inputs: str = "") -> str:
-        masked = any(mark.any() for marks in self._hidden for mark in marks.values())
+        masked = any(mark.any() for x in self.trials for mark in (x.padded or {}).values())
         return f"matches {self.original.description}{inputs}{', masked positions left out' if masked else ''}"

@@ -1,9 +1,8 @@
 """Verification: the result against the original in onnxruntime, then in the target's own backends."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -11,61 +10,76 @@ import onnx
 
 from onnxsurgeon import limits
 from onnxsurgeon.analysis.roles import Role, describe_input
-from onnxsurgeon.backends.child import Job, call, is_installed
-from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
-from onnxsurgeon.checks.backends import Failure, ezkl_parses, matches
+from onnxsurgeon.backends import messages
+from onnxsurgeon.backends.attempts import Attempt, attempts
+from onnxsurgeon.backends.child import BackendFailure, Job, OutOfTime, is_installed, one_line
+from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, load_tract
+from onnxsurgeon.checks.backends import Failure, matches, refused, skipped
 from onnxsurgeon.checks.blame import blame_rule
-from onnxsurgeon.checks.compare import Agreement
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.piecewise import reference_for
-from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.checks.reference import Reference, Trial
+from onnxsurgeon.checks.sampler import Sampler
+from onnxsurgeon.checks.steadiness import steady_trials
+from onnxsurgeon.checks.witness import EzklCheck
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.reading import read_data
-from onnxsurgeon.data.samples import Padding, finite_samples, is_finite, sample
+from onnxsurgeon.data.samples import Padding, Spread, is_finite, sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.save import SplitModel
+from onnxsurgeon.graph.values import result, size
 from onnxsurgeon.report import Check
 from onnxsurgeon.surgery.passes import Surgery
 
 SIDE_BY_SIDE_BYTES = 1 * limits.GIB  # larger models go through the backends one at a time
+PROBED_BYTES, PROBED_ELEMENTS, PROBED_NODES = 16 * limits.MIB, 2**21, 5000
+SECONDS, SECONDS_PER_GIB = 30, 120  # for tract and for ezkl, whose time grows faster than the graph
 STEADY = 0.1  # the share of the tolerance that the original's own rounding may use up
+FLOAT_STEP = 2.0**-22
 REDRAWS = 8
-
+REQUIRED = 2  # samples; a model need not take the third, which is padded on the left
 
 LOCATE = "`fix --no-verify` and then `check` on its result show the node."
 REPLACE = "Leave out the outputs that need it with --outputs, or replace the operator with a rule of your own (--rules)."
+GIVE_DATA = "Give valid ones with --data."
+
+Runs = Mapping[Trial, Attempt]
 
 
 class Verification:
-    def __init__(self, surgery: Surgery, scratch: Path) -> None:
-        self._surgery, self._model, self._scratch = surgery, surgery.model, scratch
+    def __init__(
+        self, surgery: Surgery, sampler: Sampler, model: SplitModel, path: Path, scratch: Path
+    ) -> None:
+        self._surgery, self._model, self._sampler = surgery, surgery.model, sampler
+        self._written, self._path, self._scratch = model, path, scratch
         original, self.caveat = (
             reference_for(surgery, scratch)
             if surgery.resize
             else (Original(surgery.source, self._model.output_names, scratch), None)
         )
+        rules = (rule for rule, _ in self._model.firings)
         self._reference = Reference(
-            original, self._model.original_inputs, (rule for rule, _ in self._model.firings)
+            original, self._model.original_inputs, rules, self._model.last_token_outputs
         )
         self._own_data = surgery.options.data and self._read(surgery.options.data)
-        self._positive = False
+        self._probes = sampler.probes() if self._is_probed() else []
+        self._seconds = SECONDS + SECONDS_PER_GIB * model.nbytes / limits.GIB
+        self._suspects: Sequence[Trial] = []  # those of the last comparison, for blame
+        self.warnings: list[str] = []
 
-    def run(self, model: SplitModel, path: Path) -> list[Check]:
-        skeleton = model.skeleton()
+    def run(self) -> list[Check]:
+        self._skeleton = self._written.skeleton()
         try:
-            onnx.checker.check_model(skeleton, full_check=True)
+            onnx.checker.check_model(self._skeleton, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise CannotFix(
                 f"the result is not valid at opset 18: {error}", "Export the model at that opset."
             ) from None
-        self._run_original()
-        checks = self._run_backends(model, skeleton, path)
-        if (
-            any(isinstance(x, Failure) and not x.backend_message for x in checks)
-            and self._replace_unsteady_samples()
-        ):
-            checks = self._run_backends(model, skeleton, path)
+        checks, spread = self._first_fitting_draw()
+        is_mismatch = any(isinstance(x, Failure) and not x.backend_message for x in checks)
+        if is_mismatch and (samples := self._steadier_samples(spread)):
+            checks = self._verify(samples, insist=False) or checks
         for check in checks:
             if isinstance(check, Failure):
                 raise self._error(check)
@@ -80,84 +94,136 @@ class Verification:
         given = embeddings.with_ids(model.lookups, read_data(path, interfaces))
         return {**sample(model.original_inputs, seed=0), **given, **model.pinned}
 
-    def _generated(self, seed: int, padding: Padding) -> Tensors:
-        return {**sample(self._model.original_inputs, seed, padding, self._positive), **self._model.pinned}
+    def _is_probed(self) -> bool:
+        graph = self._model.graph
+        if self._own_data or self._surgery.resize or self._written.nbytes > PROBED_BYTES:
+            return False
+        values = [*graph.inputs, *map(result, graph)]
+        return len(values) <= PROBED_NODES and sum(map(size, values)) <= PROBED_ELEMENTS
 
     @property
     def _paddings(self) -> list[Padding]:
-        """On the left, padding leaves causal rows with nothing to see, and the mask rules change those."""
+        """On the left, padding leaves causal rows with nothing to see."""
         roles = {x.role for x in self._model.original_inputs_in_use}
-        has_blind_rows = self._reference.hides_positions and Role.MASK in roles and Role.CACHE not in roles
+        has_blind_rows = Role.MASK in roles and Role.CACHE not in roles
         return list(Padding) if has_blind_rows and not self._surgery.resize else [Padding.NONE, Padding.RIGHT]
 
-    def _run_original(self) -> None:
-        reference = self._reference
+    def _draw(self, spread: Spread) -> list[Tensors]:
+        if self._own_data:
+            return [self._own_data]
+        return [self._sampler.ordinary(seed, padding, spread) for seed, padding in enumerate(self._paddings)]
 
-        def draw(positive: bool) -> list[Tensors]:
-            self._positive = positive
-            return (
-                [self._own_data]
-                if self._own_data
-                else list(starmap(self._generated, enumerate(self._paddings)))
-            )
+    def _first_fitting_draw(self) -> tuple[list[Check], Spread]:
+        """Where no draw fits as a whole, the samples and probes that do must serve."""
+        for spread in [] if self._own_data else Spread:
+            if checks := self._verify(self._draw(spread), insist=True):
+                return checks, spread
+        if checks := self._verify(self._draw(Spread.POSITIVE), insist=False):
+            return checks, Spread.POSITIVE
+        if not self._reference.trials:
+            raise CannotFix("the original gives only NaN on these inputs, which verifies nothing.", GIVE_DATA)
+        checked = "; ".join(dict.fromkeys(rule.checks for rule, _ in self._model.firings if rule.checks))
+        raise CannotFix(f"these inputs have no witness, since the circuit checks that {checked}.", GIVE_DATA)
 
-        def run(samples: list[Tensors]) -> list[Tensors]:
-            if not all(map(is_finite, reference.run(samples)[2:])):  # the original does not take left padding
-                reference.keep(2)
-            return reference.outputs
-
-        finite_samples(draw, run)
-        if not all(any(np.isfinite(x).any() for x in results.values()) for results in reference.outputs):
-            raise CannotFix(
-                "the original gives only NaN on these inputs, which verifies nothing.",
-                "Give valid ones with --data.",
-            )
-
-    def _replace_unsteady_samples(self) -> bool:
+    def _steadier_samples(self, spread: Spread) -> list[Tensors]:
         """Random inputs can bring a deep model to where float32's own rounding exceeds the tolerance.
 
         Such a sample shows nothing. Only the original is asked which are, and which take their place.
         """
-        reference, replaced = self._reference, False
         if self._own_data:
-            return False
-        samples = list(reference.samples)
+            return []
+        reference, samples, replaced = self._reference, self._draw(spread), False
         for index, (noise, padding) in enumerate(zip(reference.unsteadiness(samples), self._paddings)):
             if noise > STEADY * reference.tolerance:
-                others = [
-                    self._generated(len(Padding) * draw + index, padding) for draw in range(1, REDRAWS + 1)
-                ]
+                seeds = range(len(Padding) + index, len(Padding) * (REDRAWS + 1), len(Padding))
+                others = [self._sampler.ordinary(seed, padding, spread) for seed in seeds]
                 samples[index], replaced = others[int(np.argmin(reference.unsteadiness(others)))], True
-        if replaced:
-            reference.run(samples)
-        return replaced
+        return samples if replaced else []
 
-    def _run_backends(self, model: SplitModel, skeleton: onnx.ModelProto, path: Path) -> list[Check]:
-        feeds, names = list(map(self._model.feeds, self._reference.samples)), self._model.output_names
-        with ExitStack() as stack:
-
-            def start(backend: Callable[..., list[Tensors]]) -> Callable[[], list[Tensors]]:
-                if model.nbytes > SIDE_BY_SIDE_BYTES:
-                    return lambda: call(backend, path, feeds, names)
-                return stack.enter_context(Job(backend, path, feeds, names)).result
-
-            in_tract, in_onnxruntime = start(run_tract), start(run_onnxruntime)
-            first = matches("onnxruntime", in_onnxruntime, self._judge, "")
+    def _verify(self, samples: list[Tensors], insist: bool) -> list[Check]:
+        """Nothing, if NaN or a check of the circuit's rules out all samples, or with `insist` a required one."""
+        reference = self._reference
+        required = reference.run(samples, self._probes)[:REQUIRED]
+        reference.trials = [
+            x for x in reference.trials if is_finite(x.outputs) or (x in required and _has_numbers(x.outputs))
+        ]
+        if not reference.trials or (insist and not all(x and is_finite(x.outputs) for x in required)):
+            return []
+        for_ezkl = self._surgery.options.target == EZKL
+        for_tract = [x for x in reference.trials if not (for_ezkl and x.is_probe)] or reference.trials
+        with (
+            self._started(load_tract, for_tract, self._seconds) as in_tract,
+            self._started(load_onnxruntime, reference.trials, None) as in_onnxruntime,
+        ):
+            try:
+                runs = {x: got for x, got in in_onnxruntime().items() if not _is_ruled_out(got)}
+            except BackendFailure as failure:
+                self._suspects = reference.trials[:REQUIRED]
+                return [refused("onnxruntime", failure.message)]
+            if not runs or (insist and not all(x in runs for x in required)):
+                return []
+            first = self._judge("onnxruntime", runs, "")
             if isinstance(first, Failure):
                 return [first]
-            inputs = "your data" if self._own_data else f"{len(feeds)} input sets"
-            first = replace(first, detail=self._reference.description(f" on {inputs}"))
-            return [first, *self._ezkl(skeleton), matches("tract", in_tract, self._judge, "runs and matches")]
+            first = replace(first, detail=reference.description(self._count(list(runs))))
+            return [first, *([self._ezkl(list(runs))] if for_ezkl else []), self._tract(in_tract, runs)]
 
-    def _judge(self, got: Sequence[Tensors]) -> Agreement:
-        return self._reference.compare(got, self._model.last_token_outputs)
+    @contextmanager
+    def _started(
+        self, load: Loader, trials: Sequence[Trial], seconds: float | None
+    ) -> Iterator[Callable[[], Runs]]:
+        feeds = [self._model.feeds(x.feeds) for x in trials]
+        with ExitStack() as stack:
 
-    def _ezkl(self, skeleton: onnx.ModelProto) -> list[Check]:
-        if self._surgery.options.target != EZKL:
-            return []
+            def start() -> Job[list[Attempt]]:
+                return stack.enter_context(Job(attempts, load, self._path, feeds, self._model.output_names))
+
+            early = start() if self._written.nbytes <= SIDE_BY_SIDE_BYTES else None
+            yield lambda: dict(zip(trials, (early or start()).result(seconds)))
+
+    def _judge(self, name: str, runs: Runs, detail: str) -> Check:
+        """The figures are those of the ordinary samples."""
+
+        def check(trials: Sequence[Trial]) -> Check:
+            self._suspects = trials
+            return matches(
+                name,
+                lambda: [_ran(runs[x]) for x in trials],
+                lambda got: reference.compare(got, trials),
+                detail,
+            )
+
+        reference = self._reference
+        ordinary = check([x for x in runs if not x.is_probe])
+        if isinstance(ordinary, Failure):
+            return ordinary
+        wrong = [x for x in runs if x.is_probe and isinstance(check([x]), Failure)]
+        steady = steady_trials(wrong, self._surgery, reference, self._scratch, FLOAT_STEP)
+        return check(steady[:1]) if steady else ordinary
+
+    def _count(self, trials: Sequence[Trial]) -> str:
+        if self._own_data:
+            return " on your data"
+        probes = sum(1 for x in trials if x.is_probe)
+        return f" on {len(trials) - probes} input sets" + (f" and {probes} probing ones" if probes else "")
+
+    def _ezkl(self, trials: Sequence[Trial]) -> Check:
         if not is_installed("ezkl"):
-            return [Check("ezkl", False, "not installed; only its known limits were checked")]
-        return [ezkl_parses(skeleton, self._scratch)]
+            return Check("ezkl", False, "not installed; only its known limits were checked")
+        ezkl = EzklCheck(self._surgery, self._reference, self._scratch)
+        self.warnings = ezkl.warnings
+        return ezkl.run(self._skeleton, self._path, trials, self._seconds)
+
+    def _tract(self, finish: Callable[[], Runs], admitted: Runs) -> Check:
+        try:
+            runs = {x: got for x, got in finish().items() if x in admitted}
+        except OutOfTime as failure:
+            return skipped("tract", failure)
+        except BackendFailure as failure:
+            return refused("tract", failure.message)
+        # A probe at which tract stops gives no wrong result.
+        shown = {x: got for x, got in runs.items() if not (x.is_probe and isinstance(got, str))}
+        return self._judge("tract", shown, "runs and matches")
 
     def _error(self, failure: Failure) -> CannotFix:
         said = failure.backend_message
@@ -165,10 +231,24 @@ class Verification:
             cause = f"it does not run: {said}" if said else failure.detail
             return CannotFix(
                 f"in onnxruntime the result does not match the original: {cause}.",
-                blame_rule(self._surgery, self._reference, self._scratch),
+                blame_rule(self._surgery, self._reference, self._suspects, self._scratch),
             )
         if failure.name == "ezkl":
             return CannotFix(f"ezkl refuses the result: {said}.", LOCATE)
         if said:
             return CannotFix(f"tract cannot run the result: {said}.", REPLACE)
         return CannotFix(f"tract computes another result than onnxruntime: {failure.detail}.", LOCATE)
+
+
+def _has_numbers(outputs: Tensors) -> bool:
+    return any(y.dtype.kind != "f" or np.isfinite(y).any() for y in outputs.values())
+
+
+def _is_ruled_out(got: Attempt) -> bool:
+    return isinstance(got, str) and messages.is_failed_check(got)
+
+
+def _ran(got: Attempt) -> Tensors:
+    if isinstance(got, str):
+        raise BackendFailure(one_line(got))
+    return got

@@ -11,7 +11,7 @@ from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
-from onnxsurgeon.checks.backends import Failure, ezkl_parses, matches
+from onnxsurgeon.checks.backends import WITNESS_TOLERANCE, Failure, ezkl_parses, matches
 from onnxsurgeon.checks.blame import Prefixes
 from onnxsurgeon.checks.compare import TOLERANCE, compare, shaped_like
 from onnxsurgeon.checks.original import Original
@@ -32,8 +32,6 @@ from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.catalogue import all_rules
 from onnxsurgeon.surgery.guessing import at_guessed_sizes
 from onnxsurgeon.surgery.interface import Interface
-
-WITNESS_TOLERANCE = 0.02
 
 
 def check(
@@ -121,14 +119,15 @@ class _Checker:
         try:
             options = Options(shape=own, outputs=names, past=None if has_cache else 0)
             bound = at_guessed_sizes(original, options, pin=has_cache).model
-            reference = Reference(Original(original, names, self._scratch), bound.original_inputs, declared)
-            reference.run(
-                [{**sample(bound.original_inputs, 0), **bound.pinned, **given} for given in self._given]
-            )
+            runner, last_token = Original(original, names, self._scratch), notes.read(model, notes.LAST_TOKEN)
+            reference = Reference(runner, bound.original_inputs, declared, last_token)
+            samples = [{**sample(bound.original_inputs, 0), **bound.pinned, **given} for given in self._given]
+            if not all(reference.run(samples)):
+                return Failure("original", True, "it fails on inputs that this model takes")
         except CannotFix as error:
             return Failure("original", True, error.message, cure=error.advice)
         approximate = listed(rule.name for rule in declared if rule.bound)
-        agreement = reference.compare(self._results, notes.read(model, notes.LAST_TOKEN))
+        agreement = reference.compare(self._results, reference.trials)
         detail = agreement.mismatch or reference.description(approximate and f", allowing for {approximate}")
         return (Failure if agreement.mismatch else Check)(
             "original", True, detail, agreement.error, agreement.same_winner

@@ -3,12 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from onnxsurgeon.checks.sampler import Sampler
 from onnxsurgeon.checks.verification import Verification
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.engine.rule import EZKL
@@ -19,7 +20,7 @@ from onnxsurgeon.files.save import save
 from onnxsurgeon.options import Options, Progress
 from onnxsurgeon.report import Report
 from onnxsurgeon.surgery.account import account, describe_files
-from onnxsurgeon.surgery.passes import Surgery, admit
+from onnxsurgeon.surgery.passes import Surgery, admit, find_roles
 from onnxsurgeon.surgery.refusals import file_refusals
 
 StrPath = str | os.PathLike[str]
@@ -68,21 +69,23 @@ def fix_file(
 ) -> Report:
     refuse_overwriting(output, source.data_files | options.files, "-o")
     progress("folding and rewriting")
-    surgery = Surgery(source, options)
+    surgery = Surgery(source, options).run(find_roles)
+    sampler = Sampler(surgery.model) if options.verify else None
     for until in (admit, None):  # the first time, before any weight is read for a file that cannot be written
         surgery.run(until)
         if options.target == EZKL and (refusal := next(file_refusals(surgery.model), None)):
             raise refusal
     model, lookups = surgery.model.export(), surgery.model.lookups
     with staged(output) as draft, scratch_folder() as scratch:
-        verification = Verification(surgery, scratch) if options.verify else None
+        verification = sampler and Verification(surgery, sampler, model, draft, scratch)
         progress("writing")
         save(model, draft, output.name)
         if lookups:
             embeddings.save_tables(lookups, draft.with_name(embeddings.tables_path(output).name))
         progress("verifying")
         if verification:
-            checks, caveat = verification.run(model, draft), verification.caveat
+            checks, caveat = verification.run(), verification.caveat
         else:
             checks, caveat = [], NOT_RUN if surgery.resize and surgery.resize.rewritten else None
-        return account(surgery, checks, caveat, *describe_files(source, model, draft, output, digests))
+        report = account(surgery, checks, caveat, *describe_files(source, model, draft, output, digests))
+        return replace(report, warnings=report.warnings + verification.warnings) if verification else report

@@ -21,13 +21,31 @@ class Padding(enum.Enum):
     LEFT = enum.auto()
 
 
+class Spread(enum.Enum):
+    """Where plain numbers lie. The later ones are for a model that does not take the earlier."""
+
+    USUAL = enum.auto()
+    POSITIVE = enum.auto()  # for a root or a logarithm
+    SMALL = enum.auto()  # for integers that would overflow
+    LARGE = enum.auto()  # for a difference that must not be negative
+
+
+INTEGERS = {Spread.SMALL: (0, 2), Spread.LARGE: (16, 64)}
+FLOATS = {Spread.POSITIVE: (0.1, 0.9), Spread.SMALL: (0.01, 0.1), Spread.LARGE: (2, 8)}
+
+
 def sample(
-    inputs: Sequence[Input], seed: int, padding: Padding = Padding.NONE, positive: bool = False
+    inputs: Sequence[Input],
+    seed: int,
+    padding: Padding = Padding.NONE,
+    positive: bool = False,
+    spread: Spread = Spread.USUAL,
 ) -> Tensors:
-    """`positive` is for a model that takes a root or a logarithm of its input."""
+    """`positive` is short for that spread."""
+    spread = Spread.POSITIVE if positive else spread
     rng, past = np.random.default_rng(seed), cached_tokens(inputs)
     return {
-        x.name: np.array(_values(x, rng, past, padding, positive), x.type.numpy()).reshape(x.shape)
+        x.name: np.array(_values(x, rng, past, padding, spread), x.type.numpy()).reshape(x.shape)
         for x in inputs
     }
 
@@ -57,7 +75,7 @@ def cached_tokens(inputs: Sequence[Input]) -> int:
     return next((x.limit or 0 for x in inputs if x.role is Role.CACHE), min(masked_ahead, default=0))
 
 
-def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, positive: bool) -> Any:
+def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, spread: Spread) -> Any:
     length, limit = x.shape[-1] if x.shape else 1, max(x.limit or 0, 1)
     padded = padding is Padding.RIGHT
     match x.role:
@@ -84,8 +102,9 @@ def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, pos
     if x.type == DataType.BOOL:
         return rng.random(x.shape) < 0.5
     if x.type.is_integer():
-        signs = rng.choice([-1, 1], x.shape) if padded and x.type.is_signed() and not positive else 1
-        return rng.integers(1, 8, x.shape) * signs
-    return (
-        rng.uniform(0.1, 0.9, x.shape) if positive else rng.standard_normal(x.shape, np.float32) * DEVIATION
-    )
+        is_signed = padded and x.type.is_signed() and spread is Spread.USUAL
+        signs = rng.choice([-1, 1], x.shape) if is_signed else 1
+        return rng.integers(*INTEGERS.get(spread, (1, 8)), x.shape) * signs
+    if spread in FLOATS:
+        return rng.uniform(*FLOATS[spread], x.shape)
+    return rng.standard_normal(x.shape, np.float32) * DEVIATION
