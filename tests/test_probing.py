@@ -50,13 +50,9 @@ def test_a_check_may_rule_out_samples_but_not_all(tmp_path):
 
 
 def test_a_witness_that_no_scale_mends_is_refused_at_its_node(tmp_path):
-    """ezkl does not wrap the cast, which this rule brings in where the original has none."""
-    proto = model("(int32[4] x) => (y) <int32 c = {256}> { y = Mod(x, c) }")
-    rules = rule_file(tmp_path, "Mod", "op.cast(op.cast(x, DataType.UINT8), x)")
-    try:
-        fixed = onnxsurgeon.fix(proto, rules=rules)
-    except CannotFix as error:
-        assert "not right at any scale, first at" in str(error)
+    underflowing = "op.Mul(op.Add(op.Exp(op.Sub(x, 20)), op.Exp(op.Sub(op.Neg(x), 20))), 2.718281828**20 / 2)"
+    proto, rules = model("(float[4] x) => (y) { y = Cosh(x) }"), rule_file(tmp_path, "Cosh", underflowing)
+    assert "not right at any scale, first at" in refusal(CannotFix, onnxsurgeon.fix, proto, rules=rules)
 
 
 def test_a_witness_that_needs_a_finer_scale_is_a_warning():

@@ -39,7 +39,8 @@ class _Line(NamedTuple):
 
 
 def landmarks(start: Value) -> Landmarks:
-    found, queue, seen = Landmarks(), deque([(start, _Line(1, 0))]), set()
+    found, queue = Landmarks(), deque([(start, _Line(1, 0))])
+    seen: set[tuple[Value, _Line]] = set()
     while queue and len(seen) < MOST_VISITS:
         value, line = queue.popleft()
         for node in readers(value):

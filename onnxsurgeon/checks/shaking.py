@@ -54,7 +54,8 @@ def _whole_quotients(graph: onnx.GraphProto, types: Mapping[str, int]) -> set[st
     """Quotients of whole numbers that are only rounded. Their result is a matter of integers, and must be exact."""
     whole = {name for name, kind in types.items() if kind not in FLOATS}
     whole |= {x.name for x in graph.initializer if x.data_type in FLOATS and _is_whole(x)}
-    quotients, read_otherwise = set(), set()
+    quotients: set[str] = set()
+    read_otherwise: set[str] = set()
     for node in graph.node:
         if node.op_type not in ("Cast", *having(Trait.ROUNDS)):
             read_otherwise.update(node.input)

@@ -198,7 +198,7 @@ class Verification:
         if isinstance(ordinary, Failure):
             return ordinary
         wrong = [x for x in runs if x.is_probe and isinstance(check([x]), Failure)]
-        steady = steady_trials(wrong, self._surgery, reference, self._scratch, FLOAT_STEP)
+        steady = self._steady(wrong)
         return check(steady[:1]) if steady else ordinary
 
     def _count(self, trials: Sequence[Trial]) -> str:
@@ -223,7 +223,15 @@ class Verification:
             return refused("tract", failure.message)
         # A probe at which tract stops gives no wrong result.
         shown = {x: got for x, got in runs.items() if not (x.is_probe and isinstance(got, str))}
-        return self._judge("tract", shown, "runs and matches")
+        check = self._judge("tract", shown, "runs and matches")
+        if isinstance(check, Failure) and not check.backend_message and self._is_probed():
+            # Its last bit may differ from onnxruntime's, and a step magnifies that.
+            steady = self._steady(list(shown))
+            return self._judge("tract", {x: shown[x] for x in steady}, "runs, and matches up to rounding")
+        return check
+
+    def _steady(self, trials: Sequence[Trial]) -> list[Trial]:
+        return steady_trials(trials, self._surgery, self._reference, self._scratch, FLOAT_STEP)
 
     def _error(self, failure: Failure) -> CannotFix:
         said = failure.backend_message
