@@ -21,7 +21,7 @@ from onnxsurgeon.checks.piecewise import reference_for
 from onnxsurgeon.checks.reference import Reference, Trial
 from onnxsurgeon.checks.sampler import Sampler
 from onnxsurgeon.checks.steadiness import steady_trials
-from onnxsurgeon.checks.witness import EzklCheck
+from onnxsurgeon.checks.witness import EzklCheck, NoWitness
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.reading import read_data
 from onnxsurgeon.data.samples import Padding, Spread, is_finite, sample
@@ -166,7 +166,11 @@ class Verification:
             if isinstance(first, Failure):
                 return [first]
             first = replace(first, detail=reference.description(self._count(list(runs))))
-            return [first, *([self._ezkl(list(runs))] if for_ezkl else []), self._tract(in_tract, runs)]
+            try:
+                in_ezkl = [self._ezkl(list(runs), may_redraw=insist)] if for_ezkl else []
+            except NoWitness:
+                return []
+            return [first, *in_ezkl, self._tract(in_tract, runs)]
 
     @contextmanager
     def _started(
@@ -207,12 +211,13 @@ class Verification:
         probes = sum(1 for x in trials if x.is_probe)
         return f" on {len(trials) - probes} input sets" + (f" and {probes} probing ones" if probes else "")
 
-    def _ezkl(self, trials: Sequence[Trial]) -> Check:
+    def _ezkl(self, trials: Sequence[Trial], may_redraw: bool) -> Check:
         if not is_installed("ezkl"):
             return Check("ezkl", False, "not installed; only its known limits were checked")
         ezkl = EzklCheck(self._surgery, self._reference, self._scratch)
         self.warnings = ezkl.warnings
-        return ezkl.run(self._skeleton, self._path, trials, self._seconds)
+        has_checks = any(rule.checks for rule, _ in self._model.firings)
+        return ezkl.run(self._skeleton, self._path, trials, self._seconds, may_redraw and has_checks)
 
     def _tract(self, finish: Callable[[], Runs], admitted: Runs) -> Check:
         try:

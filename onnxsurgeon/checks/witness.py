@@ -29,7 +29,12 @@ MOST_ROWS = 200_000  # ezkl computes about 80,000 a second
 ROWS_FOR_SAMPLES = 20_000  # a larger circuit gets one sample
 MOST_LEGS = 5
 SLACK_STEPS = 8
+INDEX_OUTSIDE = "self.dims[i] > indices[i]"  # what ezkl says of a failed check
 PARSES = "parses it, with no unknown operator"
+
+
+class NoWitness(CannotFix):
+    """A check of the circuit's may have ruled the sample out, for a value that is too small for fixed point."""
 
 
 class EzklCheck:
@@ -38,7 +43,9 @@ class EzklCheck:
         self._path, self._rows = scratch / "circuit.onnx", cost.total_rows(surgery.model.graph)
         self.warnings: list[str] = []
 
-    def run(self, skeleton: onnx.ModelProto, path: Path, trials: Sequence[Trial], seconds: float) -> Check:
+    def run(
+        self, skeleton: onnx.ModelProto, path: Path, trials: Sequence[Trial], seconds: float, may_redraw: bool
+    ) -> Check:
         """Raises CannotFix for a witness that no setting makes right."""
         if trials := self._affordable(trials):
             shutil.copyfile(path, self._path)
@@ -57,7 +64,7 @@ class EzklCheck:
         # A probe may lie beyond ezkl's range, and what has no witness has no wrong proof.
         shown = {x: got for x, got in found.items() if not (x.is_probe and isinstance(got, str))}
         faults = {x: fault for x, got in shown.items() if (fault := self._fault(x, got, REFERENCE_SCALE))}
-        self._settle(faults)
+        self._settle(faults, may_redraw)
         matching = f"{len(shown) - len(faults)} of {len(found)} input sets"
         return Check("ezkl", True, f"parses it; its witness at scale {REFERENCE_SCALE} matches on {matching}")
 
@@ -82,10 +89,12 @@ class EzklCheck:
         shaped = shaped_like([got], [self._reference.expected(trial)])
         return self._reference.compare(shaped, [trial], WITNESS_TOLERANCE, slack).mismatch
 
-    def _settle(self, faults: dict[Trial, str]) -> None:
+    def _settle(self, faults: dict[Trial, str], may_redraw: bool) -> None:
         left = self._still_wrong(self._still_wrong(list(faults), HIGHEST_SCALE), REFERENCE_SCALE)
         step = 2 / 2**HIGHEST_SCALE
         for x in steady_trials(left, self._surgery, self._reference, self._scratch, step, WITNESS_TOLERANCE):
+            if may_redraw and INDEX_OUTSIDE in faults[x]:
+                raise NoWitness(faults[x])
             node = self._first_wrong_node(x)
             raise CannotFix(
                 f"ezkl's witness is not right at any scale{f', first at {node}' if node else ''}: {faults[x]}.",
