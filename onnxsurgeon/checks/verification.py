@@ -203,7 +203,13 @@ class Verification:
             return ordinary
         wrong = [x for x in runs if x.is_probe and isinstance(check([x]), Failure)]
         steady = self._steady(wrong)
-        return check(steady[:1]) if steady else ordinary
+        unprovable = self._unprovable([x for x in steady if not isinstance(runs[x], str)])
+        return next((check([x]) for x in steady if x not in unprovable), ordinary)
+
+    def _unprovable(self, trials: Sequence[Trial]) -> list[Trial]:
+        if not trials or self._surgery.options.target != EZKL or not is_installed("ezkl"):
+            return []
+        return EzklCheck(self._surgery, self._reference, self._scratch).without_witness(self._path, trials)
 
     def _count(self, trials: Sequence[Trial]) -> str:
         if self._own_data:

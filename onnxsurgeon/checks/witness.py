@@ -68,6 +68,17 @@ class EzklCheck:
         matching = f"{len(shown) - len(faults)} of {len(found)} input sets"
         return Check("ezkl", True, f"parses it; its witness at scale {REFERENCE_SCALE} matches on {matching}")
 
+    def without_witness(self, path: Path, trials: Sequence[Trial]) -> list[Trial]:
+        """Those that ezkl rules out by itself, as it does a division by 0."""
+        if not trials or self._rows > MOST_ROWS:
+            return []
+        shutil.copyfile(path, self._path)
+        arguments = prover.precision(REFERENCE_SCALE, REFERENCE_LEGS)
+        with suppress(BackendFailure):
+            found = call(witness_attempts, self._path, self._feeds(trials), arguments, self._is_tiny)
+            return [x for x, got in zip(trials, found) if isinstance(got, str)]
+        return []
+
     @property
     def _is_tiny(self) -> bool:
         return 2 * self._rows < ROWS_FOR_SAMPLES
