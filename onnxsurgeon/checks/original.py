@@ -15,7 +15,16 @@ from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import save_repaired
 from onnxsurgeon.graph.values import Array
 
-LACKING = ("NOT_IMPLEMENTED", "No Op registered", "opset", "Opset", "IR version", "are not supported")
+LACKING = (
+    "NOT_IMPLEMENTED",
+    "Type Error",
+    "unsupported type",
+    "No Op registered",
+    "opset",
+    "Opset",
+    "IR version",
+    "are not supported",
+)
 
 
 class Original:
