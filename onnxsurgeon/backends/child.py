@@ -5,23 +5,24 @@ import os
 import pickle
 import re
 import signal
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from types import TracebackType
-from typing import Generic, ParamSpec, Self, TypeVar, cast
+from typing import Any, Generic, ParamSpec, Self, TypeVar, cast
 
+from onnxsurgeon.backends import pool
+from onnxsurgeon.backends.pool import QUIET as QUIET
 from onnxsurgeon.errors import BadInput, CannotFix
 
 P = ParamSpec("P")
 T = TypeVar("T")
+U = TypeVar("U")
 
 OUT_OF_MEMORY = "it ran out of memory"
 MESSAGE_CHARACTERS = 600
-QUIET = {"RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class BackendFailure(CannotFix):
@@ -33,45 +34,75 @@ class OutOfTime(BackendFailure):
 
 
 class Job(Generic[T]):
-    """Starts `function(*args)` in a child. Leaving the `with` block ends the child."""
+    """Starts `function(*args)` in a worker. Leaving the `with` block ends a job that has not given its result.
+
+    The arguments and the result travel through pipes, since they may be secrets.
+    """
 
     def __init__(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="onnxsurgeon-")
-        self._call, self._answer, self._log = (
-            Path(self._folder.name, name) for name in ("call", "answer", "log")
-        )
-        self._call.write_bytes(pickle.dumps((function, args, kwargs)))
+        request = pickle.dumps((_working_directory(), function, args, kwargs))
         self._started = time.monotonic()
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "onnxsurgeon.backends.worker", self._call, self._answer],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                # ezkl's shared cache of lookup tables stays broken once a run is interrupted or two overlap.
-                env={**os.environ, **QUIET, "EZKL_REPO_PATH": self._folder.name},
-            )
+        self._outcome: tuple[bool, Any] = False, "it was stopped"
+        worker = pool.take()
+        self._worker: pool.Worker | None = worker
+        self.process = worker.process  # which may serve another job after this one
+        try:
+            with suppress(BrokenPipeError):  # `result` tells why it died
+                worker.calls.send_bytes(request)
+        except BaseException:
+            self._stop()
+            raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self.process.kill()
-        self.process.wait()
-        self._folder.cleanup()
+        self._stop()
+
+    @staticmethod
+    def first_to_end(jobs: "Iterable[Job[U]]", seconds: float | None = None) -> "Job[U] | None":
+        """One whose `result` is ready, as an answer or as a failure. None once the seconds have passed."""
+        running = {}
+        for job in jobs:
+            if job._worker is None:
+                return job
+            running[job._worker.answers] = job
+        ready = wait(list(running), seconds) if running else []
+        return next((job for pipe, job in running.items() if pipe in ready), None)
 
     def result(self, seconds: float | None = None) -> T:
-        """The seconds count from the child's start."""
-        try:
-            status = self.process.wait(seconds and max(self._started + seconds - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            raise OutOfTime(f"it did not finish in {seconds:.0f} s") from None
-        if status != 0 or not self._answer.exists():
-            raise BackendFailure(_cause_of_death(status, self._log.read_text(errors="replace")))
-        succeeded, answer = pickle.loads(self._answer.read_bytes())
+        """The seconds count from the job's start. After `OutOfTime` it still runs."""
+        left = seconds and max(self._started + seconds - time.monotonic(), 0)
+        if not self.first_to_end([self], left):
+            raise OutOfTime(f"it did not finish in {seconds:.0f} s")
+        if self._worker:
+            self._collect(self._worker)
+        succeeded, answer = self._outcome
         if not succeeded:
             raise BackendFailure(one_line(answer))
         return cast(T, answer)
+
+    def _collect(self, worker: pool.Worker) -> None:
+        try:
+            self._outcome, is_reusable = self._received(worker)
+            if is_reusable:
+                self._worker = None
+                pool.give_back(worker)
+        finally:
+            self._stop()
+
+    @staticmethod
+    def _received(worker: pool.Worker) -> tuple[tuple[bool, Any], bool]:
+        try:
+            succeeded, answer, is_reusable = worker.answers.recv()
+        except (EOFError, OSError):
+            return (False, _cause_of_death(*worker.last_words())), False
+        return (succeeded, answer), is_reusable
+
+    def _stop(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.end()
 
 
 def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -88,6 +119,13 @@ def require_extra(module: str, extra: str) -> None:
         raise BadInput(
             f"this needs {module}; install it with `pip install '.[{extra}]'` in onnxsurgeon's folder."
         )
+
+
+def _working_directory() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # it was deleted, and absolute paths still work
+        return Path(os.sep)
 
 
 def _cause_of_death(status: int, log: str) -> str:

@@ -4,29 +4,51 @@ import ctypes
 import io
 import logging
 import os
-import pickle
+import resource
 import signal
 import sys
 import threading
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
+MOST_BYTES = 512 * 2**20  # allocators keep what a job has freed, so a worker that grew larger ends
 
 
-def main(call: Path, answer: Path) -> None:
+def serve(calls: Connection, answers: Connection) -> None:
     causes = io.StringIO()  # ezkl gives the cause of a failure only to the log
     logging.basicConfig(stream=causes, level=logging.ERROR, format="%(message)s")
-    function, args, kwargs = pickle.loads(call.read_bytes())
+    while _answer_one(calls, answers, causes):
+        causes.seek(0)
+        causes.truncate()
+
+
+def _answer_one(calls: Connection, answers: Connection, causes: io.StringIO) -> bool:
+    """Whether this process is fit for another job. A function of its own, so that no value outlives the job."""
+    try:
+        directory, function, args, kwargs = calls.recv()
+    except EOFError:
+        return False
+    os.chdir(directory)
+    has_panicked = False
     try:
         outcome = True, function(*args, **kwargs)
     except MemoryError:
         raise
-    except BaseException as error:  # a Rust panic is no Exception
+    except BaseException as error:
+        has_panicked = not isinstance(error, Exception)
         logged = [line for line in dict.fromkeys(causes.getvalue().splitlines()) if line not in str(error)]
         outcome = False, "; ".join([str(error) or type(error).__name__, *logged])
-    with answer.open("wb") as file:
-        pickle.dump(outcome, file)
+    is_reusable = not has_panicked and _peak_bytes() < MOST_BYTES
+    answers.send((*outcome, is_reusable))
+    return is_reusable
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "linux":  # whose getrusage includes the parent's peak
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def die_with_parent() -> None:
@@ -53,4 +75,5 @@ def _watch(parent: int) -> None:
 
 if __name__ == "__main__":
     die_with_parent()
-    main(*map(Path, sys.argv[1:]))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt ends
+    serve(Connection(int(sys.argv[1]), writable=False), Connection(int(sys.argv[2]), readable=False))

@@ -152,8 +152,9 @@ class Verification:
         for_ezkl = self._surgery.options.target == EZKL
         for_tract = [x for x in reference.trials if not (for_ezkl and x.is_probe)] or reference.trials
         with (
-            self._started(load_tract, for_tract, self._seconds) as in_tract,
+            # First, so that it gets the worker that ran the original.
             self._started(load_onnxruntime, reference.trials, None) as in_onnxruntime,
+            self._started(load_tract, for_tract, self._seconds) as in_tract,
         ):
             try:
                 runs = {x: got for x, got in in_onnxruntime().items() if not _is_ruled_out(got)}

@@ -1,0 +1,128 @@
+"""The worker processes. Starting one costs more than most jobs, so those that are idle wait for the next."""
+
+import atexit
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+from pathlib import Path
+
+QUIET = {"RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"}
+READ_AT_START = ("PYTHON", "LD_", "OMP_", "RAYON_", "RUST_", "EZKL_")  # variables that a backend reads once
+MOST_IDLE = max(os.cpu_count() or 1, 4)
+
+
+class Worker:
+    """Its folder exists only during a job. It holds the job's temporary files, which a killed one would leave,
+    and ezkl's cache of lookup tables, which stays broken once a run is interrupted or two overlap."""
+
+    def __init__(self) -> None:
+        self._variables, self._ended = _start_variables(), threading.Event()
+        self._folder = Path(tempfile.mkdtemp(prefix="onnxsurgeon-"))
+        self._has_folder = True
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        their_calls, self.calls = Pipe(duplex=False)
+        self.answers, their_answers = Pipe(duplex=False)
+        with their_calls, their_answers:
+            ends = [their_calls.fileno(), their_answers.fileno()]
+            self.process = self._from_lasting_thread(lambda: self._start(ends))
+
+    def _start(self, ends: list[int]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "onnxsurgeon.backends.worker", *map(str, ends)],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=ends,
+            env={**os.environ, **QUIET, "EZKL_REPO_PATH": str(self._folder), "TMPDIR": str(self._folder)},
+        )
+
+    def _from_lasting_thread(self, start: Callable[[], subprocess.Popen[bytes]]) -> subprocess.Popen[bytes]:
+        """Linux kills a worker when the thread that started it ends."""
+        if threading.current_thread() is threading.main_thread():
+            return start()
+        started: Future[subprocess.Popen[bytes]] = Future()
+
+        def keep() -> None:
+            try:
+                started.set_result(start())
+            except Exception as error:
+                started.set_exception(error)
+            else:
+                self._ended.wait()
+
+        threading.Thread(target=keep, daemon=True).start()
+        return started.result()
+
+    def wake(self) -> bool:
+        """Whether it can stand in for a new one."""
+        if self.process.poll() is None and self._variables == _start_variables():
+            with suppress(OSError):  # somebody else has taken the name
+                self._folder.mkdir(mode=0o700)
+                self._has_folder = True
+        return self._has_folder
+
+    def clear(self) -> None:
+        self._log.truncate(0)
+        if self._has_folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._has_folder = False
+
+    def last_words(self) -> tuple[int, str]:
+        """The status and the output of one that has closed its pipe."""
+        status = self.process.wait()
+        self._log.seek(0)
+        return status, self._log.read().decode(errors="replace")
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._ended.set()
+        self.clear()
+        for file in (self.calls, self.answers, self._log):
+            file.close()
+
+
+_idle: list[Worker] = []  # pop and append are atomic, so threads need no lock
+
+
+def take() -> Worker:
+    while worker := _pop():
+        if worker.wake():
+            return worker
+        worker.end()
+    return Worker()
+
+
+def give_back(worker: Worker) -> None:
+    if len(_idle) < MOST_IDLE:
+        worker.clear()
+        _idle.append(worker)
+    else:
+        worker.end()
+
+
+def end_idle() -> None:
+    while worker := _pop():
+        worker.end()
+
+
+def _pop() -> Worker | None:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return None
+
+
+def _start_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if name.startswith(READ_AT_START)}
+
+
+atexit.register(end_idle)
+os.register_at_fork(after_in_child=_idle.clear)  # they stay the parent's
