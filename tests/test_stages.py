@@ -99,11 +99,24 @@ def test_verify_rejects_edited_readable_values(field, claim, proved, srs):
     assert f"shows {field} other" in refusal(CannotFix, stage, "verify", proved, srs)
 
 
+def test_verify_rejects_added_and_reshaped_fields(proved, srs):
+    proof = read(proved / "proof.json")
+    (proved / "proof.json").write_text(json.dumps({**proof, "label": "cat"}))
+    assert "shows label other" in refusal(CannotFix, stage, "verify", proved, srs)
+    order = (
+        "rescaled_inputs inputs processed_inputs processed_params processed_outputs rescaled_outputs outputs"
+    )
+    listed = [proof["pretty_public_inputs"][name] for name in order.split()]
+    (proved / "proof.json").write_text(json.dumps({**proof, "pretty_public_inputs": listed}))
+    assert "shows pretty_public_inputs other" in refusal(CannotFix, stage, "verify", proved, srs)
+
+
 def test_verify_rejects_edited_instances(proved, srs):
     proof = read(proved / "proof.json")
     proof["instances"][0][0] = "07".ljust(64, "0")
     (proved / "proof.json").write_text(json.dumps(proof))
-    assert "verify failed" in refusal(CannotFix, stage, "verify", proved, srs)
+    said = refusal(CannotFix, stage, "verify", proved, srs)
+    assert "verify failed" in said and "shows nothing" in said
     proof["instances"][0].pop()
     assert "call for 3" in refusal(ValueError, instances.decode, proof, read(proved / "settings.json"))
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 FIELD = 0x30644E72E131A029B85045B68181585D2833E84879B9709143E1F593F0000001  # the order of BN254's group
+PROOF_KEYS = "protocol instances proof hex_proof split pretty_public_inputs timestamp version".split()
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def decode(proof: Mapping[str, Any], settings: Mapping[str, Any]) -> Statement:
 
 
 def false_claims(proof: Mapping[str, Any], statement: Statement) -> list[str]:
-    """The fields of the file that repeat what was verified, and repeat it wrongly."""
+    """The fields of the file that repeat what was verified, and repeat it wrongly, or that ezkl never writes."""
     proved: dict[str, Sequence[Sequence[float]]] = {
         "rescaled_inputs": [x.values for x in statement.inputs],
         "rescaled_outputs": [y.values for y in statement.outputs],
@@ -75,7 +76,10 @@ def false_claims(proof: Mapping[str, Any], statement: Statement) -> list[str]:
         "processed_outputs": [statement.output_hashes],
     }
     claims = proof.get("pretty_public_inputs") or {}
+    if not isinstance(claims, dict):  # ezkl also reads a list in its place
+        return ["pretty_public_inputs"]
     false = [name for name, rows in claims.items() if rows and _numbers(name, rows) != proved.get(name, [])]
+    false += [name for name in proof if name not in PROOF_KEYS]
     if proof.get("hex_proof") not in (None, f"0x{bytes(proof['proof']).hex()}"):
         false.append("hex_proof")
     return false

@@ -113,7 +113,7 @@ def _show(report: Report) -> None:
     section("nodes", [f"{original.nodes:,} -> {result.nodes:,}"])
     if rows := report.rows:
         cheaper = f"{rows.before_cost_rules:,} -> {rows.after_cost_rules:,} by the cost rules"
-        section("rows", [f"{cheaper} (predicted; logrows {rows.logrows} or more)"])
+        section("rows", [f"{cheaper} (predicted for ezkl's defaults; logrows {rows.logrows} or more)"])
     section("circuit", [f"checks that {r.checks} ({r.name})" for r in report.rules if r.checks])
     section("assumes", [f"{r.assumes} ({r.name})" for r in report.rules if r.assumes and not r.bound])
     section("inexact", [f"{r.assumes} ({r.name}, within {r.bound:.1%})" for r in report.rules if r.bound])

@@ -39,9 +39,12 @@ class Folder:
 
     def read(self, name: str) -> dict[str, Any]:
         try:
-            return dict(json.loads(self.file(name).read_bytes()))
-        except (OSError, ValueError, TypeError, RecursionError) as error:
+            content = json.loads(self.file(name).read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"cannot read {self.path / name}: {error}.", "Write it again.") from error
+        if not isinstance(content, dict):
+            raise BadInput(f"{self.path / name} is no JSON object.", "Write it again.")
+        return content
 
     def srs_warnings(self) -> list[str]:
         path = self.file(SRS)

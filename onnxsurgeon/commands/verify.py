@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 
 from onnxsurgeon.backends import instances, prover
-from onnxsurgeon.backends.child import call
+from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
 from onnxsurgeon.commands.folder import MODEL, PROOF, SETTINGS, SRS, VERIFYING_KEY, Folder, digest
 from onnxsurgeon.errors import CannotFix, SurgeonError, listed
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import load
 
 DISTRUST = "Do not trust this file; ask for the proof as ezkl wrote it."
+SHOWS_NOTHING = (
+    "The proof shows nothing: it was changed, or was made with other settings, another key or another SRS."
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,12 @@ class Verified:
 
 def verify(folder: Folder) -> Verified:
     trusted = [folder.file(name) for name in (SETTINGS, VERIFYING_KEY, SRS)]
-    call(prover.run, "verify", *map(str, [folder.file(PROOF), *trusted]))
+    try:
+        call(prover.run, "verify", *map(str, [folder.file(PROOF), *trusted]))
+    except BackendFailure as failure:
+        if OUT_OF_MEMORY in failure.message:
+            raise
+        raise CannotFix(f"ezkl's verify failed: {failure.message}.", SHOWS_NOTHING) from None
     proof, settings = folder.read(PROOF), folder.read(SETTINGS)
     try:
         statement = instances.decode(proof, settings)
