@@ -13,6 +13,11 @@ class Meaning(NamedTuple):
 FIX = "run `onnxsurgeon fix`"
 TUNE = "run `onnxsurgeon tune` with `--data` like your real inputs"
 SMALLER = "use a shorter `--seq`, `--last-token`, `--outputs` or `--embeddings-outside`"
+VALID_DATA = "give an input that meets the `circuit` lines of `fix`'s summary (`--data`)"
+
+BROKEN_CHECK = "the input breaks a check in the circuit, or an index is outside its axis"
+INDEX_OUTSIDE = "self.dims[i] > indices[i]"  # what ezkl says of a failed check
+OUTSIDE_ONE_ENTRY = "inclusive range [-1,0]"  # and onnxruntime
 
 MEANINGS = (
     Meaning("Undetermined symbol", "a size is a symbol, and a circuit needs a number", f"{FIX} with the size flags"),
@@ -32,6 +37,8 @@ MEANINGS = (
     Meaning("too large to be represented", "a value outgrows the decomposition legs, often the reciprocal or the logarithm of a value that rounded to 0, such as a variance or an epsilon", f"{FIX}, then {TUNE}"),
     Meaning("lookup range", "an argument of Exp, Tanh or the like spans more than any table", "add `--enable clamp-every-lookup` to `fix`"),
     Meaning("out of range", "a value falls outside the calibrated lookup table", TUNE),
+    Meaning(INDEX_OUTSIDE, BROKEN_CHECK, VALID_DATA),
+    Meaning(OUTSIDE_ONE_ENTRY, BROKEN_CHECK, VALID_DATA),
     Meaning("[tensor] load error", "an interrupted or simultaneous run has left half a table in ezkl's cache", "delete `~/.ezkl/cache`"),
     Meaning("synthesis error", "a value does not fit the circuit's ranges, or an index is outside its table", TUNE),
     Meaning("NotEnoughRows", "the circuit needs a higher `logrows`", TUNE),
@@ -59,4 +66,4 @@ def node_named_in(message: str) -> str | None:
 
 def is_failed_check(message: str) -> bool:
     """Whether onnxruntime stopped at a check of the circuit's, which indexes a table of one entry."""
-    return "Gather" in message and "inclusive range [-1,0]" in message
+    return "Gather" in message and OUTSIDE_ONE_ENTRY in message

@@ -29,7 +29,6 @@ MOST_ROWS = 200_000  # ezkl computes about 80,000 a second
 ROWS_FOR_SAMPLES = 20_000  # a larger circuit gets one sample
 MOST_LEGS = 5
 SLACK_STEPS = 8
-INDEX_OUTSIDE = "self.dims[i] > indices[i]"  # what ezkl says of a failed check
 PARSES = "parses it, with no unknown operator"
 
 
@@ -104,7 +103,7 @@ class EzklCheck:
         left = self._still_wrong(self._still_wrong(list(faults), HIGHEST_SCALE), REFERENCE_SCALE)
         step = 2 / 2**HIGHEST_SCALE
         for x in steady_trials(left, self._surgery, self._reference, self._scratch, step, WITNESS_TOLERANCE):
-            if may_redraw and INDEX_OUTSIDE in faults[x]:
+            if may_redraw and messages.INDEX_OUTSIDE in faults[x]:
                 raise NoWitness(faults[x])
             node = self._first_wrong_node(x)
             raise CannotFix(

@@ -14,10 +14,11 @@ from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
 from onnxsurgeon.checks.backends import WITNESS_TOLERANCE, Failure, ezkl_parses, matches
 from onnxsurgeon.checks.blame import Prefixes
 from onnxsurgeon.checks.compare import TOLERANCE, compare, shaped_like
+from onnxsurgeon.checks.drawing import fitting_samples
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.circuit.scales import REFERENCE_LEGS, REFERENCE_SCALE
-from onnxsurgeon.data.samples import finite_samples, sample
+from onnxsurgeon.data.samples import Spread, sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import notes
@@ -69,11 +70,14 @@ class _Checker:
         self._interface, self._prefixes = Interface(surgery), Prefixes(surgery, self._scratch)
         progress("running onnxruntime")
         try:
-            self._given, self._results = finite_samples(
+            self._given, self._results = fitting_samples(
                 self._draw, functools.partial(self._run, run_onnxruntime)
             )
         except BackendFailure as failure:
-            yield Failure("onnxruntime", True, f"does not run it: {failure.message}", cure=messages.FIX)
+            if messages.is_failed_check(failure.message):
+                yield Failure("onnxruntime", True, messages.BROKEN_CHECK, cure=messages.VALID_DATA)
+            else:
+                yield Failure("onnxruntime", True, f"does not run it: {failure.message}", cure=messages.FIX)
             return
         yield Check("onnxruntime", True, "runs it")
         if against is not None:
@@ -92,11 +96,11 @@ class _Checker:
             backend, self._source.path, list(map(self._interface.feeds, given)), self._source.output_names
         )
 
-    def _draw(self, positive: bool) -> list[Tensors]:
+    def _draw(self, spread: Spread) -> list[Tensors]:
         """On ezkl's own grid, so that a step function sees the same input on both sides."""
         if self._data:
             return [self._interface.read(self._data)]
-        samples = [self._interface.generate(seed, bool(seed), positive) for seed in (0, 1)]
+        samples = [self._interface.generate(seed, bool(seed), spread) for seed in (0, 1)]
         equalities = [node for node in self._interface.model.graph if node.op_type == "Equal"]
         tested = [scalar(x) for node in equalities for x in operands(node) if is_float(x)]
         numbers = [number for number in tested if number is not None and abs(number) < 2**REFERENCE_SCALE]

@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from onnxsurgeon.analysis.roles import Input
+from onnxsurgeon.backends import messages
+from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.prover import input_json
-from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.errors import BadInput
+from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
+from onnxsurgeon.checks.drawing import fitting_samples, has_checks
+from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import refuse_overwriting, staged
 from onnxsurgeon.files.load import load
-from onnxsurgeon.surgery.interface import static_interface
+from onnxsurgeon.surgery.interface import Interface, static_interface
 
 
 def write_inputs(
@@ -35,9 +38,30 @@ def write_inputs(
     if tokenizer:
         given, remarks = interface.from_text(texts, pair, tokenizer, seed)
     else:
-        given = interface.read(data) if data else interface.generate(seed)
+        given = interface.read(data) if data else _generated(interface, seed)
     _write(interface.feeds(given), output)
     return interface.inputs, remarks
+
+
+def _generated(interface: Interface, seed: int) -> Tensors:
+    """Only a run tells whether an input meets the checks in the circuit."""
+    if not has_checks(interface.model):
+        return interface.generate(seed)
+    source = interface.surgery.source
+    try:
+        samples, _ = fitting_samples(
+            lambda spread: [interface.generate(seed, spread=spread)],
+            lambda given: call(
+                run_onnxruntime, source.path, [interface.feeds(given[0])], source.output_names
+            ),
+        )
+    except BackendFailure as failure:
+        if messages.is_failed_check(failure.message):
+            raise CannotFix(
+                "no random input meets the checks in the circuit.", "Give one with --data."
+            ) from None
+        return interface.generate(seed)  # onnxruntime may lack what ezkl has
+    return samples[0]
 
 
 def _write(feeds: Tensors, path: Path) -> None:

@@ -11,10 +11,11 @@ from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, requ
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.blame import Prefixes
 from onnxsurgeon.checks.compare import Agreement, witness_agreement
+from onnxsurgeon.checks.drawing import fitting_samples
 from onnxsurgeon.checks.extremes import Extremes
 from onnxsurgeon.circuit import profile
 from onnxsurgeon.circuit.scales import HIGHEST_SCALE, LOWEST_SCALE
-from onnxsurgeon.data.samples import finite_samples, is_finite
+from onnxsurgeon.data.samples import Spread, is_finite
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
 from onnxsurgeon.files.load import load
@@ -111,25 +112,26 @@ class _Tuner:
     def _choose_samples(
         self, interface: Interface, data: Sequence[Path]
     ) -> tuple[list[Tensors], list[Tensors]]:
-        own = [interface.read(path) for path in data]
+        own = [interface.feeds(interface.read(path)) for path in data]
+        seeds = range(SAMPLES - len(own) if len(own) < 2 else 0)
 
-        def draw(positive: bool) -> list[Tensors]:
-            more = range(SAMPLES - len(own) if len(own) < 2 else 0)
-            return list(
-                map(
-                    interface.feeds,
-                    own + [interface.generate(seed, bool(seed % 2), positive) for seed in more],
-                )
-            )
+        def draw(spread: Spread) -> list[Tensors]:
+            return own + [interface.feeds(interface.generate(seed, bool(seed % 2), spread)) for seed in seeds]
 
-        names = self._surgery.source.output_names
+        def run(samples: list[Tensors]) -> list[Tensors]:
+            return call(run_onnxruntime, self._model, samples, self._surgery.source.output_names)
+
         try:
-            samples, expected = finite_samples(
-                draw, lambda feeds: call(run_onnxruntime, self._model, feeds, names)
-            )
+            try:
+                samples, expected = fitting_samples(draw, run)
+            except BackendFailure:
+                if len(own) != 1:
+                    raise
+                samples, expected = own * 2, run(own) * 2  # the model takes no random input
         except BackendFailure as failure:
             raise CannotFix(
-                f"onnxruntime cannot run the model: {failure.message}.", "Give valid inputs with --data."
+                f"onnxruntime cannot run the model: {messages.explained(failure.message)}.",
+                "Give valid inputs with --data.",
             ) from None
         if not all(map(is_finite, expected)):
             raise CannotFix(

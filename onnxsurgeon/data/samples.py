@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,27 +38,13 @@ def sample(
     inputs: Sequence[Input],
     seed: int,
     padding: Padding = Padding.NONE,
-    positive: bool = False,
     spread: Spread = Spread.USUAL,
 ) -> Tensors:
-    """`positive` is short for that spread."""
-    spread = Spread.POSITIVE if positive else spread
     rng, past = np.random.default_rng(seed), cached_tokens(inputs)
     return {
         x.name: np.array(_values(x, rng, past, padding, spread), x.type.numpy()).reshape(x.shape)
         for x in inputs
     }
-
-
-def finite_samples(
-    draw: Callable[[bool], list[Tensors]], run: Callable[[list[Tensors]], list[Tensors]]
-) -> tuple[list[Tensors], list[Tensors]]:
-    """Samples and their results. They are drawn again, positive, if a result is NaN or infinite."""
-    for positive in (False, True):
-        results = run(samples := draw(positive))
-        if all(map(is_finite, results)):
-            break
-    return samples, results
 
 
 def is_finite(results: Tensors) -> bool:

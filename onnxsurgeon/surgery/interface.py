@@ -7,7 +7,7 @@ from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.reading import read_data
-from onnxsurgeon.data.samples import Padding, sample
+from onnxsurgeon.data.samples import Padding, Spread, sample
 from onnxsurgeon.data.text import from_text
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files import notes
@@ -37,8 +37,8 @@ class Interface:
         known = {**embeddings.look_up(self._lookups, given), **self.model.pinned}
         return {x.name: known[x.name] for x in self._own}
 
-    def generate(self, seed: int, padded: bool = False, positive: bool = False) -> Tensors:
-        return sample(self.inputs, seed, Padding.RIGHT if padded else Padding.NONE, positive)
+    def generate(self, seed: int, padded: bool = False, spread: Spread = Spread.USUAL) -> Tensors:
+        return sample(self.inputs, seed, Padding.RIGHT if padded else Padding.NONE, spread)
 
     def from_text(
         self, texts: Sequence[str], pair: str | None, tokenizer: str, seed: int
