@@ -19,7 +19,9 @@ def test_near_misses(rule, tmp_path, monkeypatch):
     monkeypatch.setitem(rule.function.__globals__, "report_guard", guards.report)
     monkeypatch.setattr(rule.function, "__code__", guards.code)
     options = {"enable": [rule.name] if rule.opt_in else []}
-    options["target"] = "tract" if rule.name == "linear-to-conv" else rule.targets[0]
+    options["target"] = rule.targets[0]
+    if rule.name == "linear-to-conv":  # it rightly takes a vector that has become a matrix
+        options |= {"target": "tract", "skip": ["vectors-as-matrices"]}
 
     for near_miss in rule.near_misses:
         check(rule, near_miss, options, tmp_path)

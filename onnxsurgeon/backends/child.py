@@ -134,7 +134,8 @@ def _cause_of_death(status: int, log: str) -> str:
     if status == -signal.SIGKILL:
         return f"it was killed, most likely because {OUT_OF_MEMORY}"
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit code {status}"
-    return one_line(f"it ended with {ending}. {log[-MESSAGE_CHARACTERS // 2 :]}")
+    panic = re.search(r"panicked at .*\n.*", log)  # which a backtrace may follow
+    return one_line(f"it ended with {ending}. {panic[0] if panic else log[-MESSAGE_CHARACTERS // 2 :]}")
 
 
 def one_line(text: str) -> str:

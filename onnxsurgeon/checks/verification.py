@@ -171,7 +171,7 @@ class Verification:
                 in_ezkl = [self._ezkl(list(runs), may_redraw=insist)] if for_ezkl else []
             except NoWitness:
                 return []
-            return [first, *in_ezkl, self._tract(in_tract, runs)]
+            return [first, *in_ezkl, self._tract(in_tract, for_tract, runs)]
 
     @contextmanager
     def _started(
@@ -226,13 +226,18 @@ class Verification:
         has_checks = any(rule.checks for rule, _ in self._model.firings)
         return ezkl.run(self._skeleton, self._path, trials, self._seconds, may_redraw and has_checks)
 
-    def _tract(self, finish: Callable[[], Runs], admitted: Runs) -> Check:
+    def _tract(self, finish: Callable[[], Runs], given: Sequence[Trial], admitted: Runs) -> Check:
         try:
             runs = {x: got for x, got in finish().items() if x in admitted}
         except OutOfTime as failure:
             return skipped("tract", failure)
         except BackendFailure as failure:
-            return refused("tract", failure.message)
+            # An index outside its axis, as at a failed check, aborts tract with all of its samples.
+            safe = [x for x in admitted if not x.is_probe] or list(admitted)
+            if safe == list(given):
+                return refused("tract", failure.message)
+            with self._started(load_tract, safe, self._seconds) as again:
+                return self._tract(again, safe, admitted)
         # A probe at which tract stops gives no wrong result.
         shown = {x: got for x, got in runs.items() if not (x.is_probe and isinstance(got, str))}
         check = self._judge("tract", shown, "runs and matches")
