@@ -35,8 +35,8 @@ def measure(name: str, options: dict[str, Any], folder: Path) -> tuple[int, int,
     rows = call(prover.make_settings, fixed, folder / "settings.json", {})["num_rows"]
     feeds = static_interface(load(fixed)).generate(seed=1, padded=True)
     expected = call(run_onnxruntime, fixed, [feeds], [output.name for output in report.outputs])
-    witness = call(prover.witness_at, fixed, feeds, prover.precision(12, 3))
-    return rows, report.rows.after_cost_rules, witness_agreement([witness], expected, 1).error
+    witnesses = call(prover.witnesses_at, fixed, [feeds], prover.precision(12, 3))
+    return rows, report.rows.after_cost_rules, witness_agreement(witnesses, expected, 1).error
 
 
 def main() -> None:

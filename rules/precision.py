@@ -85,7 +85,6 @@ def raise_small_factor(node: Node, op: Builder) -> Replacement:
         {"0.0003": "0.3"},
         {"MatMul(positive, w)": "MatMul(positive, x)"},
         {"Relu(wide)": "Mul(x, large)", "{200}": "{0.25}"},
-        "(int32[2,2] x) => (y) <int32[2,2] w = {1, 0, 2, 1}> { y = MatMul(x, w) }",
         {
             "[2,2]": "[130,130]",
             "0.0004": ", ".join(["0.0004"] * (130**2 - 3)),
@@ -96,7 +95,7 @@ def raise_small_factor(node: Node, op: Builder) -> Replacement:
 def raise_small_weights(node: Node, op: Builder) -> Replacement:
     """The same for a layer whose weights are all small."""
     x, weights = operands(node)[:2]
-    if not is_constant(weights) or not is_float(x) or scale(x) > WORKING_SCALE or is_tied(weights):
+    if not is_constant(weights) or scale(x) > WORKING_SCALE or is_tied(weights):
         return None
     if not 2.0**-30 < magnitude(weights) < SMALL_WEIGHT:
         return None

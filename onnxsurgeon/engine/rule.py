@@ -88,7 +88,7 @@ def rule(
     assumes: what must hold for the result to be exact; for an approximate rule, what it changes.
     checks: what the replacement makes the circuit check, with `op.required`; other inputs have no witness.
     bound: how far an approximate rule may move an output, as a share of its largest magnitude.
-    hides_positions: values at positions that a mask hides may change, so verification leaves them out.
+    hides_positions: values at positions that a mask hides may change; the result's metadata says so.
     any_opset: it also lowers the operator's later versions, for which the node's outputs have no shape yet.
     opt_in: the rule runs only with --enable.
     """
