@@ -1,6 +1,7 @@
 """Ways to read a node that several families share."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +90,15 @@ def positions_along(op: Builder, axis: int, like: Value) -> Value:
 
 def from_front(op: Builder, indices: Value, length: int) -> Value:
     return op.Where(op.Less(indices, 0), op.Add(indices, length), indices)
+
+
+def by_halves(op: Builder, combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
+    """Combines the entries of an axis in pairs, until one is left."""
+    while (length := shape(x)[axis]) > 1:
+        half = length // 2
+        pairs = combine(op.take(x, axis, range(half)), op.take(x, axis, range(half, 2 * half)))
+        x = op.concat([pairs, op.take(x, axis, range(2 * half, length))], axis)
+    return x
 
 
 def is_only_an_index(x: Value) -> bool:

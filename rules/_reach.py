@@ -7,7 +7,6 @@ from onnxsurgeon.rulekit import (
     DataType,
     Trait,
     Value,
-    array,
     circuit_interval,
     dtype,
     has,
@@ -23,15 +22,12 @@ BEYOND = 2.0**70  # five legs of ezkl's range checks, at scale 0
 COMPARABLE = 2.0**14  # a comparison with a larger constant would need more legs than the model does
 SHRINK = 0.7  # no power of two, so that ezkl rescales the product and its integer gets smaller
 LARGEST_GROUP = 1024
+NEVER_ZERO = "never zero"  # marks a divisor that a rule has built so, where its interval cannot tell
 
 
 def checked(op: Builder, x: Value, holds: Value | None) -> Value:
-    """`op.required`, for a condition that may be known already."""
-    if holds is None or (is_constant(holds) and array(holds).all()):
-        return x
-    if dtype(x) == DataType.BOOL and is_constant(x):  # an And with it would be settled, and the check lost
-        return op.Xor(x, op.Not(op.required(op.const(True), holds)))
-    return op.required(x, holds)
+    """`op.required`, where there may be no condition."""
+    return x if holds is None else op.required(x, holds)
 
 
 def below(op: Builder, x: Value, limit: float) -> Value | None:
@@ -61,5 +57,5 @@ def keeping(op: Builder, answer: Value, x: Value, always: bool = False) -> Value
     others = [n for n in readers(x) if n.op_type not in ("IsInf", "IsNaN") and not has(n, Trait.COMPARES)]
     if x.producer() is None or is_constant(x) or (not always and (others or x.is_graph_output())):
         return answer
-    test = x if dtype(x) == DataType.BOOL else op.Not(op.Equal(x, 0))
+    test = x if dtype(x) == DataType.BOOL else op.Less(x, 0)  # which also holds x to ezkl's range
     return checked(op, answer, op.Or(test, op.Not(test)))

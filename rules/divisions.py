@@ -20,7 +20,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._fractions import is_inexact, quotient_of
-from ._whole import BITS, FLOAT32_BITS, FLOAT_BITS, divided, is_negative, signs_differ, wide
+from ._whole import BITS, FLOAT32_BITS, FLOAT_BITS, divided, is_negative, signs_differ, size_of, wide
 
 
 @rule(
@@ -57,6 +57,27 @@ def remainder(node: Node, op: Builder) -> Replacement:
     opposed = op.And(signs_differ(op, a, b), op.Not(op.Equal(rest, 0)))
     rest = op.Where(opposed, op.Sub(op.Abs(b), rest), rest)
     return op.cast(op.Where(is_negative(op, b), op.Neg(rest), rest), x)
+
+
+@rule(
+    "Mod",
+    checks=f"a float dividend is less than 2^{FLOAT_BITS} times its computed divisor",
+    example="(float[4] x, float[4] d) => (y) { by = Ceil(d) wide = Cosh(by) y = Mod<fmod = 1>(x, wide) }",
+    near_misses=["(int64[4] x, int64[4] by) => (y) { y = Mod(x, by) }"],
+)
+def remainder_by_doubling(node: Node, op: Builder) -> Replacement:
+    """Double a computed float divisor until it passes the dividend, and take off each multiple that fits."""
+    x, divisor = operands(node)
+    if not is_float(x) or is_constant(divisor):
+        return None
+    rest, multiples = size_of(op, x), [size_of(op, divisor)]
+    for _ in range(FLOAT_BITS - 1):
+        last = multiples[-1]
+        multiples.append(op.Where(op.Greater(last, rest), last, op.Add(last, last)))
+    for multiple in reversed(multiples):
+        rest = op.Where(op.GreaterOrEqual(rest, multiple), op.Sub(rest, multiple), rest)
+    rest = op.required(rest, op.Less(rest, multiples[0]))
+    return op.Where(is_negative(op, x), op.Neg(rest), rest)
 
 
 @rule(

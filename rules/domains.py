@@ -1,6 +1,6 @@
 """Functions that are not defined everywhere. Outside its domain ezkl gives some number, and a valid witness."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from onnxsurgeon.rulekit import (
     magnitude,
     only_reader,
     operands,
+    readers,
     reduced_axes,
     result,
     rule,
@@ -33,11 +34,12 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._patterns import source, with_constant
-from ._reach import checked
+from ._reach import NEVER_ZERO, checked
 from .precision import SMALL_DEVIATION
 
 LOST_EPSILON = 2.0 ** -(WORKING_SCALE + 1)
 DEPTH = 8
+TESTS = ("IsInf", "IsNaN")
 
 
 class Domain(NamedTuple):
@@ -198,11 +200,37 @@ def _is_sum_of_exponentials(x: Value) -> bool:
     ],
 )
 def guard_divisor(node: Node, op: Builder) -> Replacement:
-    """ezkl has no witness for 1 / 0, even where the model discards it, or has added an epsilon that rounds to 0."""
+    """ezkl takes 1 / 0 for 2^52. With few legs that has no witness, even if it is discarded; with many it is compared."""
     x = operands(node)[0]
-    if (unused := _unused(op, result(node), _has_lost_epsilon(x))) is None or NOT_ZERO.holds(x):
+    if NOT_ZERO.holds(x):
+        return None
+    unused = _unused(op, result(node), _has_lost_epsilon(x))
+    if unused is None and not (0 in interval(x) and _is_asked_about(node)):
         return None
     return op.Reciprocal(NOT_ZERO.guarded(op, x, unused))
+
+
+def _is_asked_about(reciprocal: Node) -> bool:
+    """Whether a NaN or an infinity from it would become an ordinary answer.
+
+    A comparison after a further layer is left out, since nearly every model has one among its checks.
+    """
+    near = _downstream(result(reciprocal), lambda node: not has(node, Trait.CONTRACTS))
+    if any(n.op_type == "Sign" or not (is_float(result(n)) or n.op_type in TESTS) for n in near):
+        return True
+    far = _downstream(result(reciprocal), lambda node: True)
+    return NEVER_ZERO not in operands(reciprocal)[0].meta and any(node.op_type in TESTS for node in far)
+
+
+def _downstream(x: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
+    """The nodes that read it, or a float that is computed from it by nodes that pass."""
+    seen: set[Node] = set()
+    stack = [x]
+    while stack:
+        for node in set(readers(stack.pop())) - seen:
+            seen.add(node)
+            yield node
+            stack += filter(is_float, node.outputs) if passes(node) else []
 
 
 def _has_lost_epsilon(x: Value) -> bool:

@@ -37,7 +37,7 @@ FITS = "an integer that may overflow fits its type and 31 bits, or 26 bits where
 
 @rule(
     ANY_OPERATOR,
-    checks="an unsigned, 8-bit or 16-bit input lies within its type, a uint32 within 31 bits",
+    checks="an integer input other than int64 lies within its type, a 32-bit one below 2^31 - 128",
     example="(int8[4] x) => (y) { y = Cast<to = 1>(x) }",
     near_misses=[
         {"int8": "int64"},
@@ -58,7 +58,31 @@ def hold_input_to_its_type(node: Node, op: Builder) -> Replacement:
 
 
 def _is_narrow(x: Value) -> bool:
-    return is_integer(x) and dtype(x) not in (DataType.INT32, DataType.INT64)
+    if dtype(x) == DataType.INT32:  # token ids and masks have this type, and tighter checks of their own
+        return _size_shows(x)
+    return is_integer(x) and dtype(x) != DataType.INT64
+
+
+def _size_shows(x: Value) -> bool:
+    """Whether an output can tell a number beyond 32 bits from every number within them."""
+    seen: set[Node] = set()
+    stack = [x]
+    while stack:
+        if (value := stack.pop()).is_graph_output():
+            return True
+        for node in readers(value):
+            if node not in seen and not _forgets_size(node, value):
+                seen.add(node)
+                stack += node.outputs
+    return False
+
+
+def _forgets_size(node: Node, x: Value) -> bool:
+    if has(node, Trait.INDEXED):
+        return x not in node.inputs[0:3:2]
+    if has(node, Trait.COMPARES):
+        return any(interval(side).peak < EXACT_FLOAT for side in operands(node) if side is not x)
+    return node.op_type == "Softmax" or _only_tells_apart(node) or interval(result(node)).peak < EXACT_FLOAT
 
 
 def _only_tells_apart(node: Node) -> bool:
@@ -114,7 +138,6 @@ def _fits(low: float, high: float, y: Value) -> bool:
     near_misses=[
         {"to = 2": "to = 1"},
         {"int64": "bool"},
-        {"int64": "float", "to = 2": "to = 6"},
         "(int64[2] i, float[9] x) => (y) { at = Cast<to = 6>(i) y = Gather(x, at) }",
     ],
 )
@@ -123,8 +146,8 @@ def narrow_by_wrapping(node: Node, op: Builder) -> Replacement:
     x, y = operands(node)[0], result(node)
     if not is_integer(y) or _fits(interval(x).low, interval(x).high, y):
         return None
-    if dtype(y) == DataType.INT32 and (is_float(x) or is_only_an_index(y)):
-        return None  # ONNX leaves such a float undefined, and an index is held to its axis
+    if dtype(y) == DataType.INT32 and is_only_an_index(y):
+        return None  # it is held to its axis
     return narrowed_to(op, op.cast(x, DataType.INT64), dtype(y))
 
 

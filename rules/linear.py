@@ -15,9 +15,11 @@ from onnxsurgeon.rulekit import (
     Node,
     Purpose,
     Replacement,
+    Trait,
     Value,
     attribute,
     dtype,
+    has,
     interval,
     is_constant,
     is_float,
@@ -27,13 +29,14 @@ from onnxsurgeon.rulekit import (
     operands,
     optional,
     rank,
+    readers,
     result,
     rule,
     shape,
     size,
 )
 
-from ._patterns import source
+from ._patterns import by_halves, source
 from ._whole import ends, lies_in, wide
 
 
@@ -151,14 +154,41 @@ def integer_einsum(node: Node, op: Builder) -> Replacement:
     return _summed_products(op, factors, list(range(len(kept), len(letters))), y)
 
 
+@rule(
+    "Expand",
+    targets=ALL_TARGETS,
+    example="(float[2,1] x, float[3,2] w) => (y) <int64[2] to = {2, 3}> { e = Expand(x, to) y = MatMul(e, w) }",
+    near_misses=[{"MatMul(e, w)": "Neg(e)"}],
+)
+def repeat_factor_by_gather(node: Node, op: Builder) -> Replacement:
+    """tract drops an Expand before a matrix product, and then sums too few terms or loses an axis."""
+    y = result(node)
+    if not _is_factor(y):
+        return None
+    x = op.with_rank(operands(node)[0], rank(y))
+    for axis, length in enumerate(shape(y)):
+        x = op.take(x, axis, np.arange(length) % shape(x)[axis])
+    return x
+
+
+def _is_factor(x: Value) -> bool:
+    """Also after moves of whole axes, which tract takes into the product."""
+
+    def moves_axes(node: Node) -> bool:
+        before, after = ([n for n in shape(value) if n > 1] for value in (x, result(node)))
+        return node.op_type == "Transpose" or (has(node, Trait.RESHAPES) and before == after)
+
+    return any(
+        node.op_type in ("Einsum", "Gemm", "MatMul") or (moves_axes(node) and _is_factor(result(node)))
+        for node in readers(x)
+    )
+
+
 def _summed_products(op: Builder, factors: list[Value], axes: list[int], like: Value) -> Value:
     """By halves, since tract's ReduceSum has only 32 bits too."""
     total = functools.reduce(op.Mul, factors)
     for axis in axes:
-        while (length := shape(total)[axis]) > 1:
-            half = length // 2
-            pairs = op.Add(op.take(total, axis, range(half)), op.take(total, axis, range(half, 2 * half)))
-            total = op.concat([pairs, op.take(total, axis, range(2 * half, length))], axis)
+        total = by_halves(op, op.Add, total, axis)
     return op.cast(op.reshape(total, shape(like)), like)
 
 

@@ -38,7 +38,7 @@ from onnxsurgeon.rulekit import (
 
 from ._fills import HUGE, MILD, Filled, FillSplitter, holds_fills
 from ._patterns import positions_along, source, with_constant
-from ._reach import BEYOND, below, below_in_groups, checked, keeping
+from ._reach import BEYOND, NEVER_ZERO, below, below_in_groups, checked, keeping
 from .arithmetic import unreached
 
 CHECKS = "masks hold only 0 and 1, and no value outweighs a mask's fill"
@@ -99,7 +99,9 @@ def masked_softmax(node: Node, op: Builder) -> Replacement:
     if allowed and is_constant(allowed) and not array(allowed).all():
         return None
     outweighs = _outweighs_row(op, part, scores, visible, axis, in_groups=is_attention)
-    return op.Mul(weights, op.Reciprocal(checked(op, checked(op, total, allowed), outweighs)))
+    total = checked(op, checked(op, total, allowed), outweighs)
+    total.meta[NEVER_ZERO] = True
+    return op.Mul(weights, op.Reciprocal(total))
 
 
 def _none_along(op: Builder, visible: Value, *axes: int) -> Value:
@@ -142,7 +144,7 @@ def _outweighs_row(
     """The condition that each hidden score, with its fill, is far below the row's first visible one."""
     if part.weakest >= BEYOND:
         return None
-    base = _levelled(op, scores, visible, axis)[1]
+    base = _first_visible(op, scores, visible, axis)
     excess = op.Neg(base) if part.bare else _only(op, op.Sub(scores, base), op.Not(visible))
     return (below_in_groups if in_groups else below)(op, excess, part.weakest - NEGLIGIBLE)
 
@@ -158,7 +160,7 @@ def masked_exp(op: Builder, scores: Value, visible: Value, axis: int, counted: V
     """exp(score - largest visible score) where visible, and 0 elsewhere."""
     if is_constant(visible) and array(visible).all():
         return op.Exp(op.Sub(scores, op.ReduceMax(scores, [axis])))
-    level, _ = _levelled(op, scores, visible, axis)
+    level = _only(op, op.Sub(scores, _first_visible(op, scores, visible, axis)), visible)
     return _only(op, op.Exp(op.Sub(level, op.ReduceMax(level, [axis]))), counted or visible)
 
 
@@ -221,11 +223,11 @@ def masked_max(node: Node, op: Builder) -> Replacement:
     sees = None if is_tie else op.Not(_none_along(op, visible, axes[0]))
     if sees and is_constant(sees) and not array(sees).all():
         return None
-    level, base = _levelled(op, scores, visible, axes[0])
-    if node.op_type == "ArgMax":  # hidden entries go below the first visible one
-        y = op.like(node, op.Sub(level, op.cast(part.hidden, x)))
-    else:
-        y = op.reshape(op.Add(op.ReduceMax(level, axes), base), shape(result(node)))
+    stand_in = _first_visible(op, scores, visible, axes[0])
+    if node.op_type == "ArgMax":  # below it, by a step that float32 does not round away
+        stand_in = op.Sub(stand_in, op.Add(op.Abs(stand_in), 1))
+    filled = op.Add(_only(op, scores, visible), _only(op, stand_in, op.Not(visible)))
+    y = op.like(node, filled, *operands(node)[1:])
     return checked(op, checked(op, y, sees), _outweighs_row(op, part, scores, visible, axes[0]))
 
 
@@ -325,13 +327,11 @@ def _visible(op: Builder, hidden: Value, like: Value, axis: int) -> Value:
     return op.expand(op.Not(hidden), dims)
 
 
-def _levelled(op: Builder, scores: Value, visible: Value, axis: int) -> tuple[Value, Value]:
-    """The visible scores less the first of them, 0 for the hidden ones, and that first score."""
+def _first_visible(op: Builder, scores: Value, visible: Value, axis: int) -> Value:
     first = op.Equal(
         op.ArgMax(op.cast(visible, DataType.FLOAT), axis=axis), positions_along(op, axis, scores)
     )
-    base = op.ReduceSum(_only(op, scores, first), [axis])
-    return _only(op, op.Sub(scores, base), visible), base
+    return op.ReduceSum(_only(op, scores, first), [axis])
 
 
 def _only(op: Builder, x: Value, condition: Value) -> Value:

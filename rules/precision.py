@@ -11,9 +11,11 @@ from onnxsurgeon.rulekit import (
     Node,
     Purpose,
     Replacement,
+    Trait,
     Value,
     array,
     halvings,
+    having,
     is_constant,
     is_float,
     is_tied,
@@ -175,10 +177,18 @@ def _doubled(op: Builder, x: Value, shift: int) -> Value:
 def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
     """The reciprocal of a large value has few digits. Invert a fraction of it, and leave the rest to the scale."""
     x = operands(node)[0]
-    if not LARGE_DIVISOR < magnitude(x) < 2.0**20 or scale(x) > WORKING_SCALE:
+    if not LARGE_DIVISOR < magnitude(x) < 2.0**20 or scale(x) > WORKING_SCALE or _is_uneven(x):
         return None
     fraction = 2.0 ** -min(round(math.log2(magnitude(x))) - 2, MOST_HALVINGS)
     return op.Mul(op.Reciprocal(op.Mul(x, fraction)), fraction)
+
+
+def _is_uneven(x: Value, depth: int = 6) -> bool:
+    """Whether a constant makes some elements far smaller than the others, so that a fraction of them is lost."""
+    if is_constant(x):
+        return is_float(x) and bool(np.abs(array(x)).min() * LARGE_DIVISOR < magnitude(x) > LARGE_DIVISOR)
+    node = made_by(x, *having(Trait.ELEMENTWISE), *having(Trait.MOVES), "Concat") if depth else None
+    return node is not None and any(_is_uneven(value, depth - 1) for value in operands(node))
 
 
 @rule(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
     WORKING_SCALE,
     Builder,
     DataType,
@@ -32,7 +33,8 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import positions_along, source, squared
+from ._patterns import by_halves, positions_along, source, squared
+from ._whole import ends, lies_in
 
 
 @rule(
@@ -76,10 +78,13 @@ def mean_by_sum(node: Node, op: Builder) -> Replacement:
     "ReduceLogSumExp",
     "ReduceSumSquare",
     example="(float[2,3] x) => (y) <int64[1] axes = {1}> { y = ReduceLogSumExp(x, axes) }",
+    near_misses=[{"float": "int32"}],
 )
 def compound_reduction(node: Node, op: Builder) -> Replacement:
     """Spell these out around a sum. ONNX's own definitions go through double, and let Exp overflow."""
     x, axes = operands(node)[0], reduced_axes(node)
+    if node.op_type.startswith("ReduceLog") and not is_float(x):
+        return None  # onnxruntime truncates each term, and ONNX's definition only the result
 
     def total(terms: Value) -> Value:
         return op.ReduceSum(terms, axes) if axes else terms
@@ -124,15 +129,28 @@ def shift_log_sum_exp(node: Node, op: Builder) -> Replacement:
     return op.reshape(op.ReduceLogSumExp(x, reduced_axes(total)), shape(result(node)))
 
 
+@rule(
+    "ReduceSum",
+    targets=ALL_TARGETS,
+    example="(int64[2,5] x) => (y) <int64[1] axes = {1}> { y = ReduceSum(x, axes) }",
+    near_misses=[{"int64[2,5]": "float[2,5]"}],
+)
+def wide_sum_by_halves(node: Node, op: Builder) -> Replacement:
+    """tract sums int64 in 32 bits. Its Add has all 64."""
+    x, y = operands(node)[0], result(node)
+    if dtype(x) != DataType.INT64 or all(lies_in(value, *ends(DataType.INT32)) for value in (x, y)):
+        return None
+    for axis in reduced_axes(node):
+        x = by_halves(op, op.Add, x, axis)
+    return op.reshape(x, shape(y))
+
+
 @rule("ReduceProd", example="(float[2,5] x) => (y) <int64[1] axes = {1}> { y = ReduceProd(x, axes) }")
 def product_by_halves(node: Node, op: Builder) -> Replacement:
     """ezkl rescales a product only at its end, by when it has overflowed."""
     x = operands(node)[0]
     for axis in reduced_axes(node):
-        while (length := shape(x)[axis]) > 1:
-            half = length // 2
-            pairs = op.Mul(op.take(x, axis, range(half)), op.take(x, axis, range(half, 2 * half)))
-            x = op.concat([pairs, op.take(x, axis, range(2 * half, length))], axis)
+        x = by_halves(op, op.Mul, x, axis)
     return op.reshape(x, shape(result(node)))
 
 

@@ -55,7 +55,7 @@ def unscale_indices(node: Node, op: Builder) -> Replacement:
     x, indices, *updates = operands(node)
     if not scale(indices):
         return None
-    return op.like(node, x, _on_axis(op, indices, shape(x)[axis_of(node)]), *updates)
+    return op.like(node, x, on_axis(op, indices, shape(x)[axis_of(node)]), *updates)
 
 
 @rule(
@@ -85,7 +85,7 @@ def wrap_negative_indices(node: Node, op: Builder) -> Replacement:
         return None
     if is_gather and not _is_table_cheaper(indices, length):
         return op.like(node, x, from_front(op, _as_int64(op, indices), length))
-    return op.like(node, x, _on_axis(op, indices, length), *updates)
+    return op.like(node, x, on_axis(op, indices, length), *updates)
 
 
 @rule(
@@ -135,22 +135,22 @@ def scatter_nd_by_offsets(node: Node, op: Builder) -> Replacement:
 def leave_scatter_a_rest(node: Node, op: Builder) -> Replacement:
     """ezkl fails on a scatter that leaves no element as it was. Add some that no index reaches."""
     (x, indices, updates), axis = operands(node), axis_of(node)
-    if is_constant(indices) or size(indices) < size(x):
+    if is_constant(indices) or size(indices) < size(x) or attribute(node, "reduction", "none") != "none":
         return None
     length = shape(x)[axis]
     longer = op.take(x, axis, np.arange(size(indices) * length // size(x) + 1) % length)
-    return op.take(op.like(node, longer, _on_axis(op, indices, length), updates), axis, range(length))
+    return op.take(op.like(node, longer, on_axis(op, indices, length), updates), axis, range(length))
 
 
 def _offsets(op: Builder, x: Value, coordinates: Value, batch: int) -> Value:
     batch_shape = shape(x)[:batch] + (1,) * (rank(coordinates) - 1 - batch)
     offsets = op.const(np.arange(math.prod(batch_shape)).reshape(batch_shape))
     for axis, length in enumerate(shape(x)[batch : batch + shape(coordinates)[-1]]):
-        offsets = op.Add(op.Mul(offsets, length), _on_axis(op, op.pick(coordinates, -1, axis), length))
+        offsets = op.Add(op.Mul(offsets, length), on_axis(op, op.pick(coordinates, -1, axis), length))
     return offsets
 
 
-def _on_axis(op: Builder, indices: Value, length: int) -> Value:
+def on_axis(op: Builder, indices: Value, length: int) -> Value:
     """Counted from the front, at scale 0, and with an interval that lies within the axis."""
     indices = _as_int64(op, indices)
     if not scale(indices) and not lies_in(indices, 0, length - 1) and _is_table_cheaper(indices, length):

@@ -32,6 +32,7 @@ SCALE, LEGS = 12, 3
 FINER = [(SCALE, 5), (20, 5)]
 TOLERANCE, SLACK = 0.02, 4 / 2**SCALE
 RANGE = 2.0 ** (14 * LEGS - 2 * SCALE - 1)  # of a product, before ezkl rescales it
+WIDEST_RANGE = 2.0 ** (14 * 5 - 2 * SCALE - 1)
 SHAKES = 24
 SECONDS = 120
 MOST_REFUSED = 0.02
@@ -67,7 +68,7 @@ def judge(model, feeds, folder, verify=False):
     failed = isinstance(got, str)
     if failed and any(rule.checks for rule in rules) and breaks_a_check(fixed.model, given):
         return Outcome.CHECKED, "; ".join(rule.checks for rule in rules if rule.checks)
-    if failed and is_about_range(got) and not largest_value(model, feeds) < RANGE:
+    if failed and is_beyond_range(got, model, fixed, feeds, given):
         return Outcome.RANGE, got
     if not failed and is_close(got, expected, tolerance, rounding_reach(model, feeds, expected)):
         return Outcome.ROUNDING, ""
@@ -119,15 +120,22 @@ def breaks_a_check(fixed, feeds):
     return False
 
 
-def is_about_range(message):
-    return any(words in message for words in ("too large to be represented", "decomposition", "overflow"))
+def is_beyond_range(message, model, fixed, feeds, given):
+    """Both models must hold such a value: neither a fill that is gone nor a rule's own large number is an excuse."""
+    largest = min(largest_value(model, feeds), largest_value(fixed.model, given))
+    if largest < RANGE:
+        return False
+    if any(words in message for words in ("too large to be represented", "decomposition", "overflow")):
+        return True
+    # Most layouts only say "synthesis error". It was the range if more legs help, or if none could.
+    return largest >= WIDEST_RANGE or not isinstance(witness(fixed.path, given, SCALE, 5), str)
 
 
 def largest_value(model, feeds):
     exposed = onnx.ModelProto.FromString(model.SerializeToString())
     exposed.graph.output.extend(exposed.graph.value_info)
     values = [*session(exposed).run(None, feeds), *feeds.values()]
-    return np.max([np.abs(y.astype(np.float64)).max() for y in values])
+    return max(np.nan_to_num(np.abs(y.astype(np.float64)), nan=np.inf).max() for y in values)
 
 
 def _start_worker(folder):

@@ -74,6 +74,8 @@ def _role(value: Value) -> tuple[Role, int | None]:
             if _extends_cache(node):
                 return Role.CACHE, shape(operands(node)[0])[axis_of(node)]
         return Role.NUMBERS, None
+    if steps := _steps_limited(value, moved):
+        return Role.LENGTHS, min(steps)
     limit = None if dtype(value) == DataType.BOOL else min(_table_sizes(value), default=None)
     if "position" in name or name in ("pos", "pos_ids") or (limit is None and _turns_rotors(value)):
         return Role.POSITIONS, limit
@@ -90,6 +92,15 @@ def _role(value: Value) -> tuple[Role, int | None]:
         return Role.LENGTHS, size(rulers[0])
     is_mask = "mask" in name or (_feeds(value, "Softmax", "Exp") and rank(value) > 1)
     return Role.MASK if is_mask else Role.NUMBERS, None
+
+
+def _steps_limited(value: Value, moved: list[Node]) -> list[int]:
+    """The steps of each recurrent layer that takes it for its sequence lengths."""
+    copies = {value, *(result(node) for node in moved if node.op_type in PASSES_ON)}
+    layers = [
+        n for n in moved if n.op_type in ("GRU", "LSTM", "RNN") and not copies.isdisjoint(n.inputs[4:5])
+    ]
+    return [shape(operands(node)[0])[attribute(node, "layout", 0)] for node in layers]
 
 
 def _shown(mask: Value) -> int:

@@ -118,6 +118,8 @@ def _raw_scale(node: Node, overrides: Mapping[Value, int]) -> int:
         return shift + next(s for s, x in zip(scales, values) if not is_constant(x))
     if node.op_type == "Mul" or has(node, Trait.CONTRACTS, Trait.NATIVE):
         return sum(scales if node.op_type == "Einsum" else scales[:2])
+    if node.op_type == "Max" and len(values) == 2 and 0 in map(scalar, values):  # ezkl makes a Relu of it
+        return next((s for s, x in zip(scales, values) if not is_constant(x)), WORKING_SCALE)
     if has(node, Trait.ALIGNS):
         return max(scales[1:] if node.op_type == "Where" else scales)
     match node.op_type:

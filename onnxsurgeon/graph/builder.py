@@ -207,11 +207,19 @@ class Builder:
 
         The number of failures indexes a table of one entry. Backends prune what no output reads, so x takes that in.
         """
+        if is_constant(holds):
+            if evaluate.array(holds).all():
+                return x
+            raise CannotFix(
+                f"no input gives {self.name} a defined result, because of a constant such as a divisor of 0.",
+                "Correct that constant in the model, or leave out the outputs that need it with --outputs.",
+            )
         failures = self.ReduceSum(self.reshape(self.cast(self.Not(holds), DataType.INT32), [-1]), [0])
         passed = self.reshape(self.Gather(np.zeros(1, np.int32), failures), [])
-        if dtype(x) == DataType.BOOL:
-            return self.And(x, self.Equal(passed, 0))
-        return self.Add(x, self.cast(passed, x))
+        if dtype(x) != DataType.BOOL:
+            return self.Add(x, self.cast(passed, x))
+        # Unlike And, Xor needs both operands even if x is a constant, or becomes one.
+        return self.Xor(x, self.Not(self.Equal(passed, 0)))
 
     def _values(self, inputs: Sequence[Operand]) -> list[Value | None]:
         model = next((x for x in inputs if isinstance(x, Value) and dtype(x) != DataType.BOOL), None)

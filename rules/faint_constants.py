@@ -1,0 +1,142 @@
+"""Constants that fixed point rounds to 0, before an operator to which that makes all the difference."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onnxsurgeon.rulekit import (
+    WORKING_SCALE,
+    Builder,
+    DataType,
+    Node,
+    Replacement,
+    Trait,
+    Value,
+    array,
+    dtype,
+    has,
+    having,
+    is_constant,
+    is_float,
+    is_tied,
+    operands,
+    readers,
+    result,
+    rule,
+    scalar,
+)
+
+from ._patterns import source, with_constant
+from .precision import LOST_THRESHOLD
+
+FAINT = 2.0 ** -(WORKING_SCALE + 1)
+DEPTH = 8
+# A function that never falls and keeps 0 can be applied before these, in place of after.
+CHOOSING = (*having(Trait.MOVES), "Concat", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Where")
+KEEPING_SIGNS = ("Asinh", "Atan", "Erf", "Sinh", "Tanh")
+
+
+@rule(
+    "Ceil",
+    "Floor",
+    example="""(float[4] x) => (y) <float least = {1e-12}> {
+        positive = Max(x, least)
+        y = Ceil(positive)
+    }""",
+    near_misses=[{"1e-12": "0.5"}],
+)
+def round_before_choosing(node: Node, op: Builder) -> Replacement:
+    """The ceiling of 1e-12 is 1, but ezkl holds it as 0. Round such a constant before it is chosen."""
+
+    def rounded(x: Value, depth: int) -> Value | None:
+        return _before_choice(op, x, depth, lambda value: op.like(node, value), rounded)
+
+    return rounded(operands(node)[0], DEPTH)
+
+
+@rule(
+    "Cast",
+    "Sign",
+    *having(Trait.COMPARES),
+    example="""(float[4] x) => (y) <float least = {1e-12}> {
+        positive = Max(x, least)
+        y = Sign(positive)
+    }""",
+    near_misses=[{"1e-12": "0.5"}, {"Sign": "Cast<to = 1>"}, {"Sign(positive)": "Less(positive, x)"}],
+)
+def sign_from_parts(node: Node, op: Builder) -> Replacement:
+    """The same for a sign, or a test against 0: work it out from the signs of the parts."""
+    x = _asked_for_sign(node)
+    if x is None or (sign := _sign(op, x, DEPTH)) is None:
+        return None
+    return op.like(node, *(sign if value is x else value for value in operands(node)))
+
+
+def _asked_for_sign(node: Node) -> Value | None:
+    if not has(node, Trait.COMPARES):
+        return operands(node)[0] if node.op_type == "Sign" or dtype(result(node)) == DataType.BOOL else None
+    pair = with_constant(node)
+    if pair is None or array(pair[1]).any() or any(_needs_rounded(n, node) for n in readers(pair[0])):
+        return None
+    return pair[0]
+
+
+def _needs_rounded(reader: Node, test: Node) -> bool:
+    """The guard of a domain, and the help for a tiny threshold, ask about the value as the circuit holds it."""
+    if reader.op_type == "Where":
+        condition = operands(reader)[0]
+        while inner := source(condition, "Not"):
+            condition = inner
+        return condition is result(test)
+    pair = with_constant(reader) if has(reader, Trait.COMPARES) else None
+    return pair is not None and _is_faint(pair[1], LOST_THRESHOLD)
+
+
+def _is_faint(x: Value, limit: float = FAINT) -> bool:
+    if not is_constant(x) or not is_float(x) or is_tied(x):
+        return False
+    sizes = np.abs(array(x))
+    return bool(((sizes > 0) & (sizes < limit)).any())
+
+
+def _before_choice(
+    op: Builder,
+    x: Value,
+    depth: int,
+    apply: Callable[[Value], Value],
+    deeper: Callable[[Value, int], Value | None],
+    through: tuple[str, ...] = CHOOSING,
+) -> Value | None:
+    """apply(x), from the same of what x is chosen from; None unless a faint constant is among that."""
+    if is_constant(x):
+        return apply(x) if _is_faint(x) else None
+    node = x.producer()
+    if node is None or not depth or not is_float(x) or node.op_type not in through or len(node.outputs) > 1:
+        return None
+    found = {value: deeper(value, depth - 1) for value in operands(node) if is_float(value)}
+    if not any(found.values()):
+        return None
+    return op.like(node, *(found[v] or apply(v) if v in found else v for v in node.inputs))
+
+
+def _sign(op: Builder, x: Value, depth: int) -> Value | None:
+    node = None if is_constant(x) or not depth or not is_float(x) else x.producer()
+    if node is not None and (node.op_type in KEEPING_SIGNS or _is_cube(node)):
+        return _sign(op, operands(node)[0], depth - 1)
+    if node is not None and node.op_type in ("Add", "Sub"):
+        return _sign_of_sum(op, node)
+    return _before_choice(
+        op, x, depth, op.Sign, lambda value, left: _sign(op, value, left), (*CHOOSING, "Abs", "Mul", "Neg")
+    )
+
+
+def _is_cube(node: Node) -> bool:
+    return node.op_type == "Pow" and scalar(operands(node)[1]) == 3
+
+
+def _sign_of_sum(op: Builder, node: Node) -> Value | None:
+    """By comparisons, for which keep-tiny-threshold then cares."""
+    if (pair := with_constant(node)) is None or not _is_faint(pair[1]):
+        return None
+    a, b = operands(node) if node.op_type == "Sub" else (pair[0], op.Neg(pair[1]))
+    return op.Sub(op.cast(op.Greater(a, b), a), op.cast(op.Less(a, b), a))
