@@ -44,7 +44,10 @@ def below(op: Builder, x: Value, limit: float) -> Value | None:
 
 
 def below_in_groups(op: Builder, x: Value, limit: float) -> Value | None:
-    """The same by a mean of squares, which asks more of x but costs one comparison for many elements."""
+    """The same by a mean of squares, which asks more of x but costs one comparison for many elements.
+
+    It bounds the length of each row too.
+    """
     axes = [rank(x) - 1]
     while axes[0] and math.prod(shape(x)[axes[0] - 1 :]) <= LARGEST_GROUP:
         axes.insert(0, axes[0] - 1)

@@ -144,9 +144,24 @@ def _outweighs_row(
     """The condition that each hidden score, with its fill, is far below the row's first visible one."""
     if part.weakest >= BEYOND:
         return None
+    if is_constant(visible) and not part.bare and part.weakest >= -HUGE / 16:
+        if bounded := _product_within(op, scores, (part.weakest - NEGLIGIBLE) / 2):
+            return bounded  # it reads no hidden score, so skip-hidden-scores can leave those out
     base = _first_visible(op, scores, visible, axis)
     excess = op.Neg(base) if part.bare else _only(op, op.Sub(scores, base), op.Not(visible))
     return (below_in_groups if in_groups else below)(op, excess, part.weakest - NEGLIGIBLE)
+
+
+def _product_within(op: Builder, scores: Value, limit: float) -> Value | None:
+    """A condition on queries and keys that bounds their scores: a dot product is at most that of the lengths."""
+    while (pair := with_constant(made_by(scores, "Mul"))) and (factor := scalar(pair[1])):
+        scores, limit = pair[0], limit / abs(factor)
+    product = made_by(scores, "MatMul")
+    if product is None or any(is_constant(x) or rank(x) < 2 for x in operands(product)):
+        return None
+    queries, keys = operands(product)
+    short = (below_in_groups(op, x, math.sqrt(limit)) for x in (queries, op.move_axis(keys, -1, -2)))
+    return op.concat([op.reshape(holds or op.const(True), [-1]) for holds in short], 0)
 
 
 def _outweighs(op: Builder, part: Filled, level: float) -> Value | None:

@@ -108,3 +108,22 @@ def test_sequence_lengths_are_sampled_within_the_steps(tmp_path):
         r=normal(1, 1, 1),
     )
     assert "unroll-to-given-lengths" in fired(onnxsurgeon.fix(original, tmp_path / "fixed.onnx"))
+
+
+def test_hidden_scores_are_skipped_under_a_finite_causal_fill(tmp_path):
+    original = with_weights(
+        model("""(float[8,2] q, float[2,8] k) => (y) <float c = {0.7}> {
+            product = MatMul(q, k)
+            scores = Mul(product, c)
+            masked = Add(scores, causal)
+            y = Softmax(masked)
+        }"""),
+        causal=np.triu(np.full((8, 8), -1e9, np.float32), 1),
+    )
+    fixed = quick(original)
+    assert "skip-hidden-scores" in fired(fixed)
+    path, feeds = saved(fixed.model, tmp_path), {"q": normal(8, 2), "k": normal(2, 8, seed=1)}
+    assert_close(outputs_in_ezkl(path, feeds, 3), run(original, **feeds), 0.01)
+    feeds["q"][0, 0] = feeds["k"][0, 7] = 5e4  # a hidden score that outweighs the fill
+    feeds["q"][1:, 0] = feeds["k"][0, :7] = 0
+    assert outputs_in_ezkl(path, feeds, 5) is None
