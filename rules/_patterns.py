@@ -14,6 +14,7 @@ from onnxsurgeon.rulekit import (
     attribute,
     axis_of,
     integers,
+    interval,
     is_constant,
     made_by,
     operands,
@@ -99,6 +100,21 @@ def by_halves(op: Builder, combine: Callable[[Value, Value], Value], x: Value, a
         pairs = combine(op.take(x, axis, range(half)), op.take(x, axis, range(half, 2 * half)))
         x = op.concat([pairs, op.take(x, axis, range(2 * half, length))], axis)
     return x
+
+
+def is_guard(condition: Value) -> bool:
+    """Whether it chooses between a value and a checked substitute, as `Domain.guarded` does."""
+    for node in readers(condition):
+        if node.op_type == "Not" and is_guard(result(node)):
+            return True
+        substitute = made_by(operands(node)[2], "Add") if node.op_type == "Where" else None
+        if (
+            substitute
+            and is_constant(operands(substitute)[0])
+            and interval(operands(substitute)[1]).within(0, 0)
+        ):
+            return True
+    return False
 
 
 def is_only_an_index(x: Value) -> bool:

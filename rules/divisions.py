@@ -20,6 +20,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._fractions import is_inexact, quotient_of
+from ._patterns import is_guard
 from ._whole import BITS, FLOAT32_BITS, FLOAT_BITS, divided, is_negative, signs_differ, size_of, wide
 
 
@@ -129,7 +130,7 @@ def _nearest_even(op: Builder, a: Value, b: Value) -> Value:
 def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
     """Compare quotients of whole numbers by multiplying across, which tells equal ones from near ones."""
     left, right = operands(node)
-    if not is_float(left) or not is_inexact(left, right):
+    if not is_float(left) or not is_inexact(left, right) or is_guard(result(node)):
         return None
     (a, b), (c, d) = (_over_positive(op, *quotient_of(op, side)) for side in (left, right))
     return op.expand(op.like(node, op.Mul(a, d), op.Mul(c, b)), shape(result(node)))

@@ -26,7 +26,7 @@ from onnxsurgeon.rulekit import (
     scalar,
 )
 
-from ._patterns import source, with_constant
+from ._patterns import is_guard, with_constant
 from .precision import LOST_THRESHOLD
 
 FAINT = 2.0 ** -(WORKING_SCALE + 1)
@@ -76,19 +76,14 @@ def _asked_for_sign(node: Node) -> Value | None:
     if not has(node, Trait.COMPARES):
         return operands(node)[0] if node.op_type == "Sign" or dtype(result(node)) == DataType.BOOL else None
     pair = with_constant(node)
-    if pair is None or array(pair[1]).any() or any(_needs_rounded(n, node) for n in readers(pair[0])):
+    if pair is None or array(pair[1]).any() or is_guard(result(node)):
         return None
-    return pair[0]
+    return None if any(map(_has_tiny_threshold, readers(pair[0]))) else pair[0]
 
 
-def _needs_rounded(reader: Node, test: Node) -> bool:
-    """The guard of a domain, and the help for a tiny threshold, ask about the value as the circuit holds it."""
-    if reader.op_type == "Where":
-        condition = operands(reader)[0]
-        while inner := source(condition, "Not"):
-            condition = inner
-        return condition is result(test)
-    pair = with_constant(reader) if has(reader, Trait.COMPARES) else None
+def _has_tiny_threshold(node: Node) -> bool:
+    """keep-tiny-threshold then asks about 0, and means the value as the circuit holds it."""
+    pair = with_constant(node) if has(node, Trait.COMPARES) else None
     return pair is not None and _is_faint(pair[1], LOST_THRESHOLD)
 
 

@@ -27,9 +27,10 @@ from onnxsurgeon.rulekit import (
     rule,
     scalar,
     scale,
+    shape,
 )
 
-from ._patterns import squared
+from ._patterns import squared, with_constant
 from ._whole import FLOAT32_BITS, wide
 
 
@@ -145,6 +146,21 @@ def square_integers(node: Node, op: Builder) -> Replacement:
         return None
     signed = wide(op, x)
     return op.cast(op.Neg(op.Mul(signed, op.Neg(signed))), x)
+
+
+@rule(
+    "Mul",
+    example="(int64[4] x) => (y) <int64 by = {4}> { y = Mul(x, by) }",
+    near_misses=[{"int64": "float"}, {"{4}": "{3}"}],
+)
+def multiply_without_shift(node: Node, op: Builder) -> Replacement:
+    """An integer times 2^k becomes a shift, which ezkl gives a negative scale that a Cast then fails on."""
+    if (pair := with_constant(node)) is None or not is_integer(pair[0]):
+        return None
+    x, factors = pair[0], np.unique(array(pair[1])).tolist()
+    if len(factors) > 1 or factors[0] < 2 or factors[0].bit_count() != 1:
+        return None
+    return op.expand(op.Add(op.times(x, factors[0] - 1), x), shape(result(node)))
 
 
 @rule(

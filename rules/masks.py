@@ -144,9 +144,9 @@ def _outweighs_row(
     """The condition that each hidden score, with its fill, is far below the row's first visible one."""
     if part.weakest >= BEYOND:
         return None
-    if is_constant(visible) and not part.bare and part.weakest >= -HUGE / 16:
-        if bounded := _product_within(op, scores, (part.weakest - NEGLIGIBLE) / 2):
-            return bounded  # it reads no hidden score, so skip-hidden-scores can leave those out
+    is_roomy = is_constant(visible) and not part.bare and part.weakest >= -HUGE / 16
+    if is_roomy and (bounded := _product_within(op, scores, (part.weakest - NEGLIGIBLE) / 2)):
+        return bounded  # it reads no hidden score, so skip-hidden-scores can leave those out
     base = _first_visible(op, scores, visible, axis)
     excess = op.Neg(base) if part.bare else _only(op, op.Sub(scores, base), op.Not(visible))
     return (below_in_groups if in_groups else below)(op, excess, part.weakest - NEGLIGIBLE)

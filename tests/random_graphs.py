@@ -99,7 +99,10 @@ def is_close(got, expected, tolerance, reaches=None):
 
 def rounding_reach(model, feeds, expected):
     """How far each element of the original's outputs moves when its inexact floats move by two steps."""
-    runner, reaches = session(shaken(model, 2 / 2**SCALE)), [np.zeros(y.size) for y in expected]
+    runner, reaches = (
+        session(shaken(with_slopes_as_constants(model), 2 / 2**SCALE)),
+        [np.zeros(y.size) for y in expected],
+    )
     for _ in range(SHAKES):
         try:
             moved = runner.run(None, feeds)
@@ -109,6 +112,19 @@ def rounding_reach(model, feeds, expected):
             distance = np.abs(y.astype(np.float64) - reference).ravel()
             np.maximum(reach, np.nan_to_num(distance, nan=np.inf), out=reach)
     return reaches
+
+
+def with_slopes_as_constants(model):
+    """Fixed point rounds a slope like any other constant, but only constants are shaken."""
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    for node in copy.graph.node:
+        if node.op_type == "LeakyRelu" and node.attribute:
+            node.op_type, name = "PRelu", f"{node.output[0]} slope"
+            copy.graph.initializer.append(
+                onnx.numpy_helper.from_array(np.float32(node.attribute.pop().f), name)
+            )
+            node.input.append(name)
+    return copy
 
 
 def breaks_a_check(fixed, feeds):

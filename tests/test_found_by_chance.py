@@ -10,7 +10,7 @@ from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.runtimes import run_tract
 from onnxsurgeon.errors import CannotFix
 
-CONSTANTS = """float zero = {0}, float one = {1}, float five = {5}, float three = {3}, float back = {-1},
+CONSTANTS = """float zero = {0}, float one = {1}, float five = {5}, int64 four = {4}, float three = {3}, float back = {-1},
     float none = {-inf}, float tiny = {1e-12}, float[3] faint = {1e-12, -1e-6, 2}, float[3] uneven = {1e4, 0.004, 1e6},
     float[3,3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}, int64[1] last = {-1}, int64[2] square = {3, 3}, int32 top = {2147483647}"""
 PAIR, CHOICE = "float[3] x, float[3] d", "float[3] x, bool[3] c"
@@ -27,6 +27,8 @@ CASES = {
     "replaced after a layer": (PAIR, f"r = Div(x, d) q = MatMul(r, w) {REPLACED}", DIVISIBLE, UNDEFINED),
     "quotient tested": (PAIR, "q = Div(x, d) y = IsInf(q)", DIVISIBLE, ([1, 1, 1], [0, 1, 1])),
     "quotient compared": (PAIR, "q = Div(x, d) y = Less(q, five)", DIVISIBLE, UNDEFINED),
+    "guarded fraction": ("int64[2] i", "x = Cast<to = 1>(i) d = Div(x, three) r = Sqrt(d) q = Div(r, d) y = Less(q, one)", ([1, 12],), ([0, 3],)),
+    "doubled integer": ("int64[2] x", "d = Mul(x, four) y = Cast<to = 6>(d)", ([3, -5],), None),
     "overflow tested": ("float[1] x", "e = Exp(x) y = IsInf(e)", ([1],), ([100],)),
     "uneven divisor": ("float[3] x", "d = Mul(x, uneven) y = Reciprocal(d)", ([1, 20, 1],), None),
     "remainder": (PAIR, "y = Mod<fmod = 1>(x, d)", ([-7.5, 1000, 3], [2, -0.375, 3]), UNDEFINED),
