@@ -33,7 +33,7 @@ NEUTRAL = {"add": 0, "mul": 1}
     example="""(bool[3] x, bool[3] more) => (y) <int64[3] at = {1, 1, -1}> {
         y = ScatterElements<reduction = "add">(x, at, more)
     }""",
-    near_misses=[{"bool": "float"}],
+    near_misses=[{"bool": "float"}, {'"add"': '"none"', "1, 1, -1": "1, 0, -1", "[3] x": "[4] x"}],
 )
 def accumulate_booleans(node: Node, op: Builder) -> Replacement:
     """Booleans have no arithmetic. Their sum is their maximum, and their product their minimum."""

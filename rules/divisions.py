@@ -64,7 +64,10 @@ def remainder(node: Node, op: Builder) -> Replacement:
     "Mod",
     checks=f"a float dividend is less than 2^{FLOAT_BITS} times its computed divisor",
     example="(float[4] x, float[4] d) => (y) { by = Ceil(d) wide = Cosh(by) y = Mod<fmod = 1>(x, wide) }",
-    near_misses=["(int64[4] x, int64[4] by) => (y) { y = Mod(x, by) }"],
+    near_misses=[
+        "(int64[4] x) => (y) <int64 by = {3}> { y = Mod(x, by) }",
+        "(float[4] x) => (y) <float by = {3}> { y = Mod<fmod = 1>(x, by) }",
+    ],
 )
 def remainder_by_doubling(node: Node, op: Builder) -> Replacement:
     """Double a computed float divisor until it passes the dividend, and take off each multiple that fits."""
@@ -125,7 +128,12 @@ def _nearest_even(op: Builder, a: Value, b: Value) -> Value:
         quotient = Div(x, by)
         y = Less(quotient, one)
     }""",
-    near_misses=[{"{3}": "{4}"}, {"{1}": "{0.7182818}"}, {"quotient, one": "i, i"}],
+    near_misses=[
+        {"{3}": "{4}"},
+        {"{1}": "{0.7182818}"},
+        {"quotient, one": "i, i"},
+        {"Less(quotient, one)": "Abs(quotient) size = Sqrt(quotient)", "(y)": "(y, size)"},
+    ],
 )
 def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
     """Compare quotients of whole numbers by multiplying across, which tells equal ones from near ones."""

@@ -151,7 +151,13 @@ def square_integers(node: Node, op: Builder) -> Replacement:
 @rule(
     "Mul",
     example="(int64[4] x) => (y) <int64 by = {4}> { y = Mul(x, by) }",
-    near_misses=[{"int64": "float"}, {"{4}": "{3}"}],
+    near_misses=[
+        {"int64": "float"},
+        {"{4}": "{3}"},
+        {"{4}": "{-4}"},
+        {"int64 by = {4}": "int64[4] by = {4, 2, 4, 4}"},
+        "(int64[4] x, int64[4] by) => (y) { y = Mul(x, by) }",
+    ],
 )
 def multiply_without_shift(node: Node, op: Builder) -> Replacement:
     """An integer times 2^k becomes a shift, which ezkl gives a negative scale that a Cast then fails on."""

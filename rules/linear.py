@@ -158,7 +158,7 @@ def integer_einsum(node: Node, op: Builder) -> Replacement:
     "Expand",
     targets=ALL_TARGETS,
     example="(float[2,1] x, float[3,2] w) => (y) <int64[2] to = {2, 3}> { e = Expand(x, to) y = MatMul(e, w) }",
-    near_misses=[{"MatMul(e, w)": "Neg(e)"}],
+    near_misses=[{"MatMul(e, w)": "Neg(e)", ", float[3,2] w": ""}],
 )
 def repeat_factor_by_gather(node: Node, op: Builder) -> Replacement:
     """tract drops an Expand before a matrix product, and then sums too few terms or loses an axis."""

@@ -87,7 +87,7 @@ def raise_small_factor(node: Node, op: Builder) -> Replacement:
         {"0.0003": "0.3"},
         {"MatMul(positive, w)": "MatMul(positive, x)"},
         {"Relu(wide)": "Mul(x, large)", "{200}": "{0.25}"},
-        "(int32[2,2] x) => (y) <int32[2,2] w = {1, 0, 2, 1}> { y = MatMul(x, w) }",
+        "(bool[2,2] b) => (y) <int32[2,2] w = {1, 0, 2, 1}> { x = Cast<to = 6>(b) y = MatMul(x, w) }",
         {
             "[2,2]": "[130,130]",
             "0.0004": ", ".join(["0.0004"] * (130**2 - 3)),
@@ -168,6 +168,7 @@ def _doubled(op: Builder, x: Value, shift: int) -> Value:
     }""",
     near_misses=[
         {"900": "9"},
+        {"float offset = {900}": "float[4] offset = {900, 900, 900, 9}"},
         {
             "y = Div(large, large)": "half = Mul(large, c) y = Reciprocal(half)",
             "{900}": "{900}, float c = {0.5}",

@@ -133,7 +133,10 @@ def shift_log_sum_exp(node: Node, op: Builder) -> Replacement:
     "ReduceSum",
     targets=ALL_TARGETS,
     example="(int64[2,5] x) => (y) <int64[1] axes = {1}> { y = ReduceSum(x, axes) }",
-    near_misses=[{"int64[2,5]": "float[2,5]"}],
+    near_misses=[
+        {"int64[2,5]": "float[2,5]"},
+        {"int64[2,5]": "bool[2,5]", "y = ReduceSum(x": "n = Cast<to = 7>(x) y = ReduceSum(n"},
+    ],
 )
 def wide_sum_by_halves(node: Node, op: Builder) -> Replacement:
     """tract sums int64 in 32 bits. Its Add has all 64."""

@@ -135,7 +135,7 @@ def scatter_nd_by_offsets(node: Node, op: Builder) -> Replacement:
 def leave_scatter_a_rest(node: Node, op: Builder) -> Replacement:
     """ezkl fails on a scatter that leaves no element as it was. Add some that no index reaches."""
     (x, indices, updates), axis = operands(node), axis_of(node)
-    if is_constant(indices) or size(indices) < size(x) or attribute(node, "reduction", "none") != "none":
+    if is_constant(indices) or size(indices) < size(x):
         return None
     length = shape(x)[axis]
     longer = op.take(x, axis, np.arange(size(indices) * length // size(x) + 1) % length)
