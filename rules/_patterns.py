@@ -1,6 +1,7 @@
 """Ways to read a node that several families share."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnxsurgeon.rulekit import (
     attribute,
     axis_of,
     integers,
+    interval,
     is_constant,
     made_by,
     operands,
@@ -89,6 +91,30 @@ def positions_along(op: Builder, axis: int, like: Value) -> Value:
 
 def from_front(op: Builder, indices: Value, length: int) -> Value:
     return op.Where(op.Less(indices, 0), op.Add(indices, length), indices)
+
+
+def by_halves(op: Builder, combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
+    """Combines the entries of an axis in pairs, until one is left."""
+    while (length := shape(x)[axis]) > 1:
+        half = length // 2
+        pairs = combine(op.take(x, axis, range(half)), op.take(x, axis, range(half, 2 * half)))
+        x = op.concat([pairs, op.take(x, axis, range(2 * half, length))], axis)
+    return x
+
+
+def is_guard(condition: Value) -> bool:
+    """Whether it chooses between a value and a checked substitute, as `Domain.guarded` does."""
+    for node in readers(condition):
+        if node.op_type == "Not" and is_guard(result(node)):
+            return True
+        substitute = made_by(operands(node)[2], "Add") if node.op_type == "Where" else None
+        if (
+            substitute
+            and is_constant(operands(substitute)[0])
+            and interval(operands(substitute)[1]).within(0, 0)
+        ):
+            return True
+    return False
 
 
 def is_only_an_index(x: Value) -> bool:

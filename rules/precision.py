@@ -11,9 +11,11 @@ from onnxsurgeon.rulekit import (
     Node,
     Purpose,
     Replacement,
+    Trait,
     Value,
     array,
     halvings,
+    having,
     is_constant,
     is_float,
     is_tied,
@@ -85,6 +87,7 @@ def raise_small_factor(node: Node, op: Builder) -> Replacement:
         {"0.0003": "0.3"},
         {"MatMul(positive, w)": "MatMul(positive, x)"},
         {"Relu(wide)": "Mul(x, large)", "{200}": "{0.25}"},
+        "(bool[2,2] b) => (y) <int32[2,2] w = {1, 0, 2, 1}> { x = Cast<to = 6>(b) y = MatMul(x, w) }",
         {
             "[2,2]": "[130,130]",
             "0.0004": ", ".join(["0.0004"] * (130**2 - 3)),
@@ -95,7 +98,7 @@ def raise_small_factor(node: Node, op: Builder) -> Replacement:
 def raise_small_weights(node: Node, op: Builder) -> Replacement:
     """The same for a layer whose weights are all small."""
     x, weights = operands(node)[:2]
-    if not is_constant(weights) or scale(x) > WORKING_SCALE or is_tied(weights):
+    if not is_constant(weights) or not is_float(x) or scale(x) > WORKING_SCALE or is_tied(weights):
         return None
     if not 2.0**-30 < magnitude(weights) < SMALL_WEIGHT:
         return None
@@ -165,6 +168,7 @@ def _doubled(op: Builder, x: Value, shift: int) -> Value:
     }""",
     near_misses=[
         {"900": "9"},
+        {"float offset = {900}": "float[4] offset = {900, 900, 900, 9}"},
         {
             "y = Div(large, large)": "half = Mul(large, c) y = Reciprocal(half)",
             "{900}": "{900}, float c = {0.5}",
@@ -174,10 +178,18 @@ def _doubled(op: Builder, x: Value, shift: int) -> Value:
 def shrink_large_divisor(node: Node, op: Builder) -> Replacement:
     """The reciprocal of a large value has few digits. Invert a fraction of it, and leave the rest to the scale."""
     x = operands(node)[0]
-    if not LARGE_DIVISOR < magnitude(x) < 2.0**20 or scale(x) > WORKING_SCALE:
+    if not LARGE_DIVISOR < magnitude(x) < 2.0**20 or scale(x) > WORKING_SCALE or _is_uneven(x):
         return None
     fraction = 2.0 ** -min(round(math.log2(magnitude(x))) - 2, MOST_HALVINGS)
     return op.Mul(op.Reciprocal(op.Mul(x, fraction)), fraction)
+
+
+def _is_uneven(x: Value, depth: int = 6) -> bool:
+    """Whether a constant makes some elements far smaller than the others, so that a fraction of them is lost."""
+    if is_constant(x):
+        return is_float(x) and bool(np.abs(array(x)).min() * LARGE_DIVISOR < magnitude(x) > LARGE_DIVISOR)
+    node = made_by(x, *having(Trait.ELEMENTWISE), *having(Trait.MOVES), "Concat") if depth else None
+    return node is not None and any(_is_uneven(value, depth - 1) for value in operands(node))
 
 
 @rule(
