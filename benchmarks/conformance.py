@@ -2,39 +2,45 @@
 
 python benchmarks/conformance.py --table docs/conformance.md
 python benchmarks/conformance.py test_pad test_gather      # cases whose name starts so
+python benchmarks/conformance.py --log sweep.jsonl test_pad   # these anew, and the others from the log
 """
 
 import argparse
 import json
 import os
-import resource
 import sys
 import tempfile
+import time
 import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ezkl_process
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
 import onnxsurgeon
-from onnxsurgeon.backends import prover
-from onnxsurgeon.backends.child import BackendFailure, call
-from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_reference
+from onnxsurgeon.backends import attempts, messages, prover, sizing
+from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, one_line
+from onnxsurgeon.backends.runtimes import Tensors, load_onnxruntime, load_reference
 from onnxsurgeon.checks.extremes import Extremes
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.account import versions
 from onnxsurgeon.surgery.interface import static_interface
 
-RIGHT, REFUSED, OUT_OF_RANGE, WRONG = VERDICTS = "right", "refused", "outside range", "wrong"
+RIGHT, UNMOCKED, CHECKED = "right", "right witness", "breaks a check"
+REFUSED, OUT_OF_RANGE, WRONG = "refused", "outside range", "wrong"
+VERDICTS = RIGHT, UNMOCKED, CHECKED, REFUSED, OUT_OF_RANGE, WRONG
 SCALE, LEGS = 12, 3
+ARGUMENTS = prover.precision(SCALE, LEGS)
 LARGEST = 2**15
-MEMORY = 9_000_000 * 1024  # for each process, so that two huge circuits cannot take a machine of 24 GB down
+MOST_ROWS = 2**22  # as predicted; `mock` of a larger circuit takes minutes to run out of memory
 TOLERANCE, SLACK_STEPS = 0.02, 2  # of the largest expected magnitude, plus a few fixed-point steps
 # Formal inputs that a real model holds as constants.
 PARAMETERS = set(
@@ -53,6 +59,7 @@ class Outcome:
     verdict: str
     detail: str = ""
     needlessly_refused: bool = False  # ezkl computes the unfixed case correctly
+    seconds: float = 0
 
 
 def parameter_names(case: TestCase) -> set[str]:
@@ -100,19 +107,45 @@ def is_in_range(tensors: Tensors) -> bool:
     return all((np.abs(x.astype(np.float64)) <= LARGEST).all() for x in tensors.values() if is_numeric(x))
 
 
+def rounded(x: Any) -> Any:
+    if x.dtype.kind != "f":
+        return np.asarray(x)
+    return np.asarray(np.round(x * np.float64(2**SCALE)) / 2**SCALE).astype(x.dtype)
+
+
 def expected_after_rounding(path: Path, feeds: Tensors, names: list[str]) -> Tensors:
     try:
-        return run_onnxruntime(path, [feeds], names)[0]
+        return load_onnxruntime(path, names)(feeds)
     except Exception:  # too new for onnxruntime, or of a type that it lacks
-        return run_reference(path, [feeds], names)[0]
+        return load_reference(path, names)(feeds)
 
 
-def fault_in_ezkl(model: Path, feeds: Tensors, expected: Tensors, mock: bool) -> str:
-    """What ezkl gets wrong, or nothing."""
+def mocked_witness(model: Path, feeds: Tensors, lookup_range: tuple[int, int]) -> prover.Witness:
+    settings = model.with_suffix(".json")
+    arguments = {**ARGUMENTS, "lookup_range": lookup_range, "disable_freivalds": True}
+    sizing.smallest_settings(model, settings, arguments, search=True)
+    return prover.witnesses(model, settings, [feeds], mock=True)[0]
+
+
+def verdict_of_ezkl(model: Path, feeds: Tensors, expected: Tensors, mock: bool) -> tuple[str, str]:
+    """A first witness is compared and gives the lookup range. That of the smallest circuit is compared again."""
     try:
-        outputs = call(prover.calibrated_witness, model, feeds, SCALE, LEGS, mock).outputs
+        (witness,) = ezkl_process.call(attempts.witness_attempts, model, [feeds], ARGUMENTS, False)
     except BackendFailure as failure:
-        return failure.message
+        return WRONG, failure.message
+    if fault := witness if isinstance(witness, str) else difference(witness.outputs, expected):
+        return WRONG, one_line(fault)
+    if not mock:
+        return UNMOCKED, ""
+    try:
+        witness = ezkl_process.call(mocked_witness, model, feeds, witness.lookup_range)
+    except BackendFailure as failure:
+        return UNMOCKED if failure.message == OUT_OF_MEMORY else WRONG, failure.message
+    fault = difference(witness.outputs, expected)
+    return WRONG if fault else RIGHT, fault
+
+
+def difference(outputs: list[Any], expected: Tensors) -> str:
     if len(outputs) != len(expected):
         return f"{len(outputs)} outputs in place of {len(expected)}"
     for got, (name, want) in zip(outputs, expected.items()):
@@ -124,7 +157,7 @@ def fault_in_ezkl(model: Path, feeds: Tensors, expected: Tensors, mock: bool) ->
             if want.dtype.kind == "f"
             else 0
         )
-        if (error := np.abs(got - reference).max(initial=0)) > limit:
+        if not (error := np.abs(got - reference).max(initial=0)) <= limit:
             return f"{name} is off by {error:.3g}, limit {limit:.3g}"
     return ""
 
@@ -137,6 +170,39 @@ def largest_inside(model: Path, feeds: Tensors) -> float:
     return Extremes(static_interface(load(model)).model, [feeds], model.parent).largest()[1]
 
 
+def breaks_a_check(fixed: onnxsurgeon.Result, feeds: Tensors) -> bool:
+    """In floating point too, so that it is the input which does, and not ezkl."""
+    try:
+        load_onnxruntime(fixed.path, [y.name for y in fixed.report.outputs])(feeds)
+    except Exception as error:
+        return messages.is_failed_check(str(error))
+    return False
+
+
+def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock: bool) -> tuple[str, str]:
+    options: dict[str, Any] = {}
+    if all(map(is_numeric, feeds.values())):
+        options = {"shape": {k: x.shape for k, x in feeds.items()}, "data": original.with_name("data.npz")}
+        np.savez(options["data"], **feeds)
+    fixed = onnxsurgeon.fix(original, path := original.with_name("fixed.onnx"), verify=False, **options)
+    feeds = {x.name: feeds[x.name] for x in fixed.report.inputs}
+    expected = {y.name: expected[y.name] for y in fixed.report.outputs}
+    fits = fixed.report.rows.after_cost_rules <= MOST_ROWS
+    verdict, fault = verdict_of_ezkl(path, feeds, expected, mock and fits)
+    if verdict != WRONG:
+        return verdict, fault
+    if breaks_a_check(fixed, feeds):
+        checks = "; ".join(rule.checks for rule in fixed.report.rules if rule.checks)
+        has_witness = isinstance(
+            ezkl_process.call(attempts.witness_attempts, path, [feeds], ARGUMENTS, False)[0], prover.Witness
+        )
+        return (CHECKED, checks) if checks and not has_witness else (WRONG, fault)
+    if is_unresolvable(expected) or largest_inside(path, feeds) > LARGEST:
+        return OUT_OF_RANGE, fault
+    onnxsurgeon.fix(original, path, **options)  # verification is slow, and all that it can do is refuse
+    return WRONG, fault
+
+
 def judge(name: str, mock: bool = True) -> Outcome:
     case = CASES[name]
     operator = unexpanded(case).model.graph.node[-1].op_type
@@ -144,39 +210,25 @@ def judge(name: str, mock: bool = True) -> Outcome:
     if not is_in_range(feeds) or not is_in_range(expected):
         return Outcome(name, operator, OUT_OF_RANGE)
     with tempfile.TemporaryDirectory() as folder:
-        original, fixed, data = (Path(folder, file) for file in ("original.onnx", "fixed.onnx", "data.npz"))
-        onnx.save(model, original)
-        plain = all(map(is_numeric, feeds.values()))
-        if plain:
-            rounded = {
-                k: (np.round(x * np.float64(2**SCALE)) / 2**SCALE).astype(x.dtype)
-                if x.dtype.kind == "f"
-                else x
-                for k, x in feeds.items()
-            }
-            rounded = {k: np.asarray(x) for k, x in rounded.items()}
-            if any((rounded[k] != feeds[k]).any() for k in feeds):
-                expected = expected_after_rounding(original, rounded, list(expected))
-            feeds = rounded
-            np.savez(data, **feeds)
+        onnx.save(model, original := Path(folder, "original.onnx"))
+        if plain := all(map(is_numeric, feeds.values())):
+            exact, feeds = feeds, {k: rounded(x) for k, x in feeds.items()}
+            if any((exact[k] != feeds[k]).any() for k in feeds):
+                expected = expected_after_rounding(original, feeds, list(expected))
         if not is_in_range(expected):
             return Outcome(name, operator, OUT_OF_RANGE)
         try:
-            shapes = {k: x.shape for k, x in feeds.items()} if plain else {}
-            report = onnxsurgeon.fix(original, fixed, shape=shapes, data=data if plain else None).report
+            return Outcome(name, operator, *verdict_after_fix(original, feeds, expected, mock))
         except onnxsurgeon.SurgeonError as error:
-            needless = plain and not fault_in_ezkl(original, feeds, expected, mock)
+            needless = plain and verdict_of_ezkl(original, feeds, expected, mock)[0] != WRONG
             return Outcome(name, operator, REFUSED, error.message, needless)
         except Exception as error:
             return Outcome(name, operator, WRONG, f"fix crashed: {error!r}")
-        kept_feeds, kept = (
-            {x.name: feeds[x.name] for x in report.inputs},
-            {x.name: expected[x.name] for x in report.outputs},
-        )
-        fault = fault_in_ezkl(fixed, kept_feeds, kept, mock)
-        if fault and (is_unresolvable(kept) or largest_inside(fixed, kept_feeds) > LARGEST):
-            return Outcome(name, operator, OUT_OF_RANGE, fault)
-        return Outcome(name, operator, WRONG if fault else RIGHT, fault)
+
+
+def timed(name: str, mock: bool) -> Outcome:
+    started = time.monotonic()
+    return replace(judge(name, mock), seconds=round(time.monotonic() - started, 2))
 
 
 def load_cases() -> None:
@@ -189,8 +241,14 @@ def table(outcomes: list[Outcome]) -> str:
     for outcome in outcomes:
         by_operator[outcome.operator][outcome.verdict] += 1
     totals, used = Counter(outcome.verdict for outcome in outcomes), versions()
-    needless = [f"`{outcome.case}`" for outcome in outcomes if outcome.needlessly_refused]
+    needless = [outcome.case for outcome in outcomes if outcome.needlessly_refused]
     wrong = [f"- `{outcome.case}`: {outcome.detail}" for outcome in outcomes if outcome.verdict == WRONG]
+
+    def listed(cases: list[str]) -> str:
+        return ", ".join(f"`{case}`" for case in cases) or "none"
+
+    def having(verdict: str) -> str:
+        return listed([outcome.case for outcome in outcomes if outcome.verdict == verdict])
 
     def row(label: str, counts: Counter[str]) -> str:
         return f"| {label} | {' | '.join(str(counts[verdict] or '') for verdict in VERDICTS)} |"
@@ -199,21 +257,33 @@ def table(outcomes: list[Outcome]) -> str:
 
 `make conformance` writes this page from the {len(outcomes):,} node cases of onnx {used["onnx"]}, with ezkl {used["ezkl"]}.
 It makes each case's parameters (axes, pads, indices, exponents) constant, rounds its inputs to scale {SCALE},
-runs `fix`, calibrates at that scale with {LEGS} legs, and runs `mock`. A process may take {MEMORY / 1e9:.0f} GB.
+and runs `fix`. It compares ezkl's witness at that scale with {LEGS} legs, and then runs `mock` on the smallest
+circuit that holds the same integers, whose witness it compares too. The rules are judged without verification.
+That runs only where the result is faulty, to see whether `fix` would have refused.
 
 | verdict | meaning | cases |
 | --- | --- | --- |
-| {RIGHT} | integers equal; floats within {TOLERANCE:.0%} of the largest, plus {SLACK_STEPS} fixed-point steps | {totals[RIGHT]} |
+| {RIGHT} | integers equal; floats within {TOLERANCE:.0%} of the largest, plus {SLACK_STEPS} fixed-point steps; `mock` passes | {totals[RIGHT]} |
+| {UNMOCKED} | the same comparison, without `mock`: the circuit has over {MOST_ROWS:,} predicted rows, or does not fit {ezkl_process.MEMORY / 1e9:.0f} GB | {totals[UNMOCKED]} |
+| {CHECKED} | there is no witness, and onnxruntime too stops at a check that the summary declares | {totals[CHECKED]} |
 | {REFUSED} | `fix` wrote nothing and said why | {totals[REFUSED]} |
 | {OUT_OF_RANGE} | an input or output is NaN, infinite or above {LARGEST:,}; or ezkl is wrong where a tensor inside is above that, or a whole output is below 4 steps | {totals[OUT_OF_RANGE]} |
 | {WRONG} | `fix` succeeded, and ezkl then failed or gave another result | {totals[WRONG]} |
 
-Of the refused cases, ezkl computes {len(needless)} correctly as they are{": " + ", ".join(needless) if needless else ""}.
+- Judged by the witness alone: {having(UNMOCKED)}.
+- Breaking a check: {having(CHECKED)}.
+- Refused, although ezkl computes them correctly as they are: {listed(needless)}.
 {chr(10).join(["", *wrong, ""]) if wrong else ""}
 | operator | {" | ".join(VERDICTS)} |
-| --- | --- | --- | --- | --- |
+| --- |{" --- |" * len(VERDICTS)}
 {chr(10).join(row(operator, counts) for operator, counts in sorted(by_operator.items()))}
 """
+
+
+def read_log(path: Path) -> dict[str, Outcome]:
+    """A case's last line counts."""
+    lines = path.read_text().splitlines() if path.exists() else []
+    return {fields["case"]: Outcome(**fields) for fields in map(json.loads, lines)}
 
 
 def main() -> int:
@@ -223,23 +293,22 @@ def main() -> int:
     parser.add_argument("prefixes", nargs="*")
     parser.add_argument("--every", type=int, default=1, help="take every Nth case")
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--no-mock", action="store_true", help="compare witnesses alone, which is much faster")
     parser.add_argument("--table", type=Path, help="write the counts here, as Markdown")
     parser.add_argument(
-        "--log", type=Path, default=Path(os.devnull), help="write each outcome here, as a line of JSON"
+        "--log", type=Path, default=Path(os.devnull), help="add each outcome to this file, as a line of JSON"
     )
     options = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     load_cases()
-    names = [name for name in sorted(CASES) if name.startswith(tuple(options.prefixes or [""]))][
-        :: options.every
-    ]
-    outcomes = []
-    with ProcessPoolExecutor(options.jobs, initializer=load_cases) as pool, options.log.open("w") as log:
-        for outcome in pool.map(judge, names):
-            outcomes.append(outcome)
+    names = [name for name in sorted(CASES) if name.startswith(tuple(options.prefixes or [""]))]
+    found = read_log(options.log)
+    with ProcessPoolExecutor(options.jobs, initializer=load_cases) as pool, options.log.open("a") as log:
+        for outcome in pool.map(partial(timed, mock=not options.no_mock), names[:: options.every]):
+            found[outcome.case] = outcome
             print(json.dumps(asdict(outcome)), file=log, flush=True)
             if outcome.verdict == WRONG or outcome.needlessly_refused:
                 print(outcome.case, outcome.verdict, outcome.detail, flush=True)
+    outcomes = [found[name] for name in sorted(found)]
     if options.table:
         options.table.write_text(table(outcomes))
     print(", ".join(f"{sum(o.verdict == verdict for o in outcomes)} {verdict}" for verdict in VERDICTS))

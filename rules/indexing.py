@@ -13,6 +13,7 @@ from onnxsurgeon.rulekit import (
     attribute,
     axis_of,
     dtype,
+    interval,
     is_constant,
     operands,
     optional,
@@ -24,6 +25,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._patterns import from_front, positions_along, selection
+from .padding import pad_axis
 
 
 @rule(
@@ -139,11 +141,17 @@ def tile_by_gather(node: Node, op: Builder) -> Replacement:
 
 @rule("Trilu", example="(float[2,3,4] x) => (y) <int64 k = {-1}> { y = Trilu<upper = 0>(x, k) }")
 def triangle_by_where(node: Node, op: Builder) -> Replacement:
-    """Keep a triangle through a mask, which is right for every diagonal and rank."""
+    """ezkl's Trilu is for rank 3 alone. Gather from the input and one zero, or mask where the diagonal is computed."""
     x, diagonal = operands(node)[0], optional(node, 1)
     distance = op.Sub(positions_along(op, -1, x), positions_along(op, -2, x))
     keep = (op.GreaterOrEqual if attribute(node, "upper", 1) else op.LessOrEqual)(distance, diagonal or 0)
-    return op.And(keep, x) if dtype(x) == DataType.BOOL else op.Where(keep, x, 0)
+    if not is_constant(keep):
+        return op.And(keep, x) if dtype(x) == DataType.BOOL else op.Where(keep, x, 0)
+    *batch, height, width = shape(x)
+    area = height * width
+    with_zero = pad_axis(op, op.reshape(x, [*batch, area]), len(batch), 0, 1)
+    order = np.where(array(keep).ravel(), np.arange(area), area)
+    return op.reshape(op.take(with_zero, len(batch), order), shape(x))
 
 
 @rule(
@@ -156,7 +164,11 @@ def one_hot_by_comparison(node: Node, op: Builder) -> Replacement:
     y = result(node)
     axis = attribute(node, "axis", -1) % rank(y)
     column = op.reshape(op.cast(indices, DataType.INT64), [*shape(y)[:axis], 1, *shape(y)[axis + 1 :]])
-    hot = op.Equal(from_front(op, column, shape(y)[axis]), positions_along(op, axis, y))
+    if interval(column).low < 0:
+        column = from_front(op, column, shape(y)[axis])
+    hot = op.Equal(column, positions_along(op, axis, y))
+    if is_constant(values) and array(values).tolist() == [0, 1]:
+        return op.cast(hot, y)
     return op.Where(hot, op.pick(values, 0, 1), op.pick(values, 0, 0))
 
 

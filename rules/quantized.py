@@ -16,6 +16,7 @@ from onnxsurgeon.rulekit import (
     attribute,
     dtype,
     has,
+    having,
     is_constant,
     is_float,
     made_by,
@@ -34,6 +35,8 @@ from onnxsurgeon.rulekit import (
 from ._patterns import along, both_orders, source
 
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
+PLAIN_FOR_DOUBLES = ("Add", "MatMul", "Mul", "Neg", "Reshape", "Sub", "Where", *having(Trait.COMPARES))
+LARGEST_PLAIN_REGION = 32  # each of its nodes walks it
 QUANTIZATION_BOUND = 0.1
 UNROUNDED = "activations are no longer rounded to 8 bits"
 INTEGER_PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
@@ -60,10 +63,26 @@ def float32_inside(node: Node, op: Builder) -> Replacement:
         square = Mul(x, x)
         y = Tanh(square)
     }""",
+    near_misses=[{"Tanh": "Neg"}],
 )
 def float32_for_double(node: Node, op: Builder) -> Replacement:
     """The same for doubles: fixed point has fewer digits than either, and tract lacks some operators for them."""
+    if _is_plain_throughout(node):  # the casts would only add rows
+        return None
     return _in_float32(op, node, (DataType.DOUBLE,))
+
+
+def _is_plain_throughout(node: Node) -> bool:
+    """Whether the nodes that doubles join to this one are few, and all of them work as they are."""
+    region = [node]
+    for member in region:
+        if member.op_type not in PLAIN_FOR_DOUBLES or len(region) > LARGEST_PLAIN_REGION:
+            return False
+        for value in (*operands(member), *member.outputs):
+            if dtype(value) == DataType.DOUBLE and not is_constant(value):
+                neighbours = dict.fromkeys([value.producer(), *readers(value)])
+                region += [other for other in neighbours if other is not None and other not in region]
+    return True
 
 
 def _in_float32(op: Builder, node: Node, types: tuple[DataType, ...]) -> Replacement:
