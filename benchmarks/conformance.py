@@ -40,7 +40,7 @@ VERDICTS = RIGHT, UNMOCKED, CHECKED, REFUSED, OUT_OF_RANGE, WRONG
 SCALE, LEGS = 12, 3
 ARGUMENTS = prover.precision(SCALE, LEGS)
 LARGEST = 2**15
-MOST_ROWS = 2**22  # as predicted; `mock` of a larger circuit takes minutes to run out of memory
+MOCK_ROWS = 2**18  # `mock` takes half a minute for a million rows, and the largest cases do not fit in memory
 TOLERANCE, SLACK_STEPS = 0.02, 2  # of the largest expected magnitude, plus a few fixed-point steps
 # Formal inputs that a real model holds as constants.
 PARAMETERS = set(
@@ -179,7 +179,7 @@ def breaks_a_check(fixed: onnxsurgeon.Result, feeds: Tensors) -> bool:
     return False
 
 
-def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock: bool) -> tuple[str, str]:
+def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock_rows: int) -> tuple[str, str]:
     options: dict[str, Any] = {}
     if all(map(is_numeric, feeds.values())):
         options = {"shape": {k: x.shape for k, x in feeds.items()}, "data": original.with_name("data.npz")}
@@ -187,8 +187,7 @@ def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock: b
     fixed = onnxsurgeon.fix(original, path := original.with_name("fixed.onnx"), verify=False, **options)
     feeds = {x.name: feeds[x.name] for x in fixed.report.inputs}
     expected = {y.name: expected[y.name] for y in fixed.report.outputs}
-    fits = fixed.report.rows.after_cost_rules <= MOST_ROWS
-    verdict, fault = verdict_of_ezkl(path, feeds, expected, mock and fits)
+    verdict, fault = verdict_of_ezkl(path, feeds, expected, fixed.report.rows.after_cost_rules <= mock_rows)
     if verdict != WRONG:
         return verdict, fault
     if breaks_a_check(fixed, feeds):
@@ -203,7 +202,7 @@ def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock: b
     return WRONG, fault
 
 
-def judge(name: str, mock: bool = True) -> Outcome:
+def judge(name: str, mock_rows: int = MOCK_ROWS) -> Outcome:
     case = CASES[name]
     operator = unexpanded(case).model.graph.node[-1].op_type
     model, feeds, expected = prepare(case)
@@ -218,17 +217,17 @@ def judge(name: str, mock: bool = True) -> Outcome:
         if not is_in_range(expected):
             return Outcome(name, operator, OUT_OF_RANGE)
         try:
-            return Outcome(name, operator, *verdict_after_fix(original, feeds, expected, mock))
+            return Outcome(name, operator, *verdict_after_fix(original, feeds, expected, mock_rows))
         except onnxsurgeon.SurgeonError as error:
-            needless = plain and verdict_of_ezkl(original, feeds, expected, mock)[0] != WRONG
+            needless = plain and verdict_of_ezkl(original, feeds, expected, mock_rows > 0)[0] != WRONG
             return Outcome(name, operator, REFUSED, error.message, needless)
         except Exception as error:
             return Outcome(name, operator, WRONG, f"fix crashed: {error!r}")
 
 
-def timed(name: str, mock: bool) -> Outcome:
+def timed(name: str, mock_rows: int) -> Outcome:
     started = time.monotonic()
-    return replace(judge(name, mock), seconds=round(time.monotonic() - started, 2))
+    return replace(judge(name, mock_rows), seconds=round(time.monotonic() - started, 2))
 
 
 def load_cases() -> None:
@@ -236,7 +235,7 @@ def load_cases() -> None:
         CASES.update(CASES or {case.name: case for case in collect_testcases()})  # a forked worker has them
 
 
-def table(outcomes: list[Outcome]) -> str:
+def table(outcomes: list[Outcome], mock_rows: int) -> str:
     by_operator: dict[str, Counter[str]] = defaultdict(Counter)
     for outcome in outcomes:
         by_operator[outcome.operator][outcome.verdict] += 1
@@ -264,7 +263,7 @@ That runs only where the result is faulty, to see whether `fix` would have refus
 | verdict | meaning | cases |
 | --- | --- | --- |
 | {RIGHT} | integers equal; floats within {TOLERANCE:.0%} of the largest, plus {SLACK_STEPS} fixed-point steps; `mock` passes | {totals[RIGHT]} |
-| {UNMOCKED} | the same comparison, without `mock`: the circuit has over {MOST_ROWS:,} predicted rows, or does not fit {ezkl_process.MEMORY / 1e9:.0f} GB | {totals[UNMOCKED]} |
+| {UNMOCKED} | the same comparison, without `mock`: the circuit has over {mock_rows:,} predicted rows (`--mock-rows`), or does not fit {ezkl_process.MEMORY / 1e9:.0f} GB | {totals[UNMOCKED]} |
 | {CHECKED} | there is no witness, and onnxruntime too stops at a check that the summary declares | {totals[CHECKED]} |
 | {REFUSED} | `fix` wrote nothing and said why | {totals[REFUSED]} |
 | {OUT_OF_RANGE} | an input or output is NaN, infinite or above {LARGEST:,}; or ezkl is wrong where a tensor inside is above that, or a whole output is below 4 steps | {totals[OUT_OF_RANGE]} |
@@ -293,7 +292,9 @@ def main() -> int:
     parser.add_argument("prefixes", nargs="*")
     parser.add_argument("--every", type=int, default=1, help="take every Nth case")
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--no-mock", action="store_true", help="compare witnesses alone, which is much faster")
+    parser.add_argument(
+        "--mock-rows", type=int, default=MOCK_ROWS, help="judge a larger circuit by its witness alone"
+    )
     parser.add_argument("--table", type=Path, help="write the counts here, as Markdown")
     parser.add_argument(
         "--log", type=Path, default=Path(os.devnull), help="add each outcome to this file, as a line of JSON"
@@ -303,14 +304,14 @@ def main() -> int:
     names = [name for name in sorted(CASES) if name.startswith(tuple(options.prefixes or [""]))]
     found = read_log(options.log)
     with ProcessPoolExecutor(options.jobs, initializer=load_cases) as pool, options.log.open("a") as log:
-        for outcome in pool.map(partial(timed, mock=not options.no_mock), names[:: options.every]):
+        for outcome in pool.map(partial(timed, mock_rows=options.mock_rows), names[:: options.every]):
             found[outcome.case] = outcome
             print(json.dumps(asdict(outcome)), file=log, flush=True)
             if outcome.verdict == WRONG or outcome.needlessly_refused:
                 print(outcome.case, outcome.verdict, outcome.detail, flush=True)
     outcomes = [found[name] for name in sorted(found)]
     if options.table:
-        options.table.write_text(table(outcomes))
+        options.table.write_text(table(outcomes, options.mock_rows))
     print(", ".join(f"{sum(o.verdict == verdict for o in outcomes)} {verdict}" for verdict in VERDICTS))
     return int(any(outcome.verdict == WRONG for outcome in outcomes))
 

@@ -24,6 +24,7 @@ from onnxsurgeon.errors import SurgeonError
 SECONDS = 5  # of CPU time for ezkl's settings; a slower example is left out
 SCALE, LEGS = 12, 3  # fine enough that an error beyond the tolerance is no rounding
 TOLERANCE = 0.02
+PROBES = (-2, 100, -20, 1000)
 JITTER = 2  # ezkl counts a row more or fewer from run to run
 TYPES = {"float": "float32", "double": "float64"}
 
@@ -35,46 +36,60 @@ def rows_of(model: Path) -> int:
 
 
 def samples(model: Path) -> dict[str, Tensors]:
-    """The example's own input, and others of its shape. Integers may be indices, so they stay or tie."""
+    """The example's own input, and that with one tensor full of a probe."""
     columns = json.loads(model.with_name("input.json").read_text())["input_data"]
     own: Tensors = {}
     for value, column in zip(onnxruntime_session(str(model)).get_inputs(), columns):
         name = value.type.removeprefix("tensor(").removesuffix(")")
         dims = [dim if isinstance(dim, int) else 1 for dim in value.shape]
         own[value.name] = np.resize(column, dims).astype(TYPES.get(name, name))
-    floats = {name: x for name, x in own.items() if x.dtype.kind == "f"}
-    own |= {name: np.round(x * 2**SCALE) / 2**SCALE for name, x in floats.items()}
+    floats = [name for name, x in own.items() if x.dtype.kind == "f"]
+    own |= {name: np.round(own[name] * 2**SCALE) / 2**SCALE for name in floats}
+
+    def filled(name: str, number: int) -> Tensors:
+        return own | {name: np.full_like(own[name], number)}
+
     return {
         "its own": own,
-        "large": own | {name: own[name] * 32 for name in floats},
-        "negative": own | {name: own[name] * -4 for name in floats},
-        "tied": {name: np.full_like(x, x.flat[0]) for name, x in own.items()},
+        **{
+            f"`{name}` = {number}": filled(name, number)
+            for name, x in own.items()
+            if x.dtype.kind in "fi"
+            for number in PROBES
+        },
     }
 
 
 def faults(model: Path) -> Iterator[str]:
     session = onnxruntime_session(str(model))
     for label, feeds in samples(model).items():
-        expected = [np.ravel(y).astype(np.float64) for y in session.run(None, feeds)]
-        if not all(np.isfinite(y).all() for y in expected):
+        try:
+            expected = [np.ravel(y).astype(np.float64) for y in session.run(None, feeds)]
+        except Exception:  # an index has left its table, so this is no valid input
             continue
         try:
             got = prover.witnesses_at(model, [feeds], prover.precision(SCALE, LEGS))[0].outputs
         except BaseException:  # a panic in Rust is no Exception
-            yield f"{label}: no witness"
+            if all(np.isfinite(y).all() for y in expected):
+                yield f"{label}: no witness"
             continue
-        if [y.size for y in got] != [y.size for y in expected]:
-            yield f"{label}: wrong size"
-            continue
-        error = max(np.abs(a - b).max() / max(np.abs(b).max(), 0.1) for a, b in zip(got, expected))
-        if error > TOLERANCE:
-            yield f"{label}: off by {error:.0%}"
+        if fault := next(filter(None, map(difference, got, expected)), ""):
+            yield f"{label}: {fault}"
+
+
+def difference(got: np.ndarray, expected: np.ndarray) -> str:
+    if got.size != expected.size:
+        return "wrong size"
+    worst = np.abs(got - expected).argmax()  # the first NaN, if there is one
+    if abs(got[worst] - expected[worst]) <= TOLERANCE * max(np.abs(expected).max(), 0.1) < np.inf:
+        return ""
+    return f"{got[worst]:.4g} in place of {expected[worst]:.4g}"
 
 
 def verdict(model: Path) -> str:
-    """How ezkl's witness for the unfixed model compares with onnxruntime."""
+    """The first input for which ezkl's witness of the unfixed model is not onnxruntime's result."""
     signal.setitimer(signal.ITIMER_PROF, 4 * SECONDS)
-    return "; ".join(faults(model)) or "right"
+    return next(faults(model), "right")
 
 
 def cells(model: Path, fixed: Path) -> tuple[str, str, str, str]:

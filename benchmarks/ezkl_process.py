@@ -23,7 +23,9 @@ class _Process:
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name, "log")
         self.pipe, far_end = multiprocessing.Pipe()
-        multiprocessing.get_context("spawn").Process(target=_serve, args=(far_end, self.log), daemon=True).start()
+        multiprocessing.get_context("spawn").Process(
+            target=_serve, args=(far_end, self.log), daemon=True
+        ).start()
         far_end.close()
 
 

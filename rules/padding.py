@@ -5,11 +5,13 @@ import numpy as np
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
     Builder,
+    DataType,
     Node,
     Replacement,
     Value,
     array,
     attribute,
+    dtype,
     integers,
     is_constant,
     is_float,
@@ -18,6 +20,7 @@ from onnxsurgeon.rulekit import (
     rank,
     result,
     rule,
+    scalar,
     shape,
     size,
 )
@@ -32,6 +35,7 @@ from onnxsurgeon.rulekit import (
     near_misses=[
         {"reflect": "wrap", "] x": "] x, int64[4] given", "x, pads": "x, given"},
         {"reflect": "wrap", "] x": "] x, int64[2] axes", "x, pads": 'x, pads, "", axes'},
+        {"reflect": "constant", "-1": "1"},
     ],
 )
 def pad_by_gather(node: Node, op: Builder) -> Replacement:
@@ -40,6 +44,8 @@ def pad_by_gather(node: Node, op: Builder) -> Replacement:
     if not is_constant(pads) or (axes is not None and not is_constant(axes)):
         return None
     mode = attribute(node, "mode", "constant")
+    if mode == "constant" and axes is None and _stays_native(x, pads, fill):
+        return None if fill is None else op.Pad(x, pads)
     for axis, (before, after) in zip(
         integers(axes) if axes else range(rank(x)), array(pads).reshape(2, -1).T
     ):
@@ -51,6 +57,13 @@ def pad_by_gather(node: Node, op: Builder) -> Replacement:
             padded = pad_axis(op, x, axis, *widths, fill if fill and size(fill) else None)
             x = op.take(padded, axis, range(max(-before, 0), shape(padded)[axis] - max(-after, 0)))
     return x
+
+
+def _stays_native(x: Value, pads: Value, fill: Value | None) -> bool:
+    """ezkl's own zeros cost no rows. Only an input is sure to hold no mask's fill, which rules must trace."""
+    is_zero = fill is None or scalar(fill) == 0
+    only_widens = array(pads).any() and array(pads).min() >= 0
+    return bool(x.is_graph_input() and dtype(x) == DataType.FLOAT and is_zero and only_widens)
 
 
 def pad_axis(op: Builder, x: Value, axis: int, before: int, after: int, fill: Value | None = None) -> Value:

@@ -1,7 +1,14 @@
 """A quick part of `make conformance`."""
 
+import os
+
 import conformance
+import ezkl_process
+import numpy as np
 import pytest
+from helpers import model, saved
+
+from onnxsurgeon.backends.child import BackendFailure
 
 CASES = {
     **dict.fromkeys(
@@ -14,6 +21,7 @@ CASES = {
     ),
     **dict.fromkeys(["det_2d", "nonzero_example", "string_concat"], conformance.REFUSED),
     "isnan": conformance.OUT_OF_RANGE,
+    "attention_23_fullymasked_qk_matmul_output_mode3_zero": conformance.CHECKED,
 }
 
 
@@ -24,3 +32,18 @@ def test_case(name):
     outcome = conformance.judge(f"test_{name}")
     assert outcome.verdict == CASES[name], outcome.detail
     assert not outcome.needlessly_refused
+
+
+@pytest.mark.xdist_group("conformance")
+def test_a_circuit_that_is_not_mocked_is_not_called_right():
+    conformance.load_cases()
+    assert conformance.judge("test_abs", mock_rows=0).verdict == conformance.UNMOCKED
+
+
+@pytest.mark.parametrize("expected, verdict", [(2, conformance.RIGHT), (-2, conformance.WRONG)])
+def test_the_witness_is_compared_after_ezkl_has_died(tmp_path, expected, verdict):
+    with pytest.raises(BackendFailure):
+        ezkl_process.call(os._exit, 1)
+    path = saved(model("(float[1] x) => (float[1] y) { y = Abs(x) }"), tmp_path)
+    found = conformance.verdict_of_ezkl(path, {"x": np.float32([-2])}, {"y": np.float32([expected])}, True)
+    assert found[0] == verdict

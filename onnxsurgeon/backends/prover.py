@@ -80,43 +80,6 @@ def compile_whole(model: Path, circuit: Path, settings: Path) -> bool:
     return False
 
 
-def calibrate(
-    model: Path,
-    settings: Path,
-    samples: Sequence[Tensors],
-    scale: int,
-    margin: float,
-    max_logrows: int | None = None,
-) -> dict[str, Any]:
-    import ezkl
-
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "calibration.json")
-        data.write_text(input_json(samples))
-        if any(x.ndim == 0 for x in samples[0].values()):
-            model = _with_vector_inputs(model, Path(folder, "model.onnx"))
-        ezkl.calibrate_settings(
-            str(data), str(model), str(settings), "resources", margin, [scale], [1], max_logrows
-        )
-    return _made_reproducible(settings)
-
-
-def _with_vector_inputs(model: Path, copy: Path) -> Path:
-    """ezkl proves a model with a scalar input but cannot calibrate it. With a vector of one, the circuit is the same."""
-    import onnx
-
-    proto = onnx.load(model, format="protobuf")
-    for value in [value for value in proto.graph.input if not value.type.tensor_type.shape.dim]:
-        proto.graph.node.insert(
-            0, onnx.helper.make_node("Squeeze", [f"{value.name}[1]", "axes[1]"], [value.name])
-        )
-        value.name += "[1]"
-        value.type.tensor_type.shape.dim.add(dim_value=1)
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([0]), "axes[1]"))
-    onnx.save(proto, copy)
-    return copy
-
-
 def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: bool = False) -> list[Witness]:
     import ezkl
 
@@ -140,15 +103,6 @@ def witnesses_at(model: Path, samples: Sequence[Tensors], arguments: Mapping[str
     with tempfile.TemporaryDirectory() as folder:
         make_settings(model, Path(folder, "settings.json"), arguments)
         return witnesses(model, Path(folder, "settings.json"), samples)
-
-
-def calibrated_witness(model: Path, feeds: Tensors, scale: int, legs: int, mock: bool) -> Witness:
-    with tempfile.TemporaryDirectory() as folder:
-        settings = Path(folder, "settings.json")
-        make_settings(model, settings, precision(scale, legs))
-        if feeds:
-            calibrate(model, settings, [feeds], scale, margin=1.0)
-        return witnesses(model, settings, [feeds], mock)[0]
 
 
 def precision(scale: int, legs: int) -> dict[str, int]:
