@@ -12,6 +12,8 @@ from onnxsurgeon.rulekit import (
     has,
     is_constant,
     is_float,
+    made_by,
+    operands,
     rank,
     readers,
     shape,
@@ -62,3 +64,9 @@ def keeping(op: Builder, answer: Value, x: Value, always: bool = False) -> Value
         return answer
     test = x if dtype(x) == DataType.BOOL else op.Less(x, 0)  # which also holds x to ezkl's range
     return checked(op, answer, op.Or(test, op.Not(test)))
+
+
+def only_keeps(test: Value) -> bool:
+    """Whether it is the test by which `keeping` holds a value in the circuit."""
+    ors = [operands(node) for node in readers(test) if node.op_type == "Or"]
+    return any((negation := made_by(other, "Not")) and negation.inputs[0] is test for _, other in ors)

@@ -7,6 +7,7 @@ import numpy as np
 from onnxsurgeon.rulekit import (
     REFERENCE_SCALE,
     WORKING_SCALE,
+    Array,
     Builder,
     DataType,
     Value,
@@ -78,15 +79,47 @@ def _bound(op: Builder, x: Value, number: int) -> Value:
 
 def divided(op: Builder, x: Value, divisor: Value, bits: int = BITS) -> tuple[Value, Value]:
     """Quotient and remainder of the sizes of two wide numbers. The circuit checks what long division relies on."""
-    bits = min(bits, usable_bits(x), usable_bits(divisor))
-    dividend, limit, peak = size_of(op, x), min(2**bits, COMPARABLE), interval(x).peak
-    if peak < limit:
-        bits = max(int(peak).bit_length(), 1)
-    else:
-        dividend = op.required(dividend, op.Less(dividend, limit))
+    dividend, bits = _size_within(op, x, min(bits, usable_bits(x), usable_bits(divisor)))
     if 0 in interval(divisor):
         dividend = op.required(dividend, op.Not(op.Equal(divisor, 0)))
     return long_division(op, dividend, size_of(op, divisor), bits)
+
+
+def _size_within(op: Builder, x: Value, bits: int) -> tuple[Value, int]:
+    """Its size, checked to have at most so many bits, and how many it can have."""
+    dividend, limit, peak = size_of(op, x), min(2**bits, COMPARABLE), interval(x).peak
+    if peak < limit:
+        return dividend, max(int(peak).bit_length(), 1)
+    return op.required(dividend, op.Less(dividend, limit)), bits
+
+
+def remainder_of_whole(op: Builder, x: Value, divisors: Array) -> Value | None:
+    """|x| mod constants that fixed point rounds, or None if they have more digits than a float32.
+
+    6 mod 0.1 is almost 0.1, because of the last digit of 0.1. So each bit's remainder is added up twice: exactly, in
+    units of that digit, which decides when the divisor is taken off, and as a float.
+    """
+    divisors = np.minimum(np.abs(divisors.astype(np.float64)), 2.0**FLOAT_BITS)
+    units = np.vectorize(lambda divisor: math.ldexp(1, 1 - divisor.as_integer_ratio()[1].bit_length()))(
+        divisors
+    )
+    if (divisors > units * 2**FLOAT32_BITS).any():
+        return None
+
+    def both_ways(numbers: Array) -> list[Value]:
+        return [op.const(np.asarray(numbers / units), DataType.INT64), op.const(np.asarray(numbers), like=x)]
+
+    left, bits = _size_within(op, x, FLOAT_BITS)
+    sums, periods = both_ways(np.zeros_like(divisors)), both_ways(divisors)
+    for place in reversed(range(bits)):
+        bit = op.GreaterOrEqual(left, 2**place)
+        left = op.Where(bit, op.Sub(left, 2**place), left)
+        terms = both_ways(np.fmod(2.0**place, divisors))
+        sums = [op.Where(bit, op.Add(total, term), total) for total, term in zip(sums, terms)]
+        fits = op.GreaterOrEqual(sums[0], periods[0])
+        sums = [op.Where(fits, op.Sub(total, period), total) for total, period in zip(sums, periods)]
+    exact, near = sums
+    return op.Where(op.Greater(exact, 0), op.Max(near, op.const(units, like=x)), 0)
 
 
 def size_of(op: Builder, x: Value) -> Value:

@@ -1,12 +1,16 @@
 """Quotients and remainders of whole numbers. ezkl multiplies by a rounded reciprocal, so that 3 / 3 is below 1."""
 
+import numpy as np
+
 from onnxsurgeon.rulekit import (
+    LOWEST_SCALE,
     Builder,
     DataType,
     Node,
     Replacement,
     Trait,
     Value,
+    array,
     attribute,
     having,
     interval,
@@ -21,7 +25,17 @@ from onnxsurgeon.rulekit import (
 
 from ._fractions import is_inexact, quotient_of
 from ._patterns import is_guard
-from ._whole import BITS, FLOAT32_BITS, FLOAT_BITS, divided, is_negative, signs_differ, size_of, wide
+from ._whole import (
+    BITS,
+    FLOAT32_BITS,
+    FLOAT_BITS,
+    divided,
+    is_negative,
+    remainder_of_whole,
+    signs_differ,
+    size_of,
+    wide,
+)
 
 
 @rule(
@@ -44,7 +58,10 @@ def integer_division(node: Node, op: Builder) -> Replacement:
     "Mod",
     checks=f"a dividend is smaller than 2^{BITS}, or 2^{FLOAT_BITS} if it is a float, and a divisor is not 0",
     example="(int64[4] x) => (y) <int64[4] by = {2, -3, 1, 5}> { y = Mod(x, by) }",
-    near_misses=["(float[4] x, float[4] by) => (y) { y = Mod<fmod = 1>(x, by) }"],
+    near_misses=[
+        "(float[4] x, float[4] by) => (y) { y = Mod<fmod = 1>(x, by) }",
+        "(int64[4] i) => (y) <double by = {0.1}> { x = Cast<to = 11>(i) y = Mod<fmod = 1>(x, by) }",
+    ],
 )
 def remainder(node: Node, op: Builder) -> Replacement:
     """ezkl has no Mod. It is what long division leaves."""
@@ -52,12 +69,20 @@ def remainder(node: Node, op: Builder) -> Replacement:
     if is_float(x) and not is_constant(divisor):
         return None
     a, b = wide(op, x), wide(op, divisor)
-    _, rest = divided(op, a, b)
+    is_delicate = is_float(x) and interval(x).whole and _is_rounded(divisor)
+    rest = remainder_of_whole(op, x, array(divisor)) if is_delicate else divided(op, a, b)[1]
+    if rest is None:
+        return None
     if attribute(node, "fmod", 0):
         return op.cast(op.Where(is_negative(op, a), op.Neg(rest), rest), x)
     opposed = op.And(signs_differ(op, a, b), op.Not(op.Equal(rest, 0)))
     rest = op.Where(opposed, op.Sub(op.Abs(b), rest), rest)
     return op.cast(op.Where(is_negative(op, b), op.Neg(rest), rest), x)
+
+
+def _is_rounded(divisor: Value) -> bool:
+    sizes = array(divisor)
+    return bool(sizes.all() and np.isfinite(sizes).all() and np.fmod(sizes, 2.0**-LOWEST_SCALE).any())
 
 
 @rule(

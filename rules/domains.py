@@ -24,7 +24,6 @@ from onnxsurgeon.rulekit import (
     less_its_maximum,
     made_by,
     magnitude,
-    only_reader,
     operands,
     readers,
     reduced_axes,
@@ -35,6 +34,7 @@ from onnxsurgeon.rulekit import (
 
 from ._patterns import source, with_constant
 from ._reach import NEVER_ZERO, checked
+from ._unused import unused_places
 from .precision import SMALL_DEVIATION
 
 LOST_EPSILON = 2.0 ** -(WORKING_SCALE + 1)
@@ -167,7 +167,7 @@ def check_domain(node: Node, op: Builder) -> Replacement:
     if domain is None or domain.holds(x) or (node.op_type == "Log" and _is_sum_of_exponentials(x)):
         return None
     is_finite = node.op_type == "Log" and (interval(x).low > 0 or _has_lost_epsilon(x))
-    return op.like(node, domain.guarded(op, x, _unused(op, result(node), is_finite)), *others)
+    return op.like(node, domain.guarded(op, x, unused_places(op, result(node), is_finite)), *others)
 
 
 def _domain_of_power(node: Node) -> Domain | None:
@@ -204,7 +204,7 @@ def guard_divisor(node: Node, op: Builder) -> Replacement:
     x = operands(node)[0]
     if NOT_ZERO.holds(x):
         return None
-    unused = _unused(op, result(node), _has_lost_epsilon(x))
+    unused = unused_places(op, result(node), _has_lost_epsilon(x))
     if unused is None and not (0 in interval(x) and _is_asked_about(node)):
         return None
     return op.Reciprocal(NOT_ZERO.guarded(op, x, unused))
@@ -246,33 +246,6 @@ def _has_lost_epsilon(x: Value) -> bool:
     if square and made_by(square, "Add") and not is_length:
         return False
     return bool(0 < array(pair[1]).min() < LOST_EPSILON)
-
-
-def _unused(op: Builder, y: Value, is_finite: bool) -> Value | None:
-    """Where no output depends on y: a Where discards it, or it is finite in the original and multiplied by 0."""
-    places = None
-    for value, reader in _elementwise_path(y):
-        first, *others = operands(reader)
-        if reader.op_type == "Where" and first is not value:
-            place = op.Not(first) if others[0] is value else first
-        elif reader.op_type == "Mul" and is_finite and value is y:
-            factor = others[0] if first is value else first
-            if is_constant(factor):
-                continue
-            place = op.Not(NOT_ZERO.test(op, factor))
-        else:
-            continue
-        places = op.Or(places, place) if places else place
-    return places
-
-
-def _elementwise_path(value: Value) -> Iterator[tuple[Value, Node]]:
-    for _ in range(2 * DEPTH):
-        reader = only_reader(value, *having(Trait.ELEMENTWISE))
-        if reader is None or operands(reader).count(value) > 1:
-            return
-        yield value, reader
-        value = result(reader)
 
 
 @rule(

@@ -1,5 +1,6 @@
-"""Constants that fixed point rounds to 0, before an operator to which that makes all the difference."""
+"""Constants and exponentials that fixed point rounds to 0, before an operator to which that makes all the difference."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,12 +14,16 @@ from onnxsurgeon.rulekit import (
     Trait,
     Value,
     array,
+    axis_of,
+    circuit_interval,
     dtype,
     has,
     having,
     is_constant,
     is_float,
     is_tied,
+    made_by,
+    only_reader,
     operands,
     readers,
     result,
@@ -27,12 +32,14 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._patterns import is_guard, with_constant
-from .precision import LOST_THRESHOLD
+from ._reach import checked, only_keeps
+from ._thresholds import tiny_threshold
 
 FAINT = 2.0 ** -(WORKING_SCALE + 1)
 DEPTH = 8
 # A function that never falls and keeps 0 can be applied before these, in place of after.
 CHOOSING = (*having(Trait.MOVES), "Concat", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Where")
+EXPONENTIALS = ("Exp", "Sigmoid", "Softmax")
 KEEPING_SIGNS = ("Asinh", "Atan", "Erf", "Sinh", "Tanh")
 
 
@@ -43,7 +50,7 @@ KEEPING_SIGNS = ("Asinh", "Atan", "Erf", "Sinh", "Tanh")
         positive = Max(x, least)
         y = Ceil(positive)
     }""",
-    near_misses=[{"1e-12": "0.5"}],
+    near_misses=[{"1e-12": "0.5"}, {"1e-12": "-0.5"}],
 )
 def round_before_choosing(node: Node, op: Builder) -> Replacement:
     """The ceiling of 1e-12 is 1, but ezkl holds it as 0. Round such a constant before it is chosen."""
@@ -51,7 +58,12 @@ def round_before_choosing(node: Node, op: Builder) -> Replacement:
     def rounded(x: Value, depth: int) -> Value | None:
         return _before_choice(op, x, depth, lambda value: op.like(node, value), rounded)
 
-    return rounded(operands(node)[0], DEPTH)
+    x = operands(node)[0]
+    if found := rounded(x, DEPTH):
+        return found
+    if node.op_type == "Floor" or circuit_interval(x).low < 0 or only_reader(result(node), "Max"):
+        return None
+    return (sign := _sign(op, x, DEPTH)) and op.Max(op.Ceil(x), sign)
 
 
 @rule(
@@ -72,26 +84,48 @@ def sign_from_parts(node: Node, op: Builder) -> Replacement:
     return op.like(node, *(sign if value is x else value for value in operands(node)))
 
 
-def _asked_for_sign(node: Node) -> Value | None:
-    if not has(node, Trait.COMPARES):
-        return operands(node)[0] if node.op_type == "Sign" or dtype(result(node)) == DataType.BOOL else None
-    pair = with_constant(node)
-    if pair is None or array(pair[1]).any() or is_guard(result(node)):
+@rule(
+    "Sign",
+    checks="an exponential that is tested against 0 is not near the point where floats underflow or overflow",
+    example="(float[4] x) => (y) { p = Softmax(x) y = Sign(p) }",
+    near_misses=[{"Softmax": "Tanh"}],
+)
+def sign_of_exponential(node: Node, op: Builder) -> Replacement:
+    """Exp, Sigmoid and Softmax round to 0 in ezkl long before they do in floats. Ask their argument."""
+    maker = made_by(operands(node)[0], *EXPONENTIALS)
+    if maker is None:
         return None
-    return None if any(map(_has_tiny_threshold, readers(pair[0]))) else pair[0]
+    x = operands(maker)[0]
+    floats = np.finfo(dtype(x).numpy())
+    if maker.op_type == "Softmax":
+        x = op.Sub(x, op.ReduceMax(x, [axis_of(maker, -1)]))
+    least = floats.eps if maker.op_type == "Sigmoid" else floats.tiny  # below it, runtimes differ
+    positive = op.Greater(x, round(0.9 * math.log(least)))
+    is_clear = op.Or(positive, op.Less(x, round(math.log(floats.smallest_subnormal)) - 2))
+    if maker.op_type == "Exp":  # infinity times 0 has no sign
+        is_clear = op.And(is_clear, op.Less(x, math.floor(math.log(floats.max))))
+    return op.cast(checked(op, positive, is_clear), x)
 
 
-def _has_tiny_threshold(node: Node) -> bool:
-    """keep-tiny-threshold then asks about 0, and means the value as the circuit holds it."""
-    pair = with_constant(node) if has(node, Trait.COMPARES) else None
-    return pair is not None and _is_faint(pair[1], LOST_THRESHOLD)
+def _asked_for_sign(node: Node) -> Value | None:
+    first = operands(node)[0]
+    if node.op_type == "Sign":
+        return None if made_by(first, *EXPONENTIALS) else first
+    if node.op_type == "Cast":
+        return first if dtype(result(node)) == DataType.BOOL else None
+    pair = with_constant(node)
+    if pair is None or array(pair[1]).any() or is_guard(result(node)) or only_keeps(result(node)):
+        return None
+    # keep-tiny-threshold asks about 0 too, and means the value as the circuit holds it.
+    tests = [reader for reader in readers(pair[0]) if has(reader, Trait.COMPARES)]
+    return None if any((found := tiny_threshold(test)) and found[0] is pair[0] for test in tests) else pair[0]
 
 
-def _is_faint(x: Value, limit: float = FAINT) -> bool:
+def _is_faint(x: Value) -> bool:
     if not is_constant(x) or not is_float(x) or is_tied(x):
         return False
     sizes = np.abs(array(x))
-    return bool(((sizes > 0) & (sizes < limit)).any())
+    return bool(((sizes > 0) & (sizes < FAINT)).any())
 
 
 def _before_choice(
@@ -118,6 +152,8 @@ def _sign(op: Builder, x: Value, depth: int) -> Value | None:
     node = None if is_constant(x) or not depth or not is_float(x) else x.producer()
     if node is not None and (node.op_type in KEEPING_SIGNS or _is_cube(node)):
         return _sign(op, operands(node)[0], depth - 1)
+    if node is not None and node.op_type in EXPONENTIALS:
+        return op.Sign(x)  # for sign-of-exponential
     if node is not None and node.op_type in ("Add", "Sub"):
         return _sign_of_sum(op, node)
     return _before_choice(

@@ -19,6 +19,7 @@ from onnxsurgeon.rulekit import (
     Value,
     array,
     axis_of,
+    has,
     having,
     is_constant,
     is_float,
@@ -33,12 +34,14 @@ from onnxsurgeon.rulekit import (
     rule,
     scalar,
     shape,
+    size,
     upstream,
 )
 
 from ._fills import HUGE, MILD, Filled, FillSplitter, holds_fills
 from ._patterns import positions_along, source, with_constant
 from ._reach import BEYOND, NEVER_ZERO, below, below_in_groups, checked, keeping
+from ._unused import unused_places
 from .arithmetic import unreached
 
 CHECKS = "masks hold only 0 and 1, and no value outweighs a mask's fill"
@@ -94,6 +97,8 @@ def masked_softmax(node: Node, op: Builder) -> Replacement:
         weights = masked_exp(op, scores, visible, axis, counted=op.Or(visible, blind))
         total, is_exact = op.ReduceSum(weights, [axis]), part.is_level(x)
     allowed = None if is_exact else op.Not(blind)
+    if allowed and (unused := unused_places(op, result(node))):
+        allowed = op.Or(allowed, unused)
     if allowed and is_attention and (padding := _padded_queries(op, part, visible, x, axis)):
         allowed = op.Or(allowed, padding)
     if allowed and is_constant(allowed) and not array(allowed).all():
@@ -235,7 +240,8 @@ def masked_max(node: Node, op: Builder) -> Replacement:
     is_tie = node.op_type == "ArgMax" and part.is_level(
         x
     )  # in a row that sees nothing, here as in the original
-    sees = None if is_tie else op.Not(_none_along(op, visible, axes[0]))
+    blind, keeps_fill = _none_along(op, visible, axes[0]), _can_keep_fill(node, part)
+    sees = None if is_tie or keeps_fill else op.Not(blind)
     if sees and is_constant(sees) and not array(sees).all():
         return None
     stand_in = _first_visible(op, scores, visible, axes[0])
@@ -243,7 +249,23 @@ def masked_max(node: Node, op: Builder) -> Replacement:
         stand_in = op.Sub(stand_in, op.Add(op.Abs(stand_in), 1))
     filled = op.Add(_only(op, scores, visible), _only(op, stand_in, op.Not(visible)))
     y = op.like(node, filled, *operands(node)[1:])
+    if keeps_fill:
+        peak = part.rest if size(part.rest) == 1 else op.reshape(y, _kept(x, axes[0]))
+        y = op.reshape(op.expand(op.Where(blind, -part.weakest, peak), _kept(x, axes[0])), shape(y))
     return checked(op, checked(op, y, sees), _outweighs_row(op, part, scores, visible, axes[0]))
+
+
+def _can_keep_fill(node: Node, part: Filled) -> bool:
+    """Whether the maximum is only compared, as to find rows that see nothing. compare-with-fill takes it from there."""
+    x, y = operands(node)[0], result(node)
+    if node.op_type != "ReduceMax" or y.is_graph_output():
+        return False
+    is_known = part.weakest == math.inf or part.is_level(x)
+    return is_known and all(has(test, Trait.COMPARES) and with_constant(test) for test in readers(y))
+
+
+def _kept(x: Value, axis: int) -> list[int]:
+    return [1 if place == axis else length for place, length in enumerate(shape(x))]
 
 
 @rule(

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from onnxsurgeon.rulekit import (
-    LOWEST_SCALE,
     WORKING_SCALE,
+    Array,
     Builder,
     Node,
     Purpose,
@@ -33,11 +33,11 @@ from onnxsurgeon.rulekit import (
 
 from ._absorbing import HEALTHY_WEIGHT, MOST_HALVINGS, Upstream, halved, shift_for, times
 from ._patterns import both_orders, mean_axes, source, squared, with_constant
+from ._thresholds import is_lost, marked, tables, tiny_threshold
 
 SMALL_WEIGHT = 2.0**-7  # rounded to scale 12, such weights are 1% off
 SMALL_DEVIATION = 2.0**-3  # its square has 64 steps at scale 12
 LARGE_DIVISOR = 2.0**5
-LOST_THRESHOLD = 2.0 ** -(LOWEST_SCALE + 1)
 # For each comparison, the one that differs from it only between equals, and how the two are joined.
 AT_ZERO = {
     "Greater": ("GreaterOrEqual", "Or"),
@@ -242,23 +242,25 @@ def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
 )
 def keep_tiny_threshold(node: Node, op: Builder) -> Replacement:
     """A threshold such as 1e-6 rounds to 0, which turns the answer for 0 itself. Ask about 0 as well."""
-    pair = with_constant(node)
-    if pair is None or not is_float(pair[0]):
+    if (pair := tiny_threshold(node)) is None:
         return None
-    x, thresholds = pair[0], array(pair[1])
-    lost = (thresholds != 0) & (np.abs(thresholds) < LOST_THRESHOLD)
-    if node.op_type == "Equal" and lost.any():
+    if node.op_type == "Equal":
         return op.And(op.GreaterOrEqual(*pair), op.LessOrEqual(*pair))
-    left_is_less = (thresholds > 0) == (node.inputs[0] is x)  # where x is 0
-    turned = lost & (left_is_less == (node.op_type in ("Less", "GreaterOrEqual")))
-    if not turned.any() or _asks_about_zero(node, x):
+    x, threshold = pair
+
+    def turns(thresholds: Array) -> Array:
+        left_is_less = (thresholds > 0) == (node.inputs[0] is x)  # where x is 0
+        return np.asarray(
+            is_lost(thresholds) & (left_is_less == (node.op_type in ("Less", "GreaterOrEqual")))
+        )
+
+    if not any(turns(table).any() for table in tables(threshold)) or _asks_about_zero(node, x):
         return None
     sibling, join = AT_ZERO[node.op_type]
     about_zero = getattr(op, sibling)(*(x if side is x else op.const(0, like=x) for side in operands(node)))
-    if not turned.all():
-        about_zero = (
-            op.And(about_zero, op.const(turned)) if join == "Or" else op.Or(about_zero, op.const(~turned))
-        )
+    turned = op.Greater(marked(op, threshold, turns), 0.5)
+    if not (is_constant(turned) and array(turned).all()):
+        about_zero = op.And(about_zero, turned) if join == "Or" else op.Or(about_zero, op.Not(turned))
     return (op.Or if join == "Or" else op.And)(about_zero, op.like(node, *operands(node)))
 
 
@@ -266,9 +268,9 @@ def _asks_about_zero(node: Node, x: Value) -> bool:
     sibling, join = AT_ZERO[node.op_type]
 
     def asks(side: Value) -> bool:
-        limited = with_constant(made_by(side, "And", "Or"))
-        pair = with_constant(made_by(limited[0] if limited else side, sibling))
-        return pair is not None and pair[0] is x and scalar(pair[1]) == 0
+        limited = made_by(side, "And", "Or")
+        tests = [with_constant(made_by(test, sibling)) for test in (operands(limited) if limited else [side])]
+        return any(pair and pair[0] is x and scalar(pair[1]) == 0 for pair in tests)
 
     return all(
         reader.op_type == join and any(map(asks, operands(reader))) for reader in readers(result(node))

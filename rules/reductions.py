@@ -38,6 +38,28 @@ from ._whole import ends, lies_in
 
 
 @rule(
+    "ReduceMax",
+    "ReduceMin",
+    targets=ALL_TARGETS,
+    any_opset=True,
+    opset=20,
+    example="(bool[2,3] x) => (y) <int64[1] axes = {1}> { y = ReduceMax(x, axes) }",
+    near_misses=[{"bool": "float"}],
+)
+def reduce_booleans(node: Node, op: Builder) -> Replacement:
+    """Opset 18 has no "any" or "all". Count the entries that are true, or those that are false."""
+    x, axes = operands(node)[0], reduced_axes(node)
+    if dtype(x) != DataType.BOOL:
+        return None
+    is_any = node.op_type == "ReduceMax"
+    flags = op.cast(x if is_any else op.Not(x), DataType.INT32)
+    none = op.Equal(op.ReduceSum(flags, axes) if axes else flags, 0)
+    kept = [1 if axis in axes else length for axis, length in enumerate(shape(x))]
+    dropped = [length for axis, length in enumerate(shape(x)) if axis not in axes]
+    return op.reshape(op.Not(none) if is_any else none, kept if attribute(node, "keepdims", 1) else dropped)
+
+
+@rule(
     *having(Trait.REDUCES, Trait.NATIVE),
     example="(float[2,3] x) => (y) { y = ReduceMax<keepdims = 0>(x) }",
     near_misses=[{"(y)": "(y) <int64[1] axes = {1}>", "<keepdims = 0>(x)": "(x, axes)"}],

@@ -12,7 +12,8 @@ from onnxsurgeon.errors import CannotFix
 
 CONSTANTS = """float zero = {0}, float one = {1}, float five = {5}, int64 four = {4}, float three = {3}, float back = {-1},
     float none = {-inf}, float tiny = {1e-12}, float[3] faint = {1e-12, -1e-6, 2}, float[3] uneven = {1e4, 0.004, 1e6},
-    float[3,3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}, int64[1] last = {-1}, int64[2] square = {3, 3}, int32 top = {2147483647}"""
+    float[3,3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}, int64[1] last = {-1}, int64[2] square = {3, 3}, int32 top = {2147483647},
+    float[3] tenths = {0.1, -0.3, 0.7}, float[3] apart = {-10000, 3, 1e-12}"""
 PAIR, CHOICE = "float[3] x, float[3] d", "float[3] x, bool[3] c"
 REPLACED = "bad = IsNaN(q) y = Where(bad, five, q)"
 DIVISIBLE, UNDEFINED = ([1, 2, 3], [1, 2, 4]), ([0, 2, 3], [0, 2, 4])
@@ -41,6 +42,18 @@ CASES = {
     "faint cube": ("float[3] x", "s = Min(x, faint) p = Pow(s, three) y = Cast<to = 9>(p)", ([1, 1, 0],), None),
     "faint addend": ("float[3] x", "s = Add(x, faint) y = Greater(s, zero)", ([0, 0, -2],), None),
     "faint argument": ("float[3] x", "s = Max(x, tiny) y = Log(s)", ([1, 2, 3],), ([0, 2, 3],)),
+    "faint weight": (CHOICE, "s = Where(c, x, none) p = Softmax(s) y = Cast<to = 9>(p)", ([-20, 1, 9], [1, 1, 0]), ([-95, 1, 9], [1, 1, 0])),
+    **{f"faint {name}": ("float[3] x", f"p = {name}(x) y = Greater(p, zero)", ([-12, 2, -200],), ([-95, 2, 1],)) for name in ("Exp", "Sigmoid", "Softmax")},
+    "ceiling of a weight": ("float[3] x", "p = Softmax(x) y = Ceil(p)", ([-30, 2, -200],), None),
+    "overflow of a product": (PAIR, "e = Exp(x) p = Mul(e, d) y = IsInf(p)", DIVISIBLE, ([80, 1, 1], [1e6, 1, 1])),
+    "remainder of tenths": ("int64[2,3] i", "x = Cast<to = 1>(i) y = Mod<fmod = 1>(x, tenths)", ([6, -3, 8, 60001, 0, -700],), ([65536, 0, 0, 0, 0, 0],)),
+    "faint remainder": ("int64[2,3] i", "x = Cast<to = 1>(i) r = Mod<fmod = 1>(x, tenths) y = Sign(r)", ([6, -3, 7, 0, 0, -7],), None),
+    "faint divisor": ("int16[3] i", "x = Cast<to = 1>(i) y = Mod<fmod = 1>(x, apart)", ([10, 7, 10],), None),
+    "faint divisor of floats": ("float[3] x", "y = Mod<fmod = 1>(x, apart)", ([10.5, 7, 10],), None),
+    **{f"gathered threshold, {name}": ("float[4] x, int64[4] at", f"t = Gather(faint, at) y = {name}(x, t)", ([0, 0, 2, 1], [0, 1, 2, 0]), None) for name in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")},
+    "chosen threshold": (CHOICE, "t = Where(c, faint, zero) y = Greater(t, x)", ([0, 0, 0], [1, 1, 0]), None),
+    "blind row found": ("float[2,2] x, bool[2,2] c", "s = Where(c, x, none) m = ReduceMax(s, last) y = Less(m, one)", ([2, 3, 4, 0], [0, 0, 1, 1]), None),
+    "blind row discarded": ("float[2,2] x, bool[2,2] c, bool[2,1] off", "s = Where(c, x, none) p = Softmax(s) y = Where(off, zero, p)", ([2, 3, 1, 0], [0, 0, 1, 1], [1, 0]), ([2, 3, 1, 0], [0, 0, 1, 1], [0, 1])),
     "int32 input": ("int32[2] x", "y = Min(x, top)", ([-(2**31), 2**31 - 256],), ([2**31 + 256, 0],)),
     "float to int32": ("float[2] x", "y = Cast<to = 6>(x)", ([-2.5, 1e6],), ([3e9, 0],)),
     "wide sum": ("int64[3] x", "y = ReduceSum(x)", ([2**33, 1, 2],), None),
@@ -94,6 +107,10 @@ def test_a_check_outlives_the_boolean_that_carries_it(tmp_path):
     [
         ("(float[2] x) => (y) <float[2] d = {1, 0}> { y = Mod<fmod = 1>(x, d) }", "divisor of 0"),
         ("(int32[2] x) => (y) { y = ReduceLogSumExp(x) }", "lacks ReduceLogSumExp"),
+        (
+            "(int64[2] i) => (y) <double d = {0.1}> { x = Cast<to = 11>(i) y = Mod<fmod = 1>(x, d) }",
+            "lacks Mod",
+        ),
     ],
 )
 def test_a_refusal_names_its_cause(graph, words):
@@ -129,3 +146,17 @@ def test_hidden_scores_are_skipped_under_a_finite_causal_fill(tmp_path):
     feeds["q"][0, 0] = feeds["k"][0, 7] = 5e4  # a hidden score that outweighs the fill
     feeds["q"][1:, 0] = feeds["k"][0, :7] = 0
     assert outputs_in_ezkl(path, feeds, 5) is None
+
+
+@pytest.mark.parametrize(("name", "expected"), [("ReduceMax", [0, 1, 1]), ("ReduceMin", [0, 0, 1])])
+def test_any_and_all(name, expected, tmp_path):
+    text = f"(bool[3,2] x) => (y) <int64[1] last = {{-1}}> {{ y = {name}<keepdims = 0>(x, last) }}"
+    path = saved(quick(model(text, opset=20)).model, tmp_path)
+    assert outputs_in_ezkl(path, {"x": np.array([[0, 0], [0, 1], [1, 1]], bool)}, 2)[0].tolist() == expected
+
+
+def test_attention_gives_zeros_for_a_query_that_sees_nothing(tmp_path):
+    text = "(float[1,1,2,2] q, float[1,1,3,2] k, bool[2,3] mask) => (y) { y = Attention(q, k, k, mask) }"
+    path = saved(quick(model(text, opset=23)).model, tmp_path)
+    feeds = {"q": normal(1, 1, 2, 2), "k": normal(1, 1, 3, 2), "mask": np.array([[0, 0, 0], [0, 1, 0]], bool)}
+    assert_close(outputs_in_ezkl(path, feeds, 3), [np.float32([[0, 0], feeds["k"][0, 0, 1]])], 0.01)
