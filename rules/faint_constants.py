@@ -50,7 +50,12 @@ KEEPING_SIGNS = ("Asinh", "Atan", "Erf", "Sinh", "Tanh")
         positive = Max(x, least)
         y = Ceil(positive)
     }""",
-    near_misses=[{"1e-12": "0.5"}, {"1e-12": "-0.5"}],
+    near_misses=[
+        {"1e-12": "0.5"},
+        {"1e-12": "-0.5"},
+        {"1e-12": "0.5", "Ceil": "Floor"},
+        {"Max(x, least)": "Exp(x)", "y = Ceil(positive)": "up = Ceil(positive) y = Max(up, x)"},
+    ],
 )
 def round_before_choosing(node: Node, op: Builder) -> Replacement:
     """The ceiling of 1e-12 is 1, but ezkl holds it as 0. Round such a constant before it is chosen."""

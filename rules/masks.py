@@ -257,11 +257,17 @@ def masked_max(node: Node, op: Builder) -> Replacement:
 
 def _can_keep_fill(node: Node, part: Filled) -> bool:
     """Whether the maximum is only compared, as to find rows that see nothing. compare-with-fill takes it from there."""
-    x, y = operands(node)[0], result(node)
-    if node.op_type != "ReduceMax" or y.is_graph_output():
-        return False
-    is_known = part.weakest == math.inf or part.is_level(x)
-    return is_known and all(has(test, Trait.COMPARES) and with_constant(test) for test in readers(y))
+    is_known = part.weakest == math.inf or part.is_level(operands(node)[0])
+    return node.op_type == "ReduceMax" and is_known and _is_only_compared(result(node))
+
+
+def _is_only_compared(x: Value) -> bool:
+    def compares(node: Node) -> bool:
+        if node.op_type in ("Cast", "Reshape"):
+            return is_float(result(node)) and _is_only_compared(result(node))
+        return has(node, Trait.COMPARES) and with_constant(node) is not None
+
+    return not x.is_graph_output() and all(map(compares, readers(x)))
 
 
 def _kept(x: Value, axis: int) -> list[int]:

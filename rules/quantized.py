@@ -17,6 +17,7 @@ from onnxsurgeon.rulekit import (
     dtype,
     has,
     having,
+    interval,
     is_constant,
     is_float,
     made_by,
@@ -63,13 +64,25 @@ def float32_inside(node: Node, op: Builder) -> Replacement:
         square = Mul(x, x)
         y = Tanh(square)
     }""",
-    near_misses=[{"Tanh": "Neg"}],
+    near_misses=[
+        {"Tanh": "Neg"},
+        "(int64[4] i) => (y) <double by = {0.3}> { x = Cast<to = 11>(i) y = Mod<fmod = 1>(x, by) }",
+    ],
 )
 def float32_for_double(node: Node, op: Builder) -> Replacement:
     """The same for doubles: fixed point has fewer digits than either, and tract lacks some operators for them."""
     if _is_plain_throughout(node):  # the casts would only add rows
         return None
+    if node.op_type == "Mod" and _needs_every_digit(*operands(node)):
+        return None
     return _in_float32(op, node, (DataType.DOUBLE,))
+
+
+def _needs_every_digit(x: Value, divisor: Value) -> bool:
+    """3 mod 0.3 is almost 0 in doubles, and almost 0.3 in float32."""
+    if dtype(x) != DataType.DOUBLE or not is_constant(divisor) or not interval(x).whole:
+        return False
+    return bool((array(divisor).astype(np.float32) != array(divisor)).any())
 
 
 def _is_plain_throughout(node: Node) -> bool:
