@@ -8,12 +8,17 @@ from onnxsurgeon.rulekit import (
     Builder,
     Node,
     Replacement,
+    Value,
     attribute,
     expand_definition,
+    made_by,
     operands,
     optional,
     rule,
+    scalar,
 )
+
+from ._patterns import both_orders, source, with_constant
 
 
 @rule(
@@ -98,3 +103,25 @@ def offset_by_one(node: Node, op: Builder) -> Replacement:
     """These keep digits near 0 that fixed point does not have."""
     x = operands(node)[0]
     return op.Sub(op.Exp(x), 1) if node.op_type == "Expm1" else op.Log(op.Add(x, 1))
+
+
+@rule(
+    "Mul",
+    example="(float[4] x) => (y) { y = Softsign(x) }",
+    near_misses=["(float[4] x, float[4] z) => (y) { y = Mul(x, z) }"],
+)
+def stable_softsign(node: Node, op: Builder) -> Replacement:
+    """x / (1 + |x|) gives 0 for a large x, whose reciprocal r rounds to 0. From 1 on, its size is 1 - r."""
+    if (pair := _softsign_factors(node)) is None:
+        return None
+    x, inverse = pair
+    return op.Mul(op.Max(op.Min(x, 1), -1), op.Max(inverse, op.Sub(1, inverse)))
+
+
+def _softsign_factors(product: Node) -> tuple[Value, Value] | None:
+    for x, inverse in both_orders(product):
+        divisor = source(inverse, "Reciprocal")
+        pair = divisor and with_constant(made_by(divisor, "Add"))
+        if pair and scalar(pair[1]) == 1 and source(pair[0], "Abs") is x:
+            return x, inverse
+    return None

@@ -55,6 +55,7 @@ CASES = {
     "blind row found": ("float[2,2] x, bool[2,2] c", "s = Where(c, x, none) m = ReduceMax(s, last) y = Less(m, one)", ([2, 3, 4, 0], [0, 0, 1, 1]), None),
     "blind row discarded": ("float[2,2] x, bool[2,2] c, bool[2,1] off", "s = Where(c, x, none) p = Softmax(s) y = Where(off, zero, p)", ([2, 3, 1, 0], [0, 0, 1, 1], [1, 0]), ([2, 3, 1, 0], [0, 0, 1, 1], [0, 1])),
     "blind row in halves": ("float16[2,2] x, bool[2,2] c", "f = CastLike(none, x) s = Where(c, x, f) m = ReduceMax(s, last) y = Equal(m, f)", ([2, 3, 4, 0], [0, 0, 1, 1]), None),
+    "large softsign": ("float[5] x", "y = Softsign(x)", ([2e4, -9000, 0, -0.5, 3],), None),
     "int32 input": ("int32[2] x", "y = Min(x, top)", ([-(2**31), 2**31 - 256],), ([2**31 + 256, 0],)),
     "float to int32": ("float[2] x", "y = Cast<to = 6>(x)", ([-2.5, 1e6],), ([3e9, 0],)),
     "wide sum": ("int64[3] x", "y = ReduceSum(x)", ([2**33, 1, 2],), None),
