@@ -14,6 +14,8 @@ from onnxsurgeon.rulekit import (
     result,
 )
 
+from ._patterns import source
+
 DEPTH = 16
 
 
@@ -28,7 +30,8 @@ def unused_places(op: Builder, y: Value, is_finite: bool = False) -> Value | Non
             factor = others[0] if first is value else first
             if is_constant(factor):
                 continue
-            place = op.Equal(factor, 0)
+            is_own_divisor = source(y, "Reciprocal") is factor  # epsilon over epsilon is 1
+            place = op.const(False) if is_own_divisor else op.Equal(factor, 0)
         else:
             continue
         places = op.Or(places, place) if places else place

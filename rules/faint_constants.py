@@ -31,7 +31,7 @@ from onnxsurgeon.rulekit import (
     scalar,
 )
 
-from ._patterns import is_guard, with_constant
+from ._patterns import is_guard, source, with_constant
 from ._reach import checked, only_keeps
 from ._thresholds import tiny_threshold
 
@@ -86,6 +86,8 @@ def sign_from_parts(node: Node, op: Builder) -> Replacement:
     x = _asked_for_sign(node)
     if x is None or (sign := _sign(op, x, DEPTH)) is None:
         return None
+    if (pair := with_constant(node)) and array(pair[1]).any():  # only some of the thresholds are 0
+        sign = op.Where(op.const(array(pair[1]) == 0), sign, x)
     return op.like(node, *(sign if value is x else value for value in operands(node)))
 
 
@@ -119,11 +121,19 @@ def _asked_for_sign(node: Node) -> Value | None:
     if node.op_type == "Cast":
         return first if dtype(result(node)) == DataType.BOOL else None
     pair = with_constant(node)
-    if pair is None or array(pair[1]).any() or is_guard(result(node)) or only_keeps(result(node)):
+    if pair is None or not _asks_about_zero(*pair) or is_guard(result(node)) or only_keeps(result(node)):
         return None
     # keep-tiny-threshold asks about 0 too, and means the value as the circuit holds it.
     tests = [reader for reader in readers(pair[0]) if has(reader, Trait.COMPARES)]
     return None if any((found := tiny_threshold(test)) and found[0] is pair[0] for test in tests) else pair[0]
+
+
+def _asks_about_zero(x: Value, thresholds: Value) -> bool:
+    """Whether a threshold is 0, at a place where x is not yet replaced by its sign."""
+    zeros, choice = array(thresholds) == 0, made_by(x, "Where")
+    if zeros.all() or choice is None or not is_constant(places := operands(choice)[0]):
+        return bool(zeros.any())
+    return bool(zeros.any()) and not np.array_equal(array(places), zeros)
 
 
 def _is_faint(x: Value) -> bool:
@@ -159,11 +169,28 @@ def _sign(op: Builder, x: Value, depth: int) -> Value | None:
         return _sign(op, operands(node)[0], depth - 1)
     if node is not None and node.op_type in EXPONENTIALS:
         return op.Sign(x)  # for sign-of-exponential
+    if node is not None and (argument := _argument_of_elu(node)):
+        return _sign(op, argument, depth - 1)
     if node is not None and node.op_type in ("Add", "Sub"):
         return _sign_of_sum(op, node)
     return _before_choice(
         op, x, depth, op.Sign, lambda value, left: _sign(op, value, left), (*CHOOSING, "Abs", "Mul", "Neg")
     )
+
+
+def _argument_of_elu(node: Node) -> Value | None:
+    """x, if the node ends relu(x) + alpha (exp(x - relu(x)) - 1), as exponential-unit writes it."""
+    if node.op_type != "Add":
+        return None
+    above, below = operands(node)
+    if (pair := with_constant(made_by(below, "Mul"))) and (scalar(pair[1]) or 0) > 0:
+        below = pair[0]
+    less_one = made_by(below, "Sub")
+    exponent = (
+        source(operands(less_one)[0], "Exp") if less_one and scalar(operands(less_one)[1]) == 1 else None
+    )
+    x, difference = source(above, "Relu"), exponent and made_by(exponent, "Sub")
+    return x if difference and list(operands(difference)) == [x, above] else None
 
 
 def _is_cube(node: Node) -> bool:
