@@ -39,6 +39,7 @@ from .precision import SMALL_DEVIATION
 
 LOST_EPSILON = 2.0 ** -(WORKING_SCALE + 1)
 DEPTH = 8
+QUANTIZERS = ("DynamicQuantizeLinear", "QuantizeLinear")  # they begin a layer, and other rules replace them
 TESTS = ("IsInf", "IsNaN")
 
 
@@ -215,8 +216,13 @@ def _is_asked_about(reciprocal: Node) -> bool:
 
     A comparison after a further layer is left out, since nearly every model has one among its checks.
     """
-    near = _downstream(result(reciprocal), lambda node: not has(node, Trait.CONTRACTS))
-    if any(n.op_type == "Sign" or not (is_float(result(n)) or n.op_type in TESTS) for n in near):
+    near = _downstream(
+        result(reciprocal), lambda node: not has(node, Trait.CONTRACTS) and node.op_type not in QUANTIZERS
+    )
+    if any(
+        n.op_type == "Sign" or not (is_float(n.outputs[0]) or n.op_type in (*TESTS, *QUANTIZERS))
+        for n in near
+    ):
         return True
     far = _downstream(result(reciprocal), lambda node: True)
     return NEVER_ZERO not in operands(reciprocal)[0].meta and any(node.op_type in TESTS for node in far)
