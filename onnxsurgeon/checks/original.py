@@ -100,11 +100,14 @@ def _padding(feeds: Tensors, inputs: Sequence[Input]) -> list[Array]:
 
 def _with_other_masked_tokens(feeds: Tensors, inputs: Sequence[Input]) -> Tensors:
     masks = _padding(feeds, inputs)
+    has_cache = any(x.role is Role.CACHE for x in inputs)
     changed, rng = dict(feeds), np.random.default_rng(0)
     for x in inputs:
         fitting = [
             m for m in masks if len(x.shape) > 1 and m.shape[0] == x.shape[0] and m.shape[1] >= x.shape[1]
         ]
+        if x.role is Role.NUMBERS and not has_cache:  # then a longer mask is for another axis
+            fitting = [m for m in fitting if m.shape[1] == x.shape[1]]
         if fitting and x.role in (Role.TOKENS, Role.NUMBERS):
             hidden = min(fitting, key=lambda mask: mask.shape[1])[:, -x.shape[1] :]
             other = (feeds[x.name] + 1) % x.limit if x.limit else feeds[x.name] + rng.uniform(1, 2, x.shape)
