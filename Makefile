@@ -11,7 +11,7 @@ SEQ ?= 4
 PAST ?= 4
 endif
 
-.PHONY: help demo test lint docs conformance bench bench-rows test-slow test-real fuzz clean
+.PHONY: help demo test lint docs conformance bench bench-costs bench-proofs bench-real bench-rows test-slow test-real fuzz clean
 
 help:
 	@echo "make demo          ezkl refuses a GPT-2 export; fix it; ezkl accepts it"
@@ -19,7 +19,7 @@ help:
 	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
-	@echo "make conformance | bench | bench-rows | fuzz | docs"
+	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-rows | fuzz | docs"
 
 include pipeline.mk
 
@@ -64,6 +64,9 @@ $(REAL)/bert: EXPORT = google-bert/bert-base-uncased --task fill-mask
 $(REAL)/smol: EXPORT = HuggingFaceTB/SmolLM2-135M-Instruct --task text-generation-with-past
 $(REAL)/t5: EXPORT = google-t5/t5-small --task text2text-generation-with-past
 $(REAL)/whisper: EXPORT = openai/whisper-tiny --task automatic-speech-recognition-with-past
+$(REAL)/tinybert: EXPORT = cross-encoder/ms-marco-TinyBERT-L2-v2 --task text-classification --library transformers
+$(REAL)/minilm: EXPORT = sentence-transformers/all-MiniLM-L6-v2 --task feature-extraction --library transformers
+$(REAL)/sst2: EXPORT = distilbert/distilbert-base-uncased-finetuned-sst-2-english --task text-classification
 $(REAL)/%: | $(filter $(BUILD)/%,$(EXPORTER))
 	$(EXPORTER) export onnx --model $(EXPORT) $@.part
 	mv $@.part $@
@@ -76,6 +79,20 @@ bench: $(ENV) $(addprefix $(REAL)/,distilgpt2 gpt2 bert)
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py $(REAL)
 
+DIGITS := $(BUILD)/digits
+$(DIGITS)/lstm.onnx: benchmarks/train_digits.py | $(filter $(BUILD)/%,$(EXPORTER))
+	$(dir $(EXPORTER))pip install --quiet scikit-learn
+	$(dir $(EXPORTER))python $< $(DIGITS)
+
+bench-proofs: $(ENV) $(DIGITS)/lstm.onnx
+	$(BIN)/python benchmarks/proofs.py $(DIGITS) $(ONLY)
+
+bench-real: $(ENV) $(addprefix $(REAL)/,tinybert minilm sst2 distilgpt2)
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/real_proofs.py $(REAL) $(ONLY)
+
+bench-costs: $(ENV)
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/proof_costs.py
+
 bench-rows: $(ENV)
 	$(BIN)/python benchmarks/rows.py
 
@@ -83,6 +100,7 @@ FIRST_SEED ?= 0
 GRAPHS ?= 3000
 fuzz: $(ENV)
 	$(BIN)/python tests/random_graphs.py $(FIRST_SEED) $(GRAPHS)
+	$(BIN)/python tests/random_circuits.py $(FIRST_SEED) $(GRAPHS)
 	$(BIN)/pip install --quiet atheris
 	for parser in expressions flags model; do $(BIN)/python tests/fuzz.py $$parser -max_total_time=120 || exit; done
 

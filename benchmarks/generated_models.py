@@ -1,9 +1,10 @@
-"""Models of any size, written without ever holding their weights."""
+"""Models of any size."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 
 def write_chain(path: Path, layers: int, width: int, sparse: bool = False) -> Path:
@@ -55,3 +56,20 @@ def write_chain(path: Path, layers: int, width: int, sparse: bool = False) -> Pa
         ).SerializeToString()
     )
     return path
+
+
+def perceptron(rows: int, widths: tuple[int, ...], seed: int = 0) -> ModelProto:
+    """With a Tanh after each layer but the last."""
+    rng, nodes, weights, value = np.random.default_rng(seed), [], [], "x"
+    for layer, size in enumerate(itertools.pairwise(widths)):
+        if layer:
+            nodes.append(helper.make_node("Tanh", [value], [value := f"active{layer}"]))
+        matrix = rng.normal(scale=size[0] ** -0.5, size=size).astype(np.float32)
+        weights.append(numpy_helper.from_array(matrix, f"w{layer}"))
+        nodes.append(helper.make_node("MatMul", [value, f"w{layer}"], [value := f"y{layer}"]))
+    x, y = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, width])
+        for name, width in (("x", widths[0]), (value, widths[-1]))
+    )
+    graph = helper.make_graph(nodes, "perceptron", [x], [y], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)

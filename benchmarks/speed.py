@@ -27,12 +27,13 @@ Command = list[object]
 class Usage(NamedTuple):
     seconds: float
     mib: float
+    cpu_seconds: float
 
 
 def run(command: Command) -> Usage:
     """Peak memory is that of the largest single process."""
     # A child starts out with its parent's peak, so a small launcher stands between.
-    launcher = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    launcher = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); u = r.getrusage(r.RUSAGE_CHILDREN); print(u.ru_maxrss / 1024, u.ru_utime + u.ru_stime)"
     os.sync()
     start = time.perf_counter()
     done = subprocess.run(
@@ -40,7 +41,7 @@ def run(command: Command) -> Usage:
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    return Usage(time.perf_counter() - start, int(done.stdout) / 1024)
+    return Usage(time.perf_counter() - start, *map(float, done.stdout.split()))
 
 
 def medians(commands: dict[str, Command], rounds: int) -> dict[str, Usage]:

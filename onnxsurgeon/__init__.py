@@ -2,23 +2,58 @@
 
     result = onnxsurgeon.fix("model.onnx", "model.fixed.onnx", seq=64, past=64)
 
+Or compile it to exact integer circuits, and prove those.
+
+    circuit = onnxsurgeon.compile("model.onnx", "circuit", data=samples)
+    key = circuit.setup()
+    outputs = onnxsurgeon.verify(circuit.prove(sample), key)
+
 What this module and `onnxsurgeon.rulekit` export is public; everything else may change.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from onnxsurgeon.errors import BadInput, CannotFix, SurgeonError
+from onnxsurgeon.errors import BadInput, CannotFix, Rejected, SurgeonError
 
 if TYPE_CHECKING:
+    from onnxsurgeon.commands.check import check
+    from onnxsurgeon.commands.circuit import Circuit, load
+    from onnxsurgeon.commands.compile import compile
     from onnxsurgeon.commands.fix import Result, fix
+    from onnxsurgeon.commands.inspect import inspect
+    from onnxsurgeon.commands.tune import tune
+    from onnxsurgeon.proofs.verifier import verify
     from onnxsurgeon.report import Report
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "CannotFix", "Report", "Result", "SurgeonError", "__version__", "fix"]
+__all__ = [
+    "BadInput",
+    "CannotFix",
+    "Circuit",
+    "Rejected",
+    "Report",
+    "Result",
+    "SurgeonError",
+    "__version__",
+    "check",
+    "compile",
+    "fix",
+    "inspect",
+    "load",
+    "tune",
+    "verify",
+]
 
-# Importing onnx takes a second, which --help and the backends' child processes should not pay.
-_LAZY = {"fix": "commands.fix", "Result": "commands.fix", "Report": "report"}
+# Importing onnx takes a second, which --help, a verifier and the backends' child processes should not pay.
+_LAZY = {
+    **{name: f"commands.{name}" for name in ("check", "compile", "fix", "inspect", "tune")},
+    "Circuit": "commands.circuit",
+    "Report": "report",
+    "Result": "commands.fix",
+    "load": "commands.circuit",
+    "verify": "proofs.verifier",
+}
 
 
 def __getattr__(name: str) -> Any:

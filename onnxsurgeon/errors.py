@@ -22,6 +22,10 @@ class CannotFix(SurgeonError):
     """The model cannot be fixed, or the result failed verification."""
 
 
+class Rejected(SurgeonError):
+    """The verifier does not accept a proof."""
+
+
 class BadInput(SurgeonError):
     """Wrong usage, or a file that cannot be read or written."""
 
@@ -33,6 +37,13 @@ def shape_text(shape: Sequence[object]) -> str:
     if all(size.isdecimal() or size in "N?" for size in sizes):
         return "x".join(sizes) or "scalar"
     return f"[{', '.join(sizes)}]"
+
+
+def byte_text(count: float) -> str:
+    unit, name = next(
+        ((10**e, name) for e, name in ((12, "TB"), (9, "GB"), (6, "MB")) if count >= 10**e), (10**3, "kB")
+    )
+    return f"{count / unit:,.1f} {name}"
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:

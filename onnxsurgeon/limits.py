@@ -17,3 +17,9 @@ NODES = 100_000  # after functions are inlined and loops unrolled
 LOOP_TRIPS = 4096
 NESTING = 24  # of subgraphs, and of function calls
 EXPRESSION_CHARACTERS = 512
+
+PROOF_BYTES = 256 * 10**6  # of a proof, and of a verifier's key
+PARTS = 100_000
+PUBLIC_ELEMENTS = 2**24  # of a circuit's outputs and public inputs together
+LOGROWS = 26
+COLUMNS = 4096  # of one part

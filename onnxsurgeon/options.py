@@ -1,5 +1,7 @@
 """What the user asks of the commands, and the defaults."""
 
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
@@ -14,6 +16,7 @@ TARGETS = ("ezkl", "tract")
 # private parameters would let the prover choose the weights.
 VISIBILITY = {"input_visibility": "private", "param_visibility": "fixed", "output_visibility": "public"}
 
+StrPath = str | os.PathLike[str]
 Progress = Callable[[str], object]  # is told of each step as it begins
 
 
@@ -39,6 +42,7 @@ class Options:
     rules: Sequence[Path] = ()
     data: Path | None = None
     verify: bool = True
+    tokenizer: str | None = None
 
     def __post_init__(self) -> None:
         require_known("target", [self.target], TARGETS)
@@ -49,6 +53,8 @@ class Options:
         for name, sizes in self.shape.items():
             for size in sizes:
                 _check_size(f"each size of --shape {name}", size, least=0)
+        if self.tokenizer and not self.data:
+            raise BadInput("--tokenizer goes with --data.", "Name a text file with a sample on each line.")
         if len(set(self.outputs)) != len(self.outputs):
             raise BadInput("--outputs names an output twice.", "Name each once.")
 
@@ -62,6 +68,7 @@ class Options:
         paths = {
             "rules": [Path(path) for path in given.get("rules", ())],
             "data": given.get("data") and Path(given["data"]),
+            "tokenizer": given.get("tokenizer") and str(given["tokenizer"]),
         }
         return cls(**{**given, **paths})
 
@@ -78,6 +85,34 @@ class Options:
             "--encoder-seq": self.encoder_seq,
         }
         return {flag: size for flag, size in flags.items() if size is not None}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What `compile` must keep to."""
+
+    tolerance: float = 0.01  # of each output's largest magnitude
+    memory: int = 4 * 10**9  # bytes, of one worker
+
+    @classmethod
+    def of(cls, tolerance: float, memory: int | str) -> Self:
+        return cls(share(tolerance), _bytes(memory))
+
+
+def share(tolerance: float) -> float:
+    if not 0 < tolerance < 1:
+        raise BadInput(
+            f"--tolerance cannot be {tolerance}.", "Give a share between 0 and 1, such as 0.02 for 2%."
+        )
+    return tolerance
+
+
+def _bytes(size: int | str) -> int:
+    """A small number without a unit could mean any."""
+    parts = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?(b?)\s*", str(size).lower())
+    if parts is None or (not parts[2] and not parts[4] and float(parts[1]) < 10**6):
+        raise BadInput(f"--memory cannot read {size}.", "Write a size with its unit, such as 4GB or 500MB.")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " "))
 
 
 def _check_size(what: str, size: object, least: int) -> None:

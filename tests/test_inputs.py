@@ -12,28 +12,9 @@ from onnx_ir import DataType
 import onnxsurgeon
 from onnxsurgeon import BadInput
 from onnxsurgeon.analysis.roles import Input, Role
-from onnxsurgeon.data.text import from_text
+from onnxsurgeon.data.text import from_text, load_tokenizer
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
-
-WORDS = ["?", "the", "[PAD]", "cat", "sat", "down"]
-
-
-@pytest.fixture
-def tokenizer(tmp_path):
-    content = {
-        "version": "1.0",
-        "added_tokens": [],
-        "pre_tokenizer": {"type": "Whitespace"},
-        "truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
-        "model": {
-            "type": "WordLevel",
-            "vocab": {word: id for id, word in enumerate(WORDS)},
-            "unk_token": "?",
-        },
-    }
-    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
-    return str(tmp_path / "tokenizer.json")
 
 
 def fixed(name, folder, **options):
@@ -76,7 +57,7 @@ def test_with_last_token_the_text_ends_at_the_last_position(tokenizer, tmp_path)
 def text_inputs(tokenizer, *others):
     described = [("input_ids", (1, 3), Role.TOKENS, 9), ("attention_mask", (1, 3), Role.MASK), *others]
     inputs = {name: Input(name, DataType.INT64, *rest) for name, *rest in described}
-    feeds, remarks = from_text(list(inputs.values()), ["the cat"], None, tokenizer, 0, False)
+    feeds, remarks = from_text(list(inputs.values()), ["the cat"], load_tokenizer(tokenizer), 0, False)
     return {name: values.tolist() for name, values in feeds.items()}, " ".join(remarks)
 
 

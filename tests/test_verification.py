@@ -11,7 +11,7 @@ import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix
 from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.checks.compare import compare
-from onnxsurgeon.data.reading import read_data
+from onnxsurgeon.data.datasets import read_one
 from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
@@ -124,7 +124,7 @@ def inputs(tmp_path_factory):
 )
 def test_data_as_people_save_it(content, encoding, inputs, tmp_path):
     (tmp_path / "input.json").write_text(json.dumps(content, indent=1), encoding, newline="\r\n")
-    given = read_data(tmp_path / "input.json", [inputs])
+    given = read_one(tmp_path / "input.json", [inputs])
     assert {name: x.tolist() for name, x in given.items()} == {"input_ids": IDS, "attention_mask": MASK}
 
 
@@ -144,7 +144,7 @@ def test_data_as_people_save_it(content, encoding, inputs, tmp_path):
 )
 def test_wrong_data_names_the_input(content, words, inputs, tmp_path):
     (tmp_path / "input.json").write_text(json.dumps(content))
-    assert words in refusal(BadInput, read_data, tmp_path / "input.json", [inputs])
+    assert words in refusal(BadInput, read_one, tmp_path / "input.json", [inputs])
 
 
 def test_a_mask_that_is_true_for_padding_is_generated_so(tmp_path):

@@ -53,6 +53,9 @@ class Input:
     limit: int | None = None  # entries in the table that it indexes; for a cache, the tokens that it holds
     shown: int = 1  # what a mask holds for a token that counts; in torch's padding masks that is False
 
+    def as_numbers(self) -> "Input":
+        return Input(self.name, self.type, self.shape, Role.NUMBERS)
+
 
 def describe_input(value: Value) -> Input:
     role, limit = _role(value)

@@ -1,5 +1,6 @@
 """ezkl, through its Python API. Call these in a child process."""
 
+import asyncio
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -33,6 +34,16 @@ def run(function: str, *arguments: object) -> None:
 
     if getattr(ezkl, function)(*arguments) is False:
         raise RuntimeError(f"{function} returned False")
+
+
+def get_srs(path: Path, logrows: int) -> None:
+    """Downloads the public SRS unless the file exists. A file with another hash is deleted."""
+    import ezkl
+
+    async def fetched() -> None:
+        await ezkl.get_srs(None, logrows, str(path))
+
+    asyncio.run(fetched())
 
 
 def parse(model: Path) -> None:

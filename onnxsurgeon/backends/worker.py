@@ -40,12 +40,12 @@ def _answer_one(calls: Connection, answers: Connection, causes: io.StringIO) -> 
         has_panicked = not isinstance(error, Exception)
         logged = [line for line in dict.fromkeys(causes.getvalue().splitlines()) if line not in str(error)]
         outcome = False, "; ".join([str(error) or type(error).__name__, *logged])
-    is_reusable = not has_panicked and _peak_bytes() < MOST_BYTES
+    is_reusable = not has_panicked and peak_bytes() < MOST_BYTES
     answers.send((*outcome, is_reusable))
     return is_reusable
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     if sys.platform == "linux":  # whose getrusage includes the parent's peak
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -23,6 +23,10 @@ class Failure(Check):
     cure: str | None = None
     backend_message: str | None = None  # None where the backend ran, and its result is wrong
 
+    @property
+    def passed(self) -> bool:
+        return False
+
 
 def matches(name: str, run: Callable[[], Sequence[Tensors]], judge: Judge, detail: str) -> Check:
     try:

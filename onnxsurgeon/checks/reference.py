@@ -46,21 +46,22 @@ class Reference:
     def expected(self, trial: Trial) -> Tensors:
         return cut(trial.outputs, self._last_token)
 
+    def ignored(self, trial: Trial) -> Tensors:
+        """Marks the elements of each output that have no meaning."""
+        unknown = self.original.unknown_elements()
+        padded = {name: mark | unknown.get(name, False) for name, mark in (trial.padded or {}).items()}
+        return cut(unknown | padded, self._last_token)
+
     def compare(
         self, got: Sequence[Tensors], trials: Sequence[Trial], widened: float = 0, slack: float = 0
     ) -> Agreement:
         """`slack` is a difference that never counts. Padding is looked for only after a mismatch, as that takes a run."""
-        tolerance, unknown = self.tolerance + widened, self.original.unknown_elements()
-        marks = [
-            {**unknown, **{name: mark | unknown.get(name, False) for name, mark in (x.padded or {}).items()}}
-            for x in trials
-        ]
-        ignored = [cut(each, self._last_token) for each in marks]
+        tolerance, ignored = self.tolerance + widened, list(map(self.ignored, trials))
         usual = self._usual_magnitudes() if any(x.is_probe for x in trials) else {}
         floors = {name: max(usual.get(name, 0), slack / tolerance) for x in trials for name in x.outputs}
         agreement = compare(got, list(map(self.expected, trials)), tolerance, ignored, floors)
         if agreement.mismatch and any(x.padded is None for x in trials):
-            self._find_padding([x for x in dict.fromkeys([*trials, *self.trials]) if x.padded is None])
+            self.find_padding([x for x in dict.fromkeys([*trials, *self.trials]) if x.padded is None])
             return self.compare(got, trials, widened, slack)
         return agreement
 
@@ -72,7 +73,7 @@ class Reference:
                 largest[name] = float(np.abs(y[np.isfinite(y)]).max(initial=largest.get(name, 0)))
         return largest
 
-    def _find_padding(self, trials: Sequence[Trial]) -> None:
+    def find_padding(self, trials: Sequence[Trial]) -> None:
         samples, outputs = [x.feeds for x in trials], [x.outputs for x in trials]
         for trial, marks in zip(trials, self.original.hidden_elements(samples, outputs, self._inputs)):
             trial.padded = marks

@@ -23,7 +23,7 @@ from onnxsurgeon.checks.sampler import Sampler
 from onnxsurgeon.checks.steadiness import steady_trials
 from onnxsurgeon.checks.witness import EzklCheck, NoWitness
 from onnxsurgeon.data import embeddings
-from onnxsurgeon.data.reading import read_data
+from onnxsurgeon.data.datasets import read_samples, read_texts
 from onnxsurgeon.data.samples import Padding, Spread, is_finite, sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
@@ -62,7 +62,7 @@ class Verification:
         self._reference = Reference(
             original, self._model.original_inputs, rules, self._model.last_token_outputs
         )
-        self._own_data = surgery.options.data and self._read(surgery.options.data)
+        self._own_data = self._read(surgery.options.data) if surgery.options.data else []
         self._probes = sampler.probes() if self._is_probed() else []
         self._seconds = SECONDS + SECONDS_PER_GIB * model.nbytes / limits.GIB
         self._suspects: Sequence[Trial] = []  # those of the last comparison, for blame
@@ -85,14 +85,18 @@ class Verification:
                 raise self._error(check)
         return checks
 
-    def _read(self, path: Path) -> Tensors:
+    def _read(self, path: Path) -> list[Tensors]:
         """The file may follow the original's inputs or the result's."""
         model = self._model
         interfaces = [model.original_inputs_in_use, model.original_inputs]
         if model.lookups:
             interfaces.insert(1, [describe_input(value) for value in model.inputs.values()])
-        given = embeddings.with_ids(model.lookups, read_data(path, interfaces))
-        return {**sample(model.original_inputs, seed=0), **given, **model.pinned}
+        if tokenizer := self._surgery.options.tokenizer:
+            samples, _ = read_texts(path, interfaces[0], tokenizer, bool(model.last_token_outputs))
+        else:
+            samples = read_samples(path, interfaces)
+        others = sample(model.original_inputs, seed=0)
+        return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
 
     def _is_probed(self) -> bool:
         graph = self._model.graph
@@ -110,7 +114,7 @@ class Verification:
 
     def _draw(self, spread: Spread) -> list[Tensors]:
         if self._own_data:
-            return [self._own_data]
+            return self._own_data
         return [self._sampler.ordinary(seed, padding, spread) for seed, padding in enumerate(self._paddings)]
 
     def _first_fitting_draw(self) -> tuple[list[Check], Spread]:
@@ -214,7 +218,8 @@ class Verification:
 
     def _count(self, trials: Sequence[Trial]) -> str:
         if self._own_data:
-            return " on your data"
+            count = len(self._own_data)
+            return " on your data" + (f" ({len(trials):,} of {count:,} samples)" if count > 1 else "")
         probes = sum(1 for x in trials if x.is_probe)
         return f" on {len(trials) - probes} input sets" + (f" and {probes} probing ones" if probes else "")
 

@@ -9,7 +9,19 @@ import typer
 from typer import Option
 
 import onnxsurgeon
-from onnxsurgeon.cli import check, fix, inputs, inspect, rules, stages, terminal, tune
+from onnxsurgeon.cli import (
+    check,
+    circuit,
+    compile,
+    fix,
+    inputs,
+    inspect,
+    rules,
+    stages,
+    terminal,
+    tune,
+    verify,
+)
 from onnxsurgeon.errors import SurgeonError
 
 app = typer.Typer(
@@ -34,18 +46,25 @@ def _root(
     ] = False,
 ) -> None:
     """Turn an ONNX export into a static model that ezkl accepts, computes correctly and proves cheaply.
+    Or compile it to exact integer circuits, and prove those.
 
-    Exit codes: 0 done; 1 the model cannot be fixed or fails a check; 2 wrong usage or an unreadable file.
+    Exit codes: 0 done; 1 a model, an input or a proof is refused; 2 wrong usage or an unreadable file.
 
     \b
     Examples:
       onnxsurgeon inspect model.onnx
       onnxsurgeon fix model.onnx --seq 64 --past 64
       onnxsurgeon tune model.fixed.onnx -o settings.json
+      onnxsurgeon compile model.onnx -o circuit --data samples.npz
     """
 
 
 app.command()(fix.fix)
+app.command()(compile.compile)
+app.command()(circuit.run)
+app.command()(circuit.setup)
+app.command()(circuit.prove)
+app.command()(verify.verify)
 app.command()(inspect.inspect)
 app.command()(check.check)
 app.command()(inputs.inputs)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from onnxsurgeon.errors import BadInput
+from onnxsurgeon.options import share
 
 Model = Annotated[
     Path, Argument(metavar="MODEL", help="An ONNX file, or a folder with one.", show_default=False)
@@ -14,18 +14,19 @@ Target = Annotated[str, Option(metavar="ezkl|tract", help="The backend that must
 RuleFiles = Annotated[
     list[Path] | None, Option("--rules", metavar="FILE.py", help="Load your own rules. Repeatable.")
 ]
-Data = Annotated[Path | None, Option(metavar="FILE", help="Your own inputs: .npz, or ezkl's input.json.")]
+Data = Annotated[Path | None, Option(metavar="FILE", help="Your own inputs: .npz, or JSON such as ezkl's.")]
+Tokenizer = Annotated[
+    str | None,
+    Option(
+        metavar="NAME_OR_FILE", help="Read --data as a text per line. A hub model, or its tokenizer.json."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
-def _share(number: float) -> float:
-    if not 0 < number < 1:
-        raise BadInput(
-            f"--tolerance cannot be {number}.", "Give a share between 0 and 1, such as 0.02 for 2%."
-        )
-    return number
-
-
 Tolerance = Annotated[
-    float, Option(metavar="SHARE", callback=_share, help="Of each output's largest magnitude.")
+    float, Option(metavar="SHARE", callback=share, help="Of each output's largest magnitude.")
+]
+Samples = Annotated[
+    Path, Option("--data", metavar="FILE", help="One sample or many: .npz, JSON, or text with --tokenizer.")
 ]

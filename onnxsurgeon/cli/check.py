@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Data, Json, Model, Target
+from onnxsurgeon.cli.arguments import Data, Json, Model, Target, Tokenizer
 from onnxsurgeon.cli.terminal import print_json, progress, section
 from onnxsurgeon.cli.wording import figures
 
@@ -18,6 +18,7 @@ def check(
     against: Annotated[Path | None, Option(metavar="ORIGINAL", help="Also compare with this model.")] = None,
     target: Target = "ezkl",
     data: Data = None,
+    tokenizer: Tokenizer = None,
     witness: Annotated[
         bool, Option("--witness", help="Also compare ezkl's fixed-point result with onnxruntime's.")
     ] = False,
@@ -30,14 +31,13 @@ def check(
       onnxsurgeon check model.onnx
       onnxsurgeon check model.fixed.onnx --against model.onnx --witness
     """
-    from onnxsurgeon.checks.backends import Failure
     from onnxsurgeon.commands.check import check
 
     with progress() as step:
-        checks = check(model, against, target, data, witness, step)
+        checks = check(model, against, target, data, witness, step, tokenizer)
     entries = []
     for x in checks:
-        passed, diagnosis = not isinstance(x, Failure), {key: getattr(x, key, None) for key in DIAGNOSIS}
+        passed, diagnosis = x.passed, {key: getattr(x, key, None) for key in DIAGNOSIS}
         numbers = {"error": x.error, "same_winner": x.same_winner}
         entries.append({"check": x.name, "passed": passed, "detail": x.detail, **diagnosis, **numbers})
         if not as_json:

@@ -1,59 +1,30 @@
 """`fix`, and its summary."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from onnxsurgeon.cli import flags
-from onnxsurgeon.cli.arguments import Data, Model, RuleFiles, Target
+from onnxsurgeon.cli.arguments import Data, Model, Tokenizer
+from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import columns, command, progress, say, section, warn
-from onnxsurgeon.cli.wording import byte_text, figures, tensor_lines
-from onnxsurgeon.options import VISIBILITY, Options
+from onnxsurgeon.cli.wording import figures, tensor_lines
+from onnxsurgeon.errors import byte_text
+from onnxsurgeon.options import VISIBILITY
 from onnxsurgeon.report import Report
 
 
+@with_surgery_flags
 def fix(
     model: Model,
+    *,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="OUT", help="Default: MODEL's stem + .fixed.onnx.")
     ] = None,
-    batch: Annotated[int | None, Option(metavar="N", help="Batch size. Default: 1.")] = None,
-    seq: Annotated[int | None, Option(metavar="N", help="New tokens.")] = None,
-    past: Annotated[int | None, Option(metavar="N", help="Cached tokens; 0 is allowed.")] = None,
-    encoder_seq: Annotated[
-        int | None, Option(metavar="N", help="The encoder's length, in a decoder.")
-    ] = None,
-    dim: Annotated[
-        list[str] | None, Option(metavar="NAME=N", help="Any symbol, by its name. Repeatable.")
-    ] = None,
-    shape: Annotated[
-        list[str] | None, Option(metavar="INPUT=1x3x16x16", help="One input's shape. Repeatable.")
-    ] = None,
-    pin: Annotated[
-        list[str] | None, Option(metavar="INPUT=VALUE", help="Make an input a constant. Repeatable.")
-    ] = None,
-    outputs: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Keep these outputs, in this order.")
-    ] = None,
-    target: Target = "ezkl",
-    last_token: Annotated[bool, Option("--last-token", help="Logits for the last position only.")] = False,
-    embeddings_outside: Annotated[
-        bool,
-        Option(
-            "--embeddings-outside", help="Take embedding rows in place of ids; the lookup is then not proved."
-        ),
-    ] = False,
-    resize: Annotated[
-        bool, Option("--resize", help="Let --shape change a size that the file has baked in.")
-    ] = False,
-    exact: Annotated[bool, Option("--exact", help="Use no approximate rule.")] = False,
-    skip: Annotated[list[str] | None, Option(metavar="RULE", help="Leave a rule out. Repeatable.")] = None,
-    enable: Annotated[
-        list[str] | None, Option(metavar="RULE", help="Add an opt-in rule. Repeatable.")
-    ] = None,
-    rules: RuleFiles = None,
+    chosen: Chosen,
     data: Data = None,
+    tokenizer: Tokenizer = None,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not run the result.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")] = None,
 ) -> None:
@@ -71,26 +42,7 @@ def fix(
 
     with progress() as step:
         source = load(model)
-        options = Options(
-            batch=batch,
-            seq=seq,
-            past=past,
-            encoder_seq=encoder_seq,
-            dim=flags.dims(dim or ()),
-            shape=flags.shapes(shape or ()),
-            pin=flags.pins(pin or ()),
-            outputs=flags.names(outputs or (), source.output_names),
-            target=target,
-            last_token=last_token,
-            embeddings_outside=embeddings_outside,
-            resize=resize,
-            exact=exact,
-            skip=flags.names(skip or ()),
-            enable=flags.names(enable or ()),
-            rules=rules or (),
-            data=data,
-            verify=not no_verify,
-        )
+        options = replace(chosen(source.output_names), data=data, tokenizer=tokenizer, verify=not no_verify)
         output = output or source.path.with_name(f"{source.path.stem}.fixed.onnx")
         if report is None:
             done = fix_file(source, output, options, digests=False, progress=step)

@@ -2,16 +2,17 @@
 
 import contextlib
 import json
+import math
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from onnxsurgeon.errors import SurgeonError
+from onnxsurgeon.errors import SurgeonError, counted
 from onnxsurgeon.options import Progress
 
 UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, direction overrides, surrogates, line breaks
@@ -41,7 +42,7 @@ def print_json(content: Mapping[str, Any]) -> None:
             return {key: finite(value) for key, value in item.items()}
         if isinstance(item, list):
             return list(map(finite, item))
-        return None if item == float("inf") else item
+        return None if item in (math.inf, -math.inf) else item
 
     print(json.dumps(finite({"format_version": FORMAT_VERSION, **content}), indent=2))
 
@@ -68,6 +69,35 @@ def progress(plain_lines: bool = False) -> Iterator[Progress]:
         yield lambda step: _print(Text(f"{as_text(step)} ..."), stderr=True)
     else:
         yield str
+
+
+@contextlib.contextmanager
+def bar() -> Iterator[Callable[[int, int], None]]:
+    """Is told how many parts are done, of how many. Where a bar cannot be drawn, it prints a line per tenth."""
+    console = Console(stderr=True)
+    if not console.is_terminal or console.no_color:
+
+        def line(done: int, total: int) -> None:
+            if done and 10 * done // total > 10 * (done - 1) // total:
+                _print(Text(f"{done:,} of {counted(total, 'part')} done"), stderr=True)
+
+        yield line
+        return
+    import rich.progress as bars
+
+    times = bars.TimeElapsedColumn(), bars.TimeRemainingColumn()
+    with bars.Progress(
+        bars.SpinnerColumn(),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        "parts",
+        *times,
+        console=console,
+        transient=True,
+        speed_estimate_period=3600,
+    ) as drawn:
+        task = drawn.add_task("", visible=False)
+        yield lambda done, total: drawn.update(task, completed=done, total=total, visible=True)
 
 
 def command(words: Iterable[object]) -> str:

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Model, Tolerance
+from onnxsurgeon.cli.arguments import Model, Tokenizer, Tolerance
 from onnxsurgeon.cli.terminal import progress, say, section, warn
-from onnxsurgeon.cli.wording import byte_text
+from onnxsurgeon.errors import byte_text
 
 WHAT_IS_SHOWN = {
     "input_visibility": {"private": "some input that stays secret", "public": "this public input", "hashed": "a secret input with this hash"},
@@ -25,8 +25,9 @@ def tune(
     model: Model,
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's settings.")],
     data: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A sample; of several, the last is held out.")
+        list[Path] | None, Option(metavar="FILE", help="Your own samples; the last is held out. Repeatable.")
     ] = None,
+    tokenizer: Tokenizer = None,
     tolerance: Tolerance = 0.02,
     input_visibility: Annotated[
         Literal["private", "public", "hashed"], Option(help="What a proof shows of the input.")
@@ -43,13 +44,13 @@ def tune(
     \b
     Examples:
       onnxsurgeon tune model.fixed.onnx -o settings.json
-      onnxsurgeon tune model.fixed.onnx -o settings.json --data a.json --data b.json
+      onnxsurgeon tune model.fixed.onnx -o settings.json --data samples.npz
     """
     from onnxsurgeon.commands.tune import tune
 
     visibility = dict(zip(WHAT_IS_SHOWN, (input_visibility, param_visibility, output_visibility)))
     with progress(plain_lines=True) as step:
-        tuned = tune(model, output, data or (), tolerance, visibility, step)
+        tuned = tune(model, output, data or (), tolerance, visibility, step, tokenizer)
     say(f"wrote {output}", "bold green")
     section("precision", [f"scale {tuned.scale}, {tuned.legs} decomposition legs of base {tuned.base}"])
     errors = f"{tuned.error:.2%} at most on {tuned.samples} samples; {tuned.held_out_error:.2%} on the held-out one, which passes mock"

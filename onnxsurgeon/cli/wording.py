@@ -1,11 +1,18 @@
 """How tensors, errors and sizes are put, in every command."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from onnxsurgeon.cli.terminal import columns
-from onnxsurgeon.errors import shape_text
+from onnxsurgeon.errors import listed, shape_text
 from onnxsurgeon.report import Tensor
+
+if TYPE_CHECKING:
+    from onnxsurgeon.checks.fidelity import Fidelity
+
+SHOWN_VALUES = 10
 
 
 def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
@@ -24,8 +31,36 @@ def figures(error: float | None, same_winner: float | None) -> list[str]:
     return [] if error is None else [f"error {error:.2g}", *winner]
 
 
-def byte_text(count: float) -> str:
-    unit, name = next(
-        ((10**e, name) for e, name in ((12, "TB"), (9, "GB"), (6, "MB")) if count >= 10**e), (10**3, "kB")
-    )
-    return f"{count / unit:,.1f} {name}"
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def percent(share: float) -> str:
+    """Never rounded up to 100%."""
+    return f"{math.floor(share * 1e4 + 1e-6) / 100:g}%"
+
+
+def label_lines(fidelity: "Fidelity") -> list[str]:
+    if fidelity.same_label is None:
+        return []
+    others = listed(map(str, fidelity.samples_with_other_labels))
+    same = f"the original's in {fidelity.labels - fidelity.other_labels:,} of {fidelity.labels:,} ({percent(fidelity.same_label)})"
+    return [same + (others and f"; they differ in sample {others}")]
+
+
+def error_text(fidelity: "Fidelity") -> str:
+    masked = "; masked positions left out" if fidelity.masked else ""
+    worst = f", in sample {fidelity.worst_sample}" if fidelity.error else ""
+    return f"at most {100 * fidelity.error:.2g}% of an output's largest magnitude{worst}{masked}"
+
+
+def value_lines(values: Mapping[str, Any], labels: Mapping[str, Sequence[object]]) -> list[str]:
+    def text(name: str, y: Any) -> str:
+        numbers = listed(
+            (f"{x:.6g}" if isinstance(x, float) else str(x) for x in y.ravel().tolist()), SHOWN_VALUES
+        )
+        return numbers + (f" -> {listed(map(str, labels[name]), SHOWN_VALUES)}" if name in labels else "")
+
+    return columns((name, shape_text(y.shape), text(name, y)) for name, y in values.items())

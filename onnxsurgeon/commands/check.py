@@ -18,7 +18,8 @@ from onnxsurgeon.checks.drawing import fitting_samples
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.circuit.scales import REFERENCE_LEGS, REFERENCE_SCALE
-from onnxsurgeon.data.samples import Spread, sample
+from onnxsurgeon.data.datasets import Data
+from onnxsurgeon.data.samples import Spread
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import notes
@@ -27,34 +28,36 @@ from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.files.save import split
 from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.values import is_float, operands
-from onnxsurgeon.options import Options, Progress
+from onnxsurgeon.options import Options, Progress, StrPath
 from onnxsurgeon.report import Check
 from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.catalogue import all_rules
-from onnxsurgeon.surgery.guessing import at_guessed_sizes
+from onnxsurgeon.surgery.guessing import at_guessed_sizes, at_sizes_of
 from onnxsurgeon.surgery.interface import Interface
 
 
 def check(
-    model: Path,
-    against: Path | None = None,
+    model: StrPath,
+    against: StrPath | None = None,
     target: str = EZKL,
-    data: Path | None = None,
+    data: Data | None = None,
     witness: bool = False,
     progress: Progress = str,
+    tokenizer: str | None = None,
 ) -> list[Check]:
+    """Run the real backends on a model. Each result says whether it `passed`."""
     if witness and target != EZKL:
         raise BadInput("--witness needs --target ezkl.", "Leave out one of the two.")
     if target == EZKL:
         require_extra("ezkl", "ezkl")
     with scratch_folder() as scratch:
-        checker = _Checker(load(model), data, scratch)
-        return list(checker.checks(load(against) if against else None, target, witness, progress))
+        checker = _Checker(load(Path(model)), data, tokenizer, scratch)
+        return list(checker.checks(load(Path(against)) if against else None, target, witness, progress))
 
 
 class _Checker:
-    def __init__(self, source: Source, data: Path | None, scratch: Path) -> None:
-        self._source, self._data, self._scratch = source, data, scratch
+    def __init__(self, source: Source, data: Data | None, tokenizer: str | None, scratch: Path) -> None:
+        self._source, self._data, self._tokenizer, self._scratch = source, data, tokenizer, scratch
 
     def checks(
         self, against: Source | None, target: str, witness: bool, progress: Progress
@@ -98,8 +101,8 @@ class _Checker:
 
     def _draw(self, spread: Spread) -> list[Tensors]:
         """On ezkl's own grid, so that a step function sees the same input on both sides."""
-        if self._data:
-            return [self._interface.read(self._data)]
+        if self._data is not None:
+            return self._interface.read_all(self._data, self._tokenizer)
         samples = [self._interface.generate(seed, bool(seed), spread) for seed in (0, 1)]
         equalities = [node for node in self._interface.model.graph if node.op_type == "Equal"]
         tested = [scalar(x) for node in equalities for x in operands(node) if is_float(x)]
@@ -113,20 +116,17 @@ class _Checker:
         return samples
 
     def _against(self, original: Source) -> Check:
-        own, names = {x.name: x.shape for x in self._interface.inputs}, self._source.output_names
+        own, names = [x.name for x in self._interface.inputs], self._source.output_names
         theirs = [*(value.name for value in original.inputs), *original.output_names]
         if strangers := [name for name in [*own, *names] if name not in theirs]:
             return Failure("original", True, f"it has no {listed(strangers)}")
         model = self._source.model
         declared = [rule for rule in all_rules() if rule.name in notes.read(model, notes.INEXACT_RULES)]
-        has_cache = any(x.role is Role.CACHE for x in self._interface.inputs)
         try:
-            options = Options(shape=own, outputs=names, past=None if has_cache else 0)
-            bound = at_guessed_sizes(original, options, pin=has_cache).model
+            inputs, others = at_sizes_of(original, self._interface.inputs, names)
             runner, last_token = Original(original, names, self._scratch), notes.read(model, notes.LAST_TOKEN)
-            reference = Reference(runner, bound.original_inputs, declared, last_token)
-            samples = [{**sample(bound.original_inputs, 0), **bound.pinned, **given} for given in self._given]
-            if not all(reference.run(samples)):
+            reference = Reference(runner, inputs, declared, last_token)
+            if not all(reference.run([others | given for given in self._given])):
                 return Failure("original", True, "it fails on inputs that this model takes")
         except CannotFix as error:
             return Failure("original", True, error.message, cure=error.advice)

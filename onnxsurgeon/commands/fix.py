@@ -1,7 +1,6 @@
 """`fix`: load, operate, verify, save."""
 
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,13 +16,12 @@ from onnxsurgeon.errors import BadInput
 from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
 from onnxsurgeon.files.load import Source, load
 from onnxsurgeon.files.save import save
-from onnxsurgeon.options import Options, Progress
+from onnxsurgeon.options import Options, Progress, StrPath
 from onnxsurgeon.report import Report
 from onnxsurgeon.surgery.account import account, describe_files
 from onnxsurgeon.surgery.passes import Surgery, admit, find_roles
 from onnxsurgeon.surgery.refusals import file_refusals
 
-StrPath = str | os.PathLike[str]
 NOT_RUN = (
     "the resized model's values are unverified: constants were rewritten, and verification was turned off"
 )
@@ -49,10 +47,7 @@ def fix(model: StrPath | onnx.ModelProto, output: StrPath | None = None, **optio
     """
     chosen = Options.from_keywords(options)
     with scratch_folder() as folder:
-        if isinstance(model, onnx.ModelProto):
-            (path := folder / "original.onnx").write_bytes(model.SerializeToString())
-        else:
-            path = Path(model)
+        path = path_of(model, folder)
         if output is None and chosen.embeddings_outside:
             raise BadInput("embeddings_outside writes its tables beside the output.", "Name an output.")
         destination = Path(output or Path(folder, "fixed.onnx"))
@@ -62,6 +57,13 @@ def fix(model: StrPath | onnx.ModelProto, output: StrPath | None = None, **optio
             return Result(report, destination, lambda: onnx.load(destination, format="protobuf"))
         fixed = onnx.load(destination)
         return Result(report, None, lambda: fixed)
+
+
+def path_of(model: StrPath | onnx.ModelProto, scratch: Path) -> Path:
+    if not isinstance(model, onnx.ModelProto):
+        return Path(model)
+    (path := scratch / "original.onnx").write_bytes(model.SerializeToString())
+    return path
 
 
 def fix_file(

@@ -12,7 +12,7 @@ from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.load import Source, load, opset_of
 from onnxsurgeon.files.protos import all_nodes, declared_shape
-from onnxsurgeon.options import Options
+from onnxsurgeon.options import Options, StrPath
 from onnxsurgeon.report import Tensor
 from onnxsurgeon.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
 from onnxsurgeon.sizes.conventions import BATCH
@@ -43,8 +43,9 @@ class Inspection:
     command: list[str] | None = None  # None where no sizes were found, or fix would refuse the model
 
 
-def inspect(model: Path, target: str = EZKL) -> Inspection:
-    source = load(model)
+def inspect(model: StrPath, target: str = EZKL) -> Inspection:
+    """What a model takes and gives, what stands in the target's way, and the `fix` command for it."""
+    source = load(Path(model))
     graph = source.model.graph
     inspection = Inspection(
         path=str(source.path),

@@ -1,10 +1,11 @@
 """`tune`: the smallest circuit, at the cheapest scale that meets a tolerance."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from onnxsurgeon.backends import messages, prover, sizing
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, require_extra
@@ -15,6 +16,7 @@ from onnxsurgeon.checks.drawing import fitting_samples
 from onnxsurgeon.checks.extremes import Extremes
 from onnxsurgeon.circuit import profile
 from onnxsurgeon.circuit.scales import HIGHEST_SCALE, LOWEST_SCALE
+from onnxsurgeon.data.datasets import Data, files_of
 from onnxsurgeon.data.samples import Spread, is_finite
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
@@ -22,7 +24,7 @@ from onnxsurgeon.files.load import load
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.values import describe, is_constant, is_float, operands, upstream
-from onnxsurgeon.options import VISIBILITY, Progress
+from onnxsurgeon.options import VISIBILITY, Progress, StrPath
 from onnxsurgeon.surgery.interface import Interface, static_interface
 
 FIRST_SCALE = 10
@@ -49,25 +51,31 @@ class Tuned:
 
 
 def tune(
-    model: Path,
-    output: Path,
-    data: Sequence[Path] = (),
+    model: StrPath,
+    output: StrPath,
+    data: Data | Sequence[os.PathLike[str]] = (),
     tolerance: float = 0.02,
     visibility: Mapping[str, str] = VISIBILITY,
     progress: Progress = str,
+    tokenizer: str | None = None,
 ) -> Tuned:
+    """Write the cheapest ezkl settings for a static model. `data` is a data set, or a list of paths to some."""
     require_extra("ezkl", "ezkl")
-    source = load(model)
-    refuse_overwriting(output, {*source.files, *data}, "-o")
-    with scratch_folder() as scratch, staged(output) as draft:
-        return _Tuner(static_interface(source), data, tolerance, visibility, scratch, progress).tune(draft)
+    source = load(Path(model))
+    are_paths = isinstance(data, list | tuple) and all(isinstance(item, os.PathLike) for item in data)
+    sets = cast(Sequence[Data], data if are_paths else [data])
+    refuse_overwriting(Path(output), source.files.union(*map(files_of, sets)), "-o")
+    interface = static_interface(source)
+    own = [interface.feeds(given) for each in sets for given in interface.read_all(each, tokenizer)]
+    with scratch_folder() as scratch, staged(Path(output)) as draft:
+        return _Tuner(interface, own, tolerance, visibility, scratch, progress).tune(draft)
 
 
 class _Tuner:
     def __init__(
         self,
         interface: Interface,
-        data: Sequence[Path],
+        own: list[Tensors],
         tolerance: float,
         visibility: Mapping[str, str],
         scratch: Path,
@@ -76,10 +84,10 @@ class _Tuner:
         self._surgery, self._tolerance, self._visibility = interface.surgery, tolerance, visibility
         self._model, self._scratch, self._progress = self._surgery.source.path, scratch, progress
         progress("measuring value ranges in onnxruntime")
-        self._samples, self._expected = self._choose_samples(interface, data)
+        self._samples, self._expected = self._choose_samples(interface, own)
         self._extremes = Extremes(interface.model, self._samples, scratch)
         self._probe, self._probe_expected = self._with_deciding_values()
-        self._own_samples, self._embeddings_outside = len(data), interface.has_embeddings_outside
+        self._own_samples, self._embeddings_outside = len(own), interface.has_embeddings_outside
         self._remedies = 0
         self._lookups: dict[int, list[tuple[int, int]]] = {}  # by scale, the range that each sample takes
         self._trials: dict[int, Agreement] = {}
@@ -110,9 +118,8 @@ class _Tuner:
         raise self._blame(failure, scale)
 
     def _choose_samples(
-        self, interface: Interface, data: Sequence[Path]
+        self, interface: Interface, own: list[Tensors]
     ) -> tuple[list[Tensors], list[Tensors]]:
-        own = [interface.feeds(interface.read(path)) for path in data]
         seeds = range(SAMPLES - len(own) if len(own) < 2 else 0)
 
         def draw(spread: Spread) -> list[Tensors]:

@@ -1,48 +1,22 @@
 """Reads the user's own inputs: .npz, ezkl's input.json, or a JSON object by input name."""
 
-import contextlib
 import json
 import math
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onnxsurgeon.analysis.roles import Input, Role
-from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.errors import BadInput, counted, listed, require_known, shape_text
+from onnxsurgeon.errors import BadInput, counted, shape_text
 from onnxsurgeon.graph.values import Array
 
-FORMATS = 'Give an .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input.'
+FORMATS = 'Give an .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input. Text needs --tokenizer.'
 
 
-def read_data(path: Path, interfaces: Sequence[Sequence[Input]]) -> Tensors:
-    """The file may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first."""
-    content, first = _read(path), interfaces[0]
-    if isinstance(content, list):
-        fitting = [inputs for inputs in interfaces if len(inputs) == len(content)]
-        if not fitting:
-            raise BadInput(
-                f"{path} holds {counted(len(content), 'input')}, and the model takes {len(first)}.",
-                f"Give one list each for {listed((x.name for x in first), 12)}.",
-            )
-        for inputs in fitting[:0:-1]:
-            with contextlib.suppress(BadInput):
-                return {x.name: _tensor(path, x, values) for x, values in zip(inputs, content)}
-        content = {x.name: values for x, values in zip(fitting[0], content)}
-    known = {x.name: x for inputs in interfaces for x in inputs}
-    require_known("input", content, known)
-    if not any(all(x.name in content for x in inputs) for inputs in interfaces):
-        raise BadInput(
-            f"{path} has no values for {listed(x.name for x in first if x.name not in content)}.", "Add them."
-        )
-    return {name: _tensor(path, x, content[name]) for name, x in known.items() if name in content}
-
-
-def _read(path: Path) -> list[Any] | dict[str, Any]:
+def read_content(path: Path) -> list[Any] | dict[str, Any]:
     try:
         if path.suffix.lower() == ".npz":
             with np.load(path) as archive:
@@ -59,9 +33,9 @@ def _read(path: Path) -> list[Any] | dict[str, Any]:
     return content
 
 
-def _tensor(path: Path, x: Input, values: Any) -> Array:
+def as_tensor(where: str, x: Input, values: Any) -> Array:
     def wrong(cause: str, advice: str) -> BadInput:
-        return BadInput(f"in {path}, the input {x.name} {cause}.", advice)
+        return BadInput(f"in {where}, the input {x.name} {cause}.", advice)
 
     expected = (
         f"It is {x.type.name.lower()} {shape_text(x.shape)}: {math.prod(x.shape):,} values, flat or nested."

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,16 @@ from onnxsurgeon.errors import BadInput, CannotFix, listed
 PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
 
 
+class Tokenizer(NamedTuple):
+    compiled: Any
+    pad_id: int
+    pads_left: bool
+
+
 def from_text(
     inputs: Sequence[Input],
-    texts: Sequence[str],
-    pair: str | None,
-    tokenizer_name: str,
+    texts: Sequence[str | tuple[str, ...]],
+    tokenizer: Tokenizer,
     seed: int,
     answers_last: bool,
 ) -> tuple[Tensors, list[str]]:
@@ -30,12 +35,7 @@ def from_text(
 
     A model that answers for its last position alone needs the text to end there.
     """
-    ids = next((x for x in inputs if x.role is Role.TOKENS and len(x.shape) == 2), None)
-    if ids is None:
-        raise CannotFix(
-            "the model takes no token ids, so it cannot take text.",
-            "Use --data, or neither for random inputs.",
-        )
+    ids = token_input(inputs)
     batch, length = ids.shape
     if len(texts) not in (1, batch):
         raise BadInput(
@@ -46,13 +46,11 @@ def from_text(
         raise CannotFix(
             "the model has a cache and no mask to hide it.", "Use its decoder without a cache, or --data."
         )
-    tokenizer, pad_id, prefers_left = _load_tokenizer(tokenizer_name)
-    pads_left = answers_last or prefers_left
+    pads_left = answers_last or tokenizer.pads_left
     # Without its own truncation, which would hide a text that is too long.
-    encodings = [
-        tokenizer.encode(text if pair is None else (text, pair), padding=None, truncation=None)
-        for text in texts
-    ] * (batch // len(texts))
+    encodings = [tokenizer.compiled.encode(text, padding=None, truncation=None) for text in texts] * (
+        batch // len(texts)
+    )
     for encoding in encodings:
         _check_fits(encoding.ids, ids)
 
@@ -66,7 +64,7 @@ def from_text(
     feeds, random = sample(inputs, seed), []
     for x in inputs:
         if x is ids:
-            values = padded([e.ids for e in encodings], pad_id)
+            values = padded([e.ids for e in encodings], tokenizer.pad_id)
         elif x in masks:
             values = padded([[x.shown] * len(e.ids) for e in encodings], 1 - x.shown, x.shape[1])
         elif x.role is Role.TOKEN_TYPES and x.shape == ids.shape:
@@ -97,21 +95,29 @@ def from_text(
     return feeds, remarks
 
 
+def token_input(inputs: Sequence[Input]) -> Input:
+    for x in inputs:
+        if x.role is Role.TOKENS and len(x.shape) == 2:
+            return x
+    raise CannotFix("the model takes no token ids, so it cannot take text.", "Give numbers with --data.")
+
+
 def _is_mask_of(ids: Input, x: Input) -> bool:
     """A model with an encoder and a decoder has a mask for each."""
     other = any(side in x.name and side not in ids.name for side in ("encoder", "decoder"))
     return x.role is Role.MASK and not other and x.shape[:-1] == ids.shape[:1] and x.shape[1] >= ids.shape[1]
 
 
-def _load_tokenizer(name: str) -> tuple[Any, int, bool]:
-    """The tokenizer, the id that it pads with, and whether it pads on the left."""
+def load_tokenizer(name: str) -> Tokenizer:
     require_extra("tokenizers", "text")
-    from tokenizers import Tokenizer
+    import tokenizers
 
     path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
     is_local = path.exists() or path.suffix == ".json"
     try:
-        stored = Tokenizer.from_file(path) if is_local else Tokenizer.from_pretrained(name)
+        stored = (
+            tokenizers.Tokenizer.from_file(path) if is_local else tokenizers.Tokenizer.from_pretrained(name)
+        )
         tokenizer = stored.compile()
     except Exception as error:  # the library raises nothing narrower
         cause = str(error).strip().partition("\n")[0]
@@ -120,7 +126,8 @@ def _load_tokenizer(name: str) -> tuple[Any, int, bool]:
         ) from error
     pad_ids = [stored.padding.pad_id] if stored.padding else map(tokenizer.token_to_id, PAD_TOKENS)
     side = str(stored.padding.direction) if stored.padding else _configured_side(path)
-    return tokenizer, next((pad_id for pad_id in pad_ids if pad_id is not None), 0), side.lower() == "left"
+    pad_id = next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
+    return Tokenizer(tokenizer, pad_id, side.lower() == "left")
 
 
 def _configured_side(tokenizer: Path) -> str:

@@ -53,7 +53,7 @@ def account(
         sizes=[*binding.symbols.values(), *binding.notes.values()],
         inputs=list(starmap(_tensor, model.inputs.items())),
         outputs=list(starmap(_tensor, model.outputs.items())),
-        changes=[*surgery.source.repairs, *_interface_changes(surgery), *_dropped(surgery)],
+        changes=interface_changes(surgery),
         rules=[
             RuleUse(rule.name, count, rule.safety, rule.assumes, rule.bound, rule.checks)
             for rule, count in uses.items()
@@ -96,11 +96,16 @@ def _beyond_one_machine(model: StaticModel, logrows: int) -> str:
     return (
         f"this circuit is beyond what one machine can prove: logrows {logrows} takes about "
         f"{profile.proving_bytes(logrows) / 1e9:,.0f} GB. "
+        "`onnxsurgeon compile` cuts it into parts that fit. "
         f"What would help most: {', '.join(profile.cheaper_flags(model.graph, model.output_names))}"
     )
 
 
-def _interface_changes(surgery: Surgery) -> Iterator[str]:
+def interface_changes(surgery: Surgery) -> list[str]:
+    return [*surgery.source.repairs, *_reshaped(surgery), *_dropped(surgery)]
+
+
+def _reshaped(surgery: Surgery) -> Iterator[str]:
     if surgery.resize and surgery.resize.rewritten:
         yield f"resized by rewriting the constants of {listed(surgery.resize.rewritten, 3)}"
     for name in surgery.model.last_token_outputs:

@@ -1,10 +1,13 @@
 """For a model without flags: sizes at which it works, and the annotations that those show to be untrue."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onnx_ir import Value
 
+from onnxsurgeon.analysis.roles import Input, Role
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.data.samples import sample
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, listed, shape_text
 from onnxsurgeon.files.load import Source
@@ -49,6 +52,21 @@ def at_guessed_sizes(source: Source, base: Options, pin: int = 1) -> Surgery:
     if runnable is None:
         raise failure or CannotFix("no sizes were found at which the model works.")
     return runnable
+
+
+def at_sizes_of(
+    source: Source, given: Sequence[Input], outputs: Sequence[str], pinned: Tensors | None = None
+) -> tuple[list[Input], Tensors]:
+    """The inputs of an original from which a model with the `given` ones was made, and a value for each."""
+    has_cache, pin = any(x.role is Role.CACHE for x in given), pinned or {}
+    options = Options(
+        shape={x.name: x.shape for x in given},
+        outputs=outputs,
+        past=None if has_cache else 0,
+        pin={name: values.ravel().tolist() for name, values in pin.items()},
+    )
+    model = at_guessed_sizes(source, options, pin=has_cache).model
+    return model.original_inputs, sample(model.original_inputs, 0) | model.pinned
 
 
 def _trial_lengths(source: Source, base: Options) -> Iterator[Options]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.data import embeddings
-from onnxsurgeon.data.reading import read_data
+from onnxsurgeon.data.datasets import Data, read_one, read_samples, read_texts
 from onnxsurgeon.data.samples import Padding, Spread, sample
-from onnxsurgeon.data.text import from_text
+from onnxsurgeon.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import Source
@@ -25,6 +25,7 @@ class Interface:
         outside = notes.read(source.model, notes.EMBEDDINGS_OUTSIDE)
         self._lookups = embeddings.load_tables(source.path) if outside else []
         self._own = self.model.original_inputs
+        self._answers_last = bool(notes.read(source.model, notes.LAST_TOKEN))
         ids = {lookup.input: lookup.ids for lookup in self._lookups}
         self.inputs: list[Input] = list({(x := ids.get(own.name, own)).name: x for own in self._own}.values())
 
@@ -43,11 +44,17 @@ class Interface:
     def from_text(
         self, texts: Sequence[str], pair: str | None, tokenizer: str, seed: int
     ) -> tuple[Tensors, list[str]]:
-        answers_last = bool(notes.read(self.model.original, notes.LAST_TOKEN))
-        return from_text(self.inputs, texts, pair, tokenizer, seed, answers_last)
+        token_input(self.inputs)  # before a tokenizer is downloaded in vain
+        rows = [text if pair is None else (text, pair) for text in texts]
+        return from_text(self.inputs, rows, load_tokenizer(tokenizer), seed, self._answers_last)
 
     def read(self, path: Path) -> Tensors:
-        return read_data(path, [self._own, self.inputs])
+        return read_one(path, [self._own, self.inputs])
+
+    def read_all(self, data: Data, tokenizer: str | None) -> list[Tensors]:
+        if tokenizer:
+            return read_texts(data, self.inputs, tokenizer, self._answers_last)[0]
+        return read_samples(data, [self._own, self.inputs])
 
 
 def static_interface(source: Source) -> Interface:

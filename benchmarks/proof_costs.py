@@ -1,0 +1,129 @@
+"""Fits the rates in onnxsurgeon/parts/layout.py: it proves perceptrons of several sizes in many layouts."""
+
+import argparse
+import random
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from generated_models import perceptron
+
+from onnxsurgeon.backends import pool
+from onnxsurgeon.backends.child import call
+from onnxsurgeon.backends.worker import peak_bytes
+from onnxsurgeon.data.intake import Intake
+from onnxsurgeon.files.load import load
+from onnxsurgeon.integer.calibration import Calibration, static_model
+from onnxsurgeon.integer.grids import Precision
+from onnxsurgeon.integer.lowering import Lowering
+from onnxsurgeon.integer.simulator import encoded, simulate
+from onnxsurgeon.options import Options
+from onnxsurgeon.parts.layout import SECONDS, Layout, Rates
+from onnxsurgeon.parts.split import Plan, plans_of_one_part
+from onnxsurgeon.proofs import srs, tasks, writing
+from onnxsurgeon.proofs.folder import Folder
+from onnxsurgeon.proofs.prover import Prover
+
+# Rows of the input, the layers' widths, and the bits of a limb.
+MODELS = [
+    (1, (8, 8, 4), 9),
+    (1, (16, 32, 10), 9),
+    (2, (32, 64, 10), 9),
+    (4, (32, 64, 32), 10),
+    (8, (32, 64, 32), 11),
+    (1, (256, 256, 10), 12),
+    (16, (64, 96, 16), 12),
+    (16, (128, 192), 13),
+    (16, (128, 384), 14),
+]
+
+
+@dataclass(frozen=True)
+class Measured:
+    layout: Layout
+    SECONDS: float
+    BYTES: float
+    KEY_SECONDS: float
+    KEY_BYTES: float
+    COMMIT_SECONDS: float
+
+
+def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
+    """In a new process, whose start counts too."""
+    task(*arguments)
+    return time.process_time(), peak_bytes()
+
+
+def afresh(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
+    from proof_costs import timed  # by a name that the child can import
+
+    pool.end_idle()
+    return call(timed, task, *arguments)
+
+
+def plans(
+    rows: int, widths: tuple[int, ...], limb: int, count: int, scratch: Path
+) -> Iterator[tuple[Plan, Any]]:
+    (path := scratch / "model.onnx").write_bytes(perceptron(rows, widths).SerializeToString())
+    samples = [
+        {"x": x} for x in np.random.default_rng(0).normal(size=(8, rows, widths[0])).astype(np.float32)
+    ]
+    blueprint = Calibration(static_model(load(path), Options()).model, samples, [], scratch).blueprint(True)
+    program = Lowering(blueprint, Precision(max(limb, 10), limb)).run().program
+    (trace,) = simulate(program, [encoded(program, samples[0].values())], program.inputs)
+    every = list(plans_of_one_part(program, limb))
+    usable = [plan for plan in every if plan.seconds < 1.8 * min(other.seconds for other in every)]
+    return ((plan, trace) for plan in random.Random(0).sample(usable, min(count, len(usable))))
+
+
+def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
+    with tempfile.TemporaryDirectory() as scratch:
+        writing.write(Path(scratch), plan, Intake([], [], [], [], {}, []), [], [], str)
+        folder = Folder(Path(scratch))
+        prover = Prover(folder)
+        trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
+        (kit,) = prover.kits(srs.choose(strings, prover.logrows, None, True).content)
+        (values,) = prover.values(trace, secrets.token_bytes())
+        with_keys, _ = afresh(tasks.commit, prover.home, kit, values.constants)
+        alone, _ = afresh(tasks.commit, prover.home, kit, values.constants)
+        seconds, peak = afresh(tasks.prove, prover.home, kit, values)
+        disk = sum(file.stat().st_size for file in prover.home.rglob("*"))
+        return Measured(kit.layout, seconds, peak, with_keys - alone, disk, alone)
+
+
+def fitted(layouts: list[Layout], values: list[float]) -> Rates:
+    """Least squares on the relative errors, without the terms whose rates would be negative."""
+    terms = np.array([(1, *layout.terms) for layout in layouts]) / np.array(values)[:, None]
+    used, rates = np.ones(terms.shape[1], bool), np.full(terms.shape[1], -1.0)
+    while rates.min() < 0:
+        rates[:] = 0
+        sizes = terms[:, used].mean(0)
+        rates[used] = np.linalg.lstsq(terms[:, used] / sizes, np.ones(len(terms)))[0] / sizes
+        used[(rates * terms.mean(0)).argmin()] &= rates.min() >= 0
+    return Rates(*(float(f"{rate:.3g}") for rate in rates))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layouts", type=int, default=4, help="per model")
+    count, found = parser.parse_args().layouts, []
+    with tempfile.TemporaryDirectory() as scratch:
+        for model in MODELS:
+            for plan, trace in plans(*model, count, Path(scratch)):
+                found.append(measure(plan, trace, Path(scratch)))
+                print(f"{found[-1]} predicted {found[-1].layout.cost(SECONDS):.1f} s", flush=True)
+    for name in [name for name in vars(found[0]) if name.isupper()]:
+        rates = fitted([x.layout for x in found], [getattr(x, name) for x in found])
+        errors = [abs(x.layout.cost(rates) / getattr(x, name) - 1) for x in found]
+        print(
+            f"{name} = Rates{tuple(vars(rates).values())}  # off by {np.mean(errors):.0%}, at most {max(errors):.0%}"
+        )
+
+
+if __name__ == "__main__":
+    main()

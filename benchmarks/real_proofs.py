@@ -1,0 +1,216 @@
+"""Trained hub models at 16 tokens, on the sentences in sentences.txt, which a language model wrote.
+
+python benchmarks/real_proofs.py FOLDER [NAME ...]    # as `make bench-real` exports it
+"""
+
+import argparse
+import json
+import os
+import secrets
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from generated_models import perceptron
+from one_part import proved_and_verified
+from speed import BIN, Usage, run
+
+import onnxsurgeon
+from onnxsurgeon.backends.child import call
+from onnxsurgeon.backends.runtimes import run_onnxruntime
+from onnxsurgeon.integer.simulator import encoded, simulate
+from onnxsurgeon.parts.layout import SECONDS
+from onnxsurgeon.proofs import srs
+from onnxsurgeon.proofs.folder import Folder
+from onnxsurgeon.proofs.prover import Prover
+from onnxsurgeon.proofs.workers import LocalWorkers
+
+PROGRAM, KNOWN = BIN / "onnxsurgeon", 64
+SENTENCES = Path(__file__).with_name("sentences.txt").read_text().splitlines()
+# For a cross-encoder: a word as the query, from the sentence itself or from another.
+PAIRS = [
+    f"{SENTENCES[at * (7 if at % 2 else 1) % len(SENTENCES)].split()[-1][:-1]}\t{text}"
+    for at, text in enumerate(SENTENCES)
+]
+
+
+def show(what: str, usage: Usage) -> None:
+    print(
+        f"  {what}: {usage.seconds:,.1f} s ({usage.cpu_seconds:,.0f} of CPU), {usage.mib:,.0f} MiB",
+        flush=True,
+    )
+
+
+class Trial:
+    def __init__(self, export: Path, texts: list[str], flags: str, scratch: Path) -> None:
+        self.model, self.tokenizer, self.unseen = (
+            export / "model.onnx",
+            export / "tokenizer.json",
+            texts[KNOWN:],
+        )
+        self.scratch, self.folder = scratch, scratch / "circuit"
+        for name, lines in {"known.txt": texts[:KNOWN], "unseen.txt": self.unseen}.items():
+            (scratch / name).write_text("\n".join(lines))
+        data = "--data", scratch / "known.txt", "--tokenizer", self.tokenizer
+        show(
+            "compile",
+            run([PROGRAM, "compile", self.model, "-o", self.folder, "--seq", 16, *data, *flags.split()]),
+        )
+        self.circuit = onnxsurgeon.load(self.folder)
+        print(f"  {self.circuit.forecast}")
+        self.done = self.circuit.run(self.unseen, tokenizer=self.tokenizer, against=self.model)
+        print(
+            f"  {len(self.unseen)} unseen, {len(self.done.refused)} out of range: {self.done.fidelity}",
+            flush=True,
+        )
+        self.sample = next(at for at in range(len(self.unseen)) if at not in self.done.refused)
+        intake = Folder(self.folder).intake
+        (self.given,), _ = intake.read([self.unseen[self.sample]], str(self.tokenizer))
+        self.feeds = intake.feeds(self.given)
+
+    def prove(self) -> dict[str, list[float]]:
+        proof, data = (
+            self.scratch / "proof.json",
+            ("--data", self.scratch / "unseen.txt", "--tokenizer", self.tokenizer),
+        )
+        show("setup", run([PROGRAM, "setup", self.folder, "--trial-srs"]))
+        show("prove", run([PROGRAM, "prove", self.folder, *data, "--sample", self.sample, "-o", proof]))
+        show(
+            "verify",
+            run(
+                verify := [PROGRAM, "verify", proof, "--key", self.circuit.key_path, "--trial-srs", "--json"]
+            ),
+        )
+        sizes = [
+            sum(x.stat().st_size for x in self.folder.rglob("*")),
+            self.circuit.key_path.stat().st_size,
+            proof.stat().st_size,
+        ]
+        print("  folder {:,.0f} MB, key {:.1f} MB, proof {:.1f} MB".format(*(size / 1e6 for size in sizes)))
+        outputs = json.loads(subprocess.check_output(list(map(str, verify)), stderr=subprocess.DEVNULL))[
+            "outputs"
+        ]
+        assert outputs == {name: y.tolist() for name, y in (self.done.outputs[self.sample] or {}).items()}
+        return dict(outputs)
+
+    def prove_each_shape(self, most: int | None) -> None:
+        """The commonest first. Each key is deleted after its proof, since all of them could fill the disk."""
+        folder = Folder(self.folder)
+        prover, program, counts = Prover(folder), folder.program, Counter(part.shape for part in folder.parts)
+        kits = prover.kits(srs.choose(prover.home, prover.logrows, None, is_trial=True).content)
+        (trace,) = simulate(program, [encoded(program, self.feeds.values())], prover.crossing)
+        chosen = dict(counts.most_common(most))
+        values = {
+            part.shape: x
+            for part, x in zip(folder.parts, prover.values(trace, secrets.token_bytes()))
+            if part.shape in chosen
+        }
+        orders = ((shape, kits[shape], values[shape]) for shape in chosen)
+        seconds = dict(
+            LocalWorkers(prover.home, self.circuit.forecast.memory).run(proved_and_verified, orders)
+        )
+        measured = sum(seconds[shape] * count for shape, count in chosen.items())
+        predicted = sum(kits[shape].layout.cost(SECONDS) * count for shape, count in chosen.items())
+        total = self.circuit.forecast.cpu_seconds * measured / predicted
+        print(
+            f"  proved one part of {len(chosen)} of {len(kits)} shapes, which stand for {sum(chosen.values())} of {len(folder.parts)} parts"
+        )
+        print(
+            f"  they took {measured / predicted:.2f} of the prediction; by extrapolation, a proof takes {total / 3600:.1f} CPU hours",
+            flush=True,
+        )
+
+
+def tinybert(flags: str, real: Path, scratch: Path, _: int | None) -> None:
+    Trial(real / "tinybert", PAIRS, flags, scratch).prove()
+
+
+def minilm(real: Path, scratch: Path, _: int | None) -> None:
+    trial = Trial(real / "minilm", SENTENCES, "--embeddings-outside --tolerance 0.02", scratch)
+    ((name, proved),), tokens = trial.prove().items(), trial.given["attention_mask"] == 1
+    (original,) = call(run_onnxruntime, trial.model, [trial.given], [name])
+    ours, theirs = np.array(proved)[tokens], original[name][tokens]
+    for what, a, b in (("of the tokens", ours, theirs), ("of their mean", ours.mean(0), theirs.mean(0))):
+        print(f"  cosine {what}: {(a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b):.5f}")
+
+
+def large(name: str, flags: str, real: Path, scratch: Path, shapes: int | None) -> None:
+    Trial(real / name, SENTENCES, flags, scratch).prove_each_shape(shapes)
+
+
+def layers_of(count: int, scratch: Path) -> list[object]:
+    """The command that proves a perceptron of so many layers."""
+    rows = np.random.default_rng(0).normal(size=(16, 8, 64)).astype(np.float32)
+    circuit = onnxsurgeon.compile(
+        perceptron(8, (64,) * (count + 1)), scratch / f"{count}", rows, tolerance=0.05, memory="200MB"
+    )
+    circuit.setup(trial_srs=True)
+    print(
+        f"  {count} layers: {circuit.summary.bits} bits, {circuit.forecast.parts} parts of {circuit.forecast.shapes} shapes"
+    )
+    np.savez(scratch / "one.npz", x=rows[0])
+    return [PROGRAM, "prove", circuit.path, "--data", scratch / "one.npz", "-o", scratch / "proof.json"]
+
+
+def layers(_: Path, scratch: Path, __: int | None) -> None:
+    few, many = (run(layers_of(count, scratch)) for count in (4, 40))
+    show("4 layers", few)
+    show("40 layers", many)
+    print(f"  {many.seconds / few.seconds:.1f} times the time, {many.mib / few.mib:.2f} times the memory")
+
+
+@contextmanager
+def cluster(workers: int, scratch: Path) -> Iterator[str]:
+    """Each worker, and what it starts, is held to a core of its own."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=workers, threads_per_worker=1, dashboard_address=None, local_directory=str(scratch)
+    ) as local:
+        for core, worker in zip(sorted(os.sched_getaffinity(0)), local.workers.values()):
+            for thread in Path(f"/proc/{worker.pid}/task").iterdir():
+                os.sched_setaffinity(int(thread.name), {core})
+        yield local.scheduler_address
+
+
+def workers(_: Path, scratch: Path, __: int | None) -> None:
+    prove, seconds = layers_of(16, scratch), []
+    for count in (1, 2):
+        with cluster(count, scratch) as address:
+            run([*prove, "--cluster", address])  # in which the workers make their keys
+            seconds.append(run([*prove, "--cluster", address]).seconds)
+    print(
+        f"  one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} times as fast"
+    )
+
+
+RUNS: dict[str, Callable[[Path, Path, int | None], None]] = {
+    "tinybert": partial(tinybert, ""),
+    "tinybert-outside": partial(tinybert, "--embeddings-outside"),
+    "minilm": minilm,
+    "sst2": partial(large, "sst2", "--tolerance 0.1"),
+    "distilgpt2": partial(large, "distilgpt2", "--past 0 --last-token --outputs logits"),
+    "layers": layers,
+    "workers": workers,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("real", type=Path)
+    parser.add_argument("only", nargs="*", metavar="NAME", help=", ".join(RUNS))
+    parser.add_argument("--shapes", type=int, help="prove only so many shapes of sst2 and distilgpt2")
+    arguments = parser.parse_args()
+    for name in arguments.only or RUNS:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            RUNS[name](arguments.real, Path(scratch), arguments.shapes)
+
+
+if __name__ == "__main__":
+    main()

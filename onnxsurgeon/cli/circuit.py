@@ -1,0 +1,158 @@
+"""`run`, `setup` and `prove`."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from onnxsurgeon.cli.arguments import Json, Samples, Tokenizer
+from onnxsurgeon.cli.terminal import bar, command, print_json, progress, say, section, warn
+from onnxsurgeon.cli.wording import duration, error_text, label_lines, percent, value_lines
+from onnxsurgeon.errors import byte_text, counted
+
+if TYPE_CHECKING:
+    from onnxsurgeon.commands.circuit import Circuit, Run, Watcher
+    from onnxsurgeon.proofs.forecast import Forecast
+
+SHOWN_SAMPLES = 10
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="What `compile` wrote.", show_default=False)]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Its workers see the secret input.")
+]
+
+
+def run(
+    folder: Folder,
+    data: Samples,
+    tokenizer: Tokenizer = None,
+    against: Annotated[Path | None, Option(metavar="MODEL", help="Compare with the original.")] = None,
+    witness: Annotated[bool, Option("--witness", help="Have ezkl compute the same integers.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compute exactly what the circuit will, for a whole data set. Exits with 1 if a sample is out of range.
+
+    \b
+    Examples:
+      onnxsurgeon run circuit --data test.npz --against model.onnx
+    """
+    from onnxsurgeon.commands.circuit import load
+
+    with progress() as step:
+        circuit = load(folder)
+        step("computing")
+        done = circuit.run(data, tokenizer=tokenizer, against=against, witness=witness)
+    if as_json:
+        samples = [
+            {"refused": done.refused[at]}
+            if found is None
+            else {"outputs": {name: y.tolist() for name, y in found.items()}}
+            for at, found in enumerate(done.outputs)
+        ]
+        print_json({"samples": samples} | ({"against": asdict(done.fidelity)} if done.fidelity else {}))
+    else:
+        _show(circuit, done, witness)
+    _warn(circuit)
+    raise typer.Exit(1 if done.refused else 0)
+
+
+def setup(
+    folder: Folder,
+    srs: Annotated[
+        Path | None, Option(metavar="FILE", help="A copy of the public SRS, in place of a download.")
+    ] = None,
+    trial_srs: Annotated[
+        bool, Option("--trial-srs", help="Make an SRS here, to try things out. Its maker can forge proofs.")
+    ] = False,
+    cluster: Cluster = None,
+) -> None:
+    """Make a circuit's keys, once for any number of proofs. A verifier needs DIR/verifier.key.
+
+    \b
+    Examples:
+      onnxsurgeon setup circuit
+      onnxsurgeon setup circuit --trial-srs
+    """
+    from onnxsurgeon.commands.circuit import load
+    from onnxsurgeon.proofs.formats import Key, read
+
+    circuit = load(folder)
+    with _watcher() as watcher:
+        key = circuit.setup(srs=srs, trial_srs=trial_srs, cluster=cluster, watcher=watcher)
+    say(f"wrote {key}", "bold green")
+    section("model", [read(key, Key).digest])
+    section("next", [command(["onnxsurgeon", "prove", folder, "--data", "FILE", "-o", "proof.json"])])
+    _warn(circuit)
+
+
+def prove(
+    folder: Folder,
+    data: Samples,
+    output: Annotated[Path, Option("-o", "--output", metavar="PROOF.json", help="The proof.")],
+    sample: Annotated[
+        int | None, Option(metavar="N", help="Which of several samples, counted from 0.")
+    ] = None,
+    tokenizer: Tokenizer = None,
+    cluster: Cluster = None,
+) -> None:
+    """Prove the circuit's outputs for one input. After an interruption, the same command goes on.
+
+    \b
+    Examples:
+      onnxsurgeon prove circuit --data test.npz --sample 0 -o proof.json
+    """
+    from onnxsurgeon.commands.circuit import load
+    from onnxsurgeon.proofs.formats import Key, read
+
+    circuit = load(folder)
+    with _watcher() as watcher:
+        circuit.prove(data, output, sample=sample, tokenizer=tokenizer, cluster=cluster, watcher=watcher)
+    say(f"wrote {output} ({byte_text(output.stat().st_size)})", "bold green")
+    trial = ["--trial-srs"] if read(circuit.key_path, Key).srs == "trial" else []
+    section("next", [command(["onnxsurgeon", "verify", output, "--key", circuit.key_path, *trial])])
+    _warn(circuit)
+
+
+def _show(circuit: "Circuit", done: "Run", witness: bool) -> None:
+    from onnxsurgeon.proofs.ports import winners
+
+    count, results = len(done.outputs), [(at, found) for at, found in enumerate(done.outputs) if found]
+    for at, found in results[: 0 if done.fidelity else SHOWN_SAMPLES]:
+        section(f"sample {at}", value_lines(found, winners(circuit.outputs, found)))
+    if len(results) > SHOWN_SAMPLES and not done.fidelity:
+        section("", ["--json prints them all"])
+    section("refused", [f"sample {at}: {why}" for at, why in done.refused.items()][:SHOWN_SAMPLES])
+    share = f" ({percent(len(done.refused) / count)})" if done.refused else ""
+    section("samples", [f"{count:,}, of which {len(done.refused):,} out of range{share}"])
+    if done.fidelity and results:
+        section("error", [error_text(done.fidelity)])
+        section("labels", label_lines(done.fidelity))
+    if witness and results:
+        section("witness", ["ezkl computes the same integers"])
+
+
+@contextlib.contextmanager
+def _watcher() -> Iterator["Watcher"]:
+    with contextlib.ExitStack() as stack:
+        advance = None
+
+        def watch(ahead: "Forecast", done: int) -> None:
+            nonlocal advance
+            if advance is None:
+                earlier = f" ({done:,} done earlier)" if done else ""
+                work = f"{counted(ahead.parts, 'part')}{earlier} on {counted(ahead.workers, 'worker')}"
+                needs = f"{byte_text(ahead.memory)} of memory each, and {byte_text(ahead.disk)} of disk"
+                section("plan", [f"{work}: about {duration(ahead.seconds)}, {needs}"])
+                advance = stack.enter_context(bar())
+            advance(done, ahead.parts)
+
+        yield watch
+
+
+def _warn(circuit: "Circuit") -> None:
+    for warning in circuit.warnings:
+        warn(warning)

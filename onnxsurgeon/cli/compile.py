@@ -1,0 +1,76 @@
+"""`compile`, and its summary."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from onnxsurgeon.cli.arguments import Model, Samples, Tokenizer, Tolerance
+from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
+from onnxsurgeon.cli.terminal import command, progress, say, section, warn
+from onnxsurgeon.cli.wording import duration, error_text, label_lines, tensor_lines
+from onnxsurgeon.errors import byte_text, counted, listed
+from onnxsurgeon.options import Budget
+from onnxsurgeon.report import Tensor
+
+if TYPE_CHECKING:
+    from onnxsurgeon.commands.compile import Compiled
+
+
+@with_surgery_flags
+def compile(
+    model: Model,
+    *,
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The circuit's folder.")],
+    data: Samples,
+    tokenizer: Tokenizer = None,
+    tolerance: Tolerance = Budget.tolerance,
+    memory: Annotated[str, Option(metavar="SIZE", help="What one worker may use to prove a part.")] = "4GB",
+    public_input: Annotated[bool, Option("--public-input", help="Show the input in each proof.")] = False,
+    chosen: Chosen,
+) -> None:
+    """Turn a model into exact integer circuits for ezkl, with ranges and scales from your data.
+
+    \b
+    Examples:
+      onnxsurgeon compile model.onnx -o circuit --data samples.npz
+      onnxsurgeon compile bert.onnx -o circuit --seq 16 --data texts.txt --tokenizer tokenizer.json
+    """
+    from onnxsurgeon.commands.compile import Compilation
+    from onnxsurgeon.files.load import load
+
+    budget = Budget.of(tolerance, memory)
+    with progress() as step:
+        source = load(model)
+        compilation = Compilation(source, chosen(source.output_names), data, tokenizer, step)
+        circuit = compilation.run(output, budget, public_input)
+    _show(circuit, public_input)
+    text = ["--tokenizer", tokenizer] if tokenizer else []
+    trial = command(["onnxsurgeon", "run", output, "--data", "FILE", *text, "--against", model])
+    section(
+        "next", [f"try other samples: {trial}", f"make the keys: {command(['onnxsurgeon', 'setup', output])}"]
+    )
+    for warning in circuit.summary.warnings:
+        warn(warning)
+
+
+def _show(circuit: "Compiled", public_input: bool) -> None:
+    summary, ahead = circuit.summary, circuit.forecast
+    say(f"wrote {circuit.path}", "bold green")
+    inputs = [Tensor(x.name, x.type.name.lower(), list(x.shape)) for x in circuit.inputs]
+    section("inputs", [f"{line}  {'public' if public_input else 'secret'}" for line in tensor_lines(inputs)])
+    section("outputs", tensor_lines([Tensor(y.name, y.type, list(y.shape)) for y in circuit.outputs]))
+    section("classes", [f"{listed(y.labels)} (from config.json)" for y in circuit.outputs if y.labels])
+    section("changes", summary.changes)
+    section("samples", [f"{summary.samples:,}, of which {summary.held_out:,} were held out"])
+    section("error", [error_text(summary.fidelity)])
+    section("inexact", summary.inexact)
+    section("labels", label_lines(summary.fidelity))
+    shapes = f" of {counted(ahead.shapes, 'shape')}" if ahead.parts > 1 else ""
+    size = f"{summary.bits} bits; {counted(ahead.parts, 'part')}{shapes} at logrows {ahead.logrows}"
+    section("circuit", [size, *(f"checks that {what}" for what in summary.checks)])
+    time = f"about {duration(ahead.seconds)} here ({duration(ahead.cpu_seconds)} of CPU)"
+    section(
+        "proof",
+        [f"{time}, in {byte_text(ahead.memory)} per worker; the keys take {byte_text(ahead.key_bytes)}"],
+    )

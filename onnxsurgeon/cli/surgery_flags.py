@@ -1,0 +1,91 @@
+"""The flags that `fix` and `compile` share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from typer import Option
+
+from onnxsurgeon.cli import flags
+from onnxsurgeon.cli.arguments import RuleFiles, Target
+from onnxsurgeon.options import Options
+
+Chosen = Callable[[Sequence[str]], Options]  # given the model's outputs, whose names may hold commas
+
+
+def _options(
+    output_names: Sequence[str],
+    batch: Annotated[int | None, Option(metavar="N", help="Batch size. Default: 1.")] = None,
+    seq: Annotated[int | None, Option(metavar="N", help="New tokens.")] = None,
+    past: Annotated[int | None, Option(metavar="N", help="Cached tokens; 0 is allowed.")] = None,
+    encoder_seq: Annotated[
+        int | None, Option(metavar="N", help="The encoder's length, in a decoder.")
+    ] = None,
+    dim: Annotated[
+        list[str] | None, Option(metavar="NAME=N", help="Any symbol, by its name. Repeatable.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, Option(metavar="INPUT=1x3x16x16", help="One input's shape. Repeatable.")
+    ] = None,
+    pin: Annotated[
+        list[str] | None, Option(metavar="INPUT=VALUE", help="Make an input a constant. Repeatable.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Keep these outputs, in this order.")
+    ] = None,
+    target: Target = "ezkl",
+    last_token: Annotated[bool, Option("--last-token", help="Logits for the last position only.")] = False,
+    embeddings_outside: Annotated[
+        bool,
+        Option(
+            "--embeddings-outside", help="Take embedding rows in place of ids; the lookup is then not proved."
+        ),
+    ] = False,
+    resize: Annotated[
+        bool, Option("--resize", help="Let --shape change a size that the file has baked in.")
+    ] = False,
+    exact: Annotated[bool, Option("--exact", help="Use no approximate rule.")] = False,
+    skip: Annotated[list[str] | None, Option(metavar="RULE", help="Leave a rule out. Repeatable.")] = None,
+    enable: Annotated[
+        list[str] | None, Option(metavar="RULE", help="Add an opt-in rule. Repeatable.")
+    ] = None,
+    rules: RuleFiles = None,
+) -> Options:
+    return Options(
+        batch=batch,
+        seq=seq,
+        past=past,
+        encoder_seq=encoder_seq,
+        dim=flags.dims(dim or ()),
+        shape=flags.shapes(shape or ()),
+        pin=flags.pins(pin or ()),
+        outputs=flags.names(outputs or (), output_names),
+        target=target,
+        last_token=last_token,
+        embeddings_outside=embeddings_outside,
+        resize=resize,
+        exact=exact,
+        skip=flags.names(skip or ()),
+        enable=flags.names(enable or ()),
+        rules=rules or (),
+    )
+
+
+def with_surgery_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts them in place of the command's parameter `chosen`."""
+    _, *shared = inspect.signature(_options).parameters.values()
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        own = {flag.name: given.pop(flag.name) for flag in shared}
+        command(chosen=functools.partial(_options, **own), **given)
+
+    parameters = [
+        x.replace(kind=x.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for x in (shared if own.name == "chosen" else [own])
+    ]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {x.name: x.annotation for x in parameters}
+    return with_flags

@@ -1,0 +1,102 @@
+"""What calibration keeps of each tensor. A channel is a position on the last axis. This runs in a child process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Loader, Tensors
+from onnxsurgeon.integer.program import Array
+
+ELEMENTS_AT_ONCE = 2**24
+
+
+@dataclass(frozen=True)
+class LogMean:
+    """The geometric mean of the sizes that are not 0."""
+
+    total: Array
+    count: Array
+
+    @classmethod
+    def of(cls, sizes: Array) -> "LogMean":
+        """Over the first axis."""
+        return cls(np.log2(np.where(sizes > 0, sizes, 1)).sum(0, np.float64), np.count_nonzero(sizes, axis=0))
+
+    def __or__(self, other: "LogMean") -> "LogMean":
+        return LogMean(self.total + other.total, self.count + other.count)
+
+    @property
+    def value(self) -> Array:
+        return np.asarray(2.0 ** (self.total / np.maximum(self.count, 1)))
+
+
+@dataclass(frozen=True)
+class Statistics:
+    samples: int
+    low: Array  # per channel
+    high: Array
+    least: float  # of the sizes that are not 0
+    sample_peak: LogMean
+    row_peak: LogMean
+    channel_peak: LogMean  # in one sample
+
+    @classmethod
+    def of(cls, samples: Array) -> "Statistics":
+        """The samples are on the first axis. What is not finite has been discarded by the model, and counts as 0."""
+        rows = samples.reshape(len(samples), -1, samples.shape[-1] if samples.ndim > 1 else 1)
+        rows = np.nan_to_num(rows.astype(np.result_type(rows.dtype, np.float32)), False, 0, 0, 0)
+        sizes = np.abs(rows)
+        by_channel = sizes.max(1)
+        return cls(
+            len(samples),
+            rows.min((0, 1)).astype(np.float64),
+            rows.max((0, 1)).astype(np.float64),
+            float(sizes.min(initial=np.inf, where=sizes > 0)),
+            LogMean.of(by_channel.max(1)),
+            LogMean.of(sizes.max(2).ravel()),
+            LogMean.of(by_channel),
+        )
+
+    def __or__(self, other: "Statistics") -> "Statistics":
+        return Statistics(
+            self.samples + other.samples,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            min(self.least, other.least),
+            self.sample_peak | other.sample_peak,
+            self.row_peak | other.row_peak,
+            self.channel_peak | other.channel_peak,
+        )
+
+    @property
+    def peaks(self) -> Array:
+        return np.asarray(np.maximum(-self.low, self.high))
+
+
+def measure(
+    load: Loader,
+    model: Path,
+    names: Sequence[str],
+    groups: Sequence[Mapping[int, Tensors]],
+    kept: Sequence[str],
+) -> tuple[list[dict[str, Statistics]], dict[int, Tensors]]:
+    """For each group of samples, the statistics of every output; and by sample, the outputs that are `kept`."""
+    run, measured, results = load(model, names), [], {}
+    for samples in groups:
+        found: dict[str, Statistics] = {}
+        runs: list[list[Array]] = []
+        for at, feeds in samples.items():
+            try:
+                runs.append(list(map(np.asarray, run(feeds).values())))
+            except Exception as error:  # onnxruntime's have no common class
+                raise RuntimeError(f"on sample {at}, {error}") from None
+            results[at] = {name: y for name, y in zip(names, runs[-1]) if name in kept}
+            if at == max(samples) or len(runs) * sum(y.size for y in runs[0]) > ELEMENTS_AT_ONCE:
+                for name, values in zip(names, zip(*runs)):
+                    new = Statistics.of(np.stack(values))
+                    found[name] = found[name] | new if name in found else new
+                runs = []
+        measured.append(found)
+    return measured, results

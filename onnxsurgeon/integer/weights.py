@@ -1,0 +1,61 @@
+"""Rounds weights and tables of embeddings."""
+
+import math
+
+import numpy as np
+
+from onnxsurgeon.integer.fixed import Arithmetic, Fixed
+from onnxsurgeon.integer.grids import WIDEST, Grid
+from onnxsurgeon.integer.program import CHECKED, Array, Ints, Tensor, compact
+
+PEAK_TO_MEAN = 3  # of a row: its largest entry, over its root mean square
+LONG_SUM = 128  # terms, from which more lanes in a cell save more than whole limbs do
+LENIENT_BITS = 1  # that weights may lack, if that saves a limb
+
+
+def linear(
+    math_: Arithmetic, x: Fixed, matrix: Array, bias: Array, grid: Grid, typical: float, limb: int
+) -> Fixed:
+    """x @ matrix + bias, on the grid. `typical` is the usual peak of a row of x.
+
+    The weights take in both tensors' scales. They are fine enough that their errors add up to less than a step.
+    """
+    ints, (rows, terms) = math_.ints, x.shape
+    scaled, unit, offset = math_.aligned(x, axis=-2)
+    pivot = compact(Fixed.of(scaled, unit, offset).pivot)
+    usual = np.minimum(typical / PEAK_TO_MEAN / unit, 2.0**scaled.width / PEAK_TO_MEAN)
+    needed = math.log2(max(math.sqrt(terms * np.mean(np.square(usual))), 2))
+    shift = limb * max(math.ceil((needed - LENIENT_BITS) / limb), 1)
+    if shift + grid.width > 48 or terms >= LONG_SUM:
+        shift = min(shift, math.ceil(needed))
+    fine, matrix = grid.step / 2**shift, matrix.reshape(terms, -1)
+    rounded = np.rint(matrix * np.reshape(unit, (-1, 1)) / fine)
+
+    def by_rows(values: Array) -> Array:
+        return np.broadcast_to(values, (rows if values.ndim > 1 else 1, terms))
+
+    at_pivot = by_rows(compact(offset + pivot * unit)) @ matrix + compact(bias)
+    addend = np.rint(at_pivot / fine) - by_rows(pivot) @ rounded + (grid.zero << shift) + 2 ** (shift - 1)
+    operands = _range_checked(ints, scaled), ints.constant(rounded), ints.constant(compact(addend))
+    return Fixed.encoded(ints.linear(*operands, shift, grid.width, encoding=grid.encoding), grid.encoding)
+
+
+def _range_checked(ints: Ints, x: Tensor) -> Tensor:
+    """Packed sums rely on x's bounds, which the checker must be able to see for itself."""
+    if x.op == "take":
+        return ints.take([_range_checked(ints, source) for source in x.operands], x.elements)
+    if x.op in (*CHECKED, "constant") or (x.op == "lookup" and x.operands[0].op == "constant"):
+        return x
+    return ints.within(x, x.low, x.low + 2**x.width - 1)
+
+
+def quantized(ints: Ints, numbers: Array, bits: int) -> Fixed:
+    """A constant as integers that are not negative. Whole numbers stay exact, and columns get steps of their own."""
+    step = np.array(1.0)
+    if (numbers % 1).any():
+        columns = numbers.reshape(-1, numbers.shape[-1] if numbers.ndim > 1 else 1)
+        usual = np.sqrt(np.mean(np.square(columns), 0, np.float64))
+        usual = np.where(usual > usual.max() / 4, usual.mean(where=usual > usual.max() / 4), usual)
+        step = 2.0 ** np.floor(np.log2(np.where(usual > 0, usual, usual.max())) + 4 - min(bits, WIDEST))
+    steps = np.rint(numbers / compact(step))
+    return Fixed.of(ints.constant(steps - steps.min()), step, steps.min() * step)

@@ -1,0 +1,1 @@
+"""Circuit folders, keys and proofs. Verifying loads nothing that builds a model."""

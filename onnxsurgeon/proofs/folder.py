@@ -1,0 +1,128 @@
+"""The circuit folder: everything that `run`, `setup` and `prove` need, without the model."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from onnxsurgeon.data.intake import Intake, StoredIntake
+from onnxsurgeon.errors import BadInput
+from onnxsurgeon.files.save import sha256
+from onnxsurgeon.integer.program import Array, Encoding, Op, Program, Shape, Tensor
+from onnxsurgeon.parts.gates import Wiring
+from onnxsurgeon.parts.layout import Layout
+from onnxsurgeon.proofs.arrays import ArrayReader
+from onnxsurgeon.proofs.formats import Port
+
+FORMAT_VERSION = 1
+MANIFEST, KEY, KEYS = "circuit.json", "verifier.key", "keys"
+AGAIN = "Run `onnxsurgeon compile` again."
+
+
+class StoredTensor(Struct, omit_defaults=True):
+    op: Op
+    operands: list[int]
+    shape: Shape
+    low: int
+    high: int
+    origin: str
+    data: Array | None = None
+    shift: int = 0
+    encoding: Encoding | None = None
+
+
+class StoredShape(Struct):
+    name: str  # of its ONNX file
+    layout: Layout
+    wiring: Raw
+
+
+class StoredPart(Struct):
+    shape: int
+    constants: Array  # field elements, 32 bytes each
+    secrets: list[int]  # tensors
+    sends: list[int]
+    receives: list[int]  # links
+
+
+class Manifest(Struct):
+    format_version: int
+    arrays: str  # the file's name, which is its digest
+    outputs: list[Port]
+    public_inputs: list[Port]
+    salts: int
+    intake: Raw
+    tensors: Raw
+    input_tensors: list[int]
+    output_tensors: list[int]
+    shapes: list[StoredShape]
+    parts: list[Raw]
+
+    @property
+    def files(self) -> set[str]:
+        return {self.arrays, *(f"{shape.name}.onnx" for shape in self.shapes)}
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.manifest = read_manifest(path)
+            for name in self.manifest.files:
+                if not sha256(path / name).startswith(Path(name).stem):
+                    raise ValueError(f"{name} has changed")
+            self._arrays = ArrayReader(path / self.manifest.arrays)
+            self.parts = [self._arrays.loaded(part, StoredPart) for part in self.manifest.parts]
+            self.intake = Intake.of(self._arrays.loaded(self.manifest.intake, StoredIntake))
+            self.program = self._program()
+        except (OSError, ValueError, IndexError, TypeError) as error:
+            if not (path / MANIFEST).exists():
+                raise BadInput(
+                    f"{path} is no circuit folder.", "Make one with `onnxsurgeon compile`."
+                ) from error
+            raise BadInput(f"the circuit in {path} is damaged: {error}.", AGAIN) from error
+
+    @functools.cached_property
+    def wirings(self) -> list[Wiring]:
+        return [self._arrays.loaded(shape.wiring, Wiring) for shape in self.manifest.shapes]
+
+    @property
+    def files(self) -> set[Path]:
+        return {self.path / name for name in (MANIFEST, KEY, *self.manifest.files)}
+
+    def layouts(self) -> list[Layout]:
+        return [self.manifest.shapes[part.shape].layout for part in self.parts]
+
+    def links(self) -> Iterator[range]:
+        """Those that each part sends."""
+        first = 0
+        for part in self.parts:
+            yield range(first, first := first + len(self.wirings[part.shape].sent))
+
+    def _program(self) -> Program:
+        tensors: list[Tensor] = []
+        for x in self._arrays.loaded(self.manifest.tensors, list[StoredTensor]):
+            fields: dict[str, Any] = msgspec.structs.asdict(x) | {
+                "operands": tuple(tensors[at] for at in x.operands)
+            }
+            tensors.append(Tensor(**fields))
+        inputs, outputs = self.manifest.input_tensors, self.manifest.output_tensors
+        return Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs])
+
+
+def set_key_aside(path: Path) -> None:
+    """It may have been published, and one from a trial SRS cannot be made again."""
+    (path / KEY).replace(path / f"{KEY}.{sha256(path / KEY)[:8]}.old")
+
+
+def read_manifest(path: Path) -> Manifest:
+    content = (path / MANIFEST).read_bytes()
+    if msgspec.json.decode(content, type=dict[str, Raw]).get("format_version") != Raw(b"%d" % FORMAT_VERSION):
+        raise BadInput(
+            f"the circuit in {path} was written by another release.",
+            "Upgrade onnxsurgeon, or compile it again.",
+        )
+    return msgspec.json.decode(content, type=Manifest)

@@ -1,0 +1,129 @@
+"""Runs one task per part side by side: in processes of this machine, or on a Dask cluster."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import psutil
+
+from onnxsurgeon.backends.child import BackendFailure, Job, call, require_extra
+from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.proofs.tasks import Kit
+
+A = TypeVar("A")
+T = TypeVar("T")
+Task = Callable[[Path, Kit, A], T]
+Order = tuple[int, Kit, A]  # a part's number, its shape, and the task's argument
+
+CONNECT_SECONDS = 15
+ORDERS_PER_THREAD = 2  # under way at once, so that the weights stay on disk until their turn
+
+
+def cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+class Workers(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    def run(self, task: Task[A, T], orders: Iterable[Order[A]]) -> Iterator[tuple[int, T]]:
+        """Each part's number and result, as it comes."""
+
+
+class LocalWorkers:
+    """As many as there are cores and free memory for."""
+
+    def __init__(self, home: Path, bytes_each: float) -> None:
+        self._home = home
+        self.count = max(min(cores(), int(psutil.virtual_memory().available // bytes_each)), 1)
+
+    def run(self, task: Task[A, T], orders: Iterable[Order[A]]) -> Iterator[tuple[int, T]]:
+        waiting, running = iter(orders), dict[Job[T], tuple[Order[A], bool]]()
+        with ExitStack() as stack:
+
+            def start(order: Order[A], is_retry: bool = False) -> None:
+                running[stack.enter_context(Job(task, self._home, *order[1:]))] = order, is_retry
+
+            while True:
+                for order in itertools.islice(waiting, self.count - len(running)):
+                    start(order)
+                if (job := Job.first_to_end(running)) is None:
+                    return
+                order, is_retry = running.pop(job)
+                try:
+                    yield order[0], job.result()
+                except BackendFailure as failure:
+                    if is_retry or job.process.poll() is None:  # only a worker that died gets a second try
+                        raise failed(order[0], failure.message) from None
+                    start(order, is_retry=True)
+
+
+class ClusterWorkers:
+    """Dask hands a dead worker's tasks to another. TLS is set in Dask's own configuration."""
+
+    def __init__(self, address: str, stack: ExitStack) -> None:
+        require_extra("distributed", "cluster")
+        import distributed
+
+        try:
+            self._client = stack.enter_context(
+                distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise BadInput(
+                f"cannot reach a scheduler at {address}: {error}.", "Start one with `dask scheduler`."
+            ) from None
+        self.count = max(sum(self._client.nthreads().values()), 1)
+
+    def run(self, task: Task[A, T], orders: Iterable[Order[A]]) -> Iterator[tuple[int, T]]:
+        import distributed
+
+        waiting, numbers, kits = iter(orders), dict[Any, int](), dict[str, Any]()
+        running = distributed.as_completed(loop=self._client.loop)
+        while True:
+            for number, kit, argument in itertools.islice(
+                waiting, max(ORDERS_PER_THREAD * self.count - len(numbers), 0)
+            ):
+                if (
+                    kit.name not in kits
+                ):  # as a task, which the scheduler can run again, unlike scattered data
+                    kits[kit.name] = self._client.submit(_Sealed(kit).open, pure=False)
+                future = self._client.submit(
+                    _on_a_worker, task, kits[kit.name], _Sealed(argument), pure=False, retries=1
+                )
+                numbers[future] = number
+                running.add(future)
+            if not numbers:
+                return
+            number = numbers.pop(future := next(running))
+            try:
+                result = future.result()
+            except Exception as error:  # of the worker's, or one of Dask's own
+                raise failed(number, getattr(error, "message", str(error))) from None
+            yield number, result
+
+
+class _Sealed:
+    """Keeps Dask from searching a value for tasks, and from showing a secret in its logs."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def open(self) -> Any:
+        return self._value
+
+
+def _on_a_worker(task: Task[A, T], kit: Kit, argument: _Sealed) -> T:
+    """In a child, since ezkl would keep the worker from answering the scheduler."""
+    import distributed
+
+    return call(task, Path(distributed.get_worker().local_directory, "onnxsurgeon"), kit, argument.open())
+
+
+def failed(part: int, cause: str) -> CannotFix:
+    advice = "Compile with a lower --memory." if "memory" in cause else "Mend that and run the command again."
+    return CannotFix(f"ezkl failed on part {part}: {cause}.", advice)

@@ -1,0 +1,119 @@
+"""Checks each part of a plan, and writes the circuit folder."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from onnxsurgeon.data.intake import Intake
+from onnxsurgeon.errors import BadInput
+from onnxsurgeon.files.atomic import staged
+from onnxsurgeon.files.save import sha256
+from onnxsurgeon.integer.program import Tensor
+from onnxsurgeon.options import Progress
+from onnxsurgeon.parts.checker import Facts, check
+from onnxsurgeon.parts.emit import emit
+from onnxsurgeon.parts.gates import FIELD
+from onnxsurgeon.parts.split import Plan
+from onnxsurgeon.proofs.arrays import ArrayWriter
+from onnxsurgeon.proofs.folder import (
+    FORMAT_VERSION,
+    KEY,
+    KEYS,
+    MANIFEST,
+    Manifest,
+    StoredPart,
+    StoredShape,
+    StoredTensor,
+    read_manifest,
+    set_key_aside,
+)
+from onnxsurgeon.proofs.formats import Port
+
+
+def require_writable(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise BadInput(f"cannot write the circuit to {path}: it is a file.", "Name a folder.")
+
+
+def write(
+    path: Path, plan: Plan, intake: Intake, outputs: list[Port], public_inputs: list[Port], progress: Progress
+) -> None:
+    """Each part is checked first. Files are named by their content and the manifest comes last, so an earlier circuit
+    stays whole until this one is."""
+    try:
+        earlier = read_manifest(path)
+    except (OSError, ValueError, BadInput):
+        earlier = None
+    numbers = {tensor: at for at, tensor in enumerate(plan.program.tensors)}
+    with staged(path / MANIFEST) as draft:
+        with (arrays := draft.with_name("arrays")).open("wb") as file:
+            writer = ArrayWriter(file)
+            shapes, parts = _write_parts(plan, numbers, writer, draft.parent, progress)
+            tensors = [_stored(x, numbers) for x in numbers]
+            stored = writer.stored(intake.stored()), writer.stored(tensors)
+        name = arrays.rename(arrays.with_name(f"{sha256(arrays)[:16]}.arrays")).name
+        ends = ([numbers[x] for x in side] for side in (plan.program.inputs, plan.program.outputs))
+        manifest = Manifest(
+            FORMAT_VERSION,
+            name,
+            outputs,
+            public_inputs,
+            plan.salts,
+            *stored,
+            next(ends),
+            next(ends),
+            shapes,
+            parts,
+        )
+        draft.write_bytes(msgspec.json.encode(manifest))
+        if manifest != earlier and (path / KEY).exists():
+            set_key_aside(path)
+    if earlier is not None and manifest != earlier:
+        for name in earlier.files - manifest.files:
+            (path / Path(name).name).unlink(missing_ok=True)
+        for shape in {x.name for x in earlier.shapes} - {x.name for x in shapes}:
+            shutil.rmtree(path / KEYS / Path(shape).name, ignore_errors=True)
+
+
+def _write_parts(
+    plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, folder: Path, progress: Progress
+) -> tuple[list[StoredShape], list[Raw]]:
+    shapes: dict[bytes, StoredShape] = {}
+    parts, links = list[Raw](), list[Facts]()
+    for part in plan.parts:
+        progress(f"checking part {len(parts) + 1} of {len(plan.parts)}")
+        constants = part.constants()
+        facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.receives])
+        links += [facts[cells] for cells in part.wiring.sent]
+        wiring = writer.stored(part.wiring)
+        if bytes(wiring) not in shapes:
+            model = emit(part.wiring, part.layout, plan.salts)
+            model.doc_string = str(part.layout)  # so that the file's digest names the layout too
+            content = model.SerializeToString(deterministic=True)
+            shapes[bytes(wiring)] = shape = StoredShape(
+                hashlib.sha256(content).hexdigest()[:16], part.layout, wiring
+            )
+            (folder / f"{shape.name}.onnx").write_bytes(content)
+        elements = np.frombuffer(b"".join((x % FIELD).to_bytes(32, "little") for x in constants), np.uint8)
+        own = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
+        parts.append(
+            writer.stored(
+                StoredPart(
+                    list(shapes).index(bytes(wiring)),
+                    elements.reshape(-1, 32),
+                    next(own),
+                    next(own),
+                    part.receives,
+                )
+            )
+        )
+    return list(shapes.values()), parts
+
+
+def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:
+    operands = [numbers[y] for y in x.operands]
+    return StoredTensor(x.op, operands, x.shape, x.low, x.high, x.origin, x.data, x.shift, x.encoding)
