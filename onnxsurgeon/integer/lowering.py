@@ -202,7 +202,7 @@ class Lowering:
             bias, y = np.zeros(()), result(node)
         rows = self._math.moved([self._rounded(x)], lambda a: a.reshape(-1, shape(x)[-1]))
         addend = np.broadcast_to(bias, shape(y)).reshape(-1, shape(y)[-1])
-        typical = float(self._plan.seen[x].row_peak.value)
+        typical = float(self._plan.seen[x].row_size.value)
         product = weights.linear(
             self._math,
             rows,

@@ -40,6 +40,7 @@ class Statistics:
     least: float  # of the sizes that are not 0
     sample_peak: LogMean
     row_peak: LogMean
+    row_size: LogMean  # the root of the mean square
     channel_peak: LogMean  # in one sample
 
     @classmethod
@@ -56,6 +57,7 @@ class Statistics:
             float(sizes.min(initial=np.inf, where=sizes > 0)),
             LogMean.of(by_channel.max(1)),
             LogMean.of(sizes.max(2).ravel()),
+            LogMean.of(np.sqrt(np.square(rows, dtype=np.float64).mean(2)).ravel()),
             LogMean.of(by_channel),
         )
 
@@ -67,6 +69,7 @@ class Statistics:
             min(self.least, other.least),
             self.sample_peak | other.sample_peak,
             self.row_peak | other.row_peak,
+            self.row_size | other.row_size,
             self.channel_peak | other.channel_peak,
         )
 

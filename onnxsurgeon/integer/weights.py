@@ -8,7 +8,6 @@ from onnxsurgeon.integer.fixed import Arithmetic, Fixed
 from onnxsurgeon.integer.grids import WIDEST, Grid
 from onnxsurgeon.integer.program import CHECKED, Array, Ints, Tensor, compact
 
-PEAK_TO_MEAN = 3  # of a row: its largest entry, over its root mean square
 LONG_SUM = 128  # terms, from which more lanes in a cell save more than whole limbs do
 LENIENT_BITS = 1  # that weights may lack, if that saves a limb
 
@@ -16,19 +15,22 @@ LENIENT_BITS = 1  # that weights may lack, if that saves a limb
 def linear(
     math_: Arithmetic, x: Fixed, matrix: Array, bias: Array, grid: Grid, typical: float, limb: int
 ) -> Fixed:
-    """x @ matrix + bias, on the grid. `typical` is the usual peak of a row of x.
+    """x @ matrix + bias, on the grid. `typical` is the root mean square of a usual row of x.
 
     The weights take in both tensors' scales. They are fine enough that their errors add up to less than a step.
     """
     ints, (rows, terms) = math_.ints, x.shape
     scaled, unit, offset = math_.aligned(x, axis=-2)
     pivot = compact(Fixed.of(scaled, unit, offset).pivot)
-    usual = np.minimum(typical / PEAK_TO_MEAN / unit, 2.0**scaled.width / PEAK_TO_MEAN)
+    usual = np.minimum(typical / unit, 2.0**scaled.width)
     needed = math.log2(max(math.sqrt(terms * np.mean(np.square(usual))), 2))
     shift = limb * max(math.ceil((needed - LENIENT_BITS) / limb), 1)
     if shift + grid.width > 48 or terms >= LONG_SUM:
         shift = min(shift, math.ceil(needed))
-    fine, matrix = grid.step / 2**shift, matrix.reshape(terms, -1)
+    matrix = matrix.reshape(terms, -1)
+    if terms >= LONG_SUM and not x.is_integral and scaled.width >= math_.bits - 1:
+        grid = _no_finer_than(np.linalg.norm(matrix * np.reshape(unit, (-1, 1)), axis=0) / 2, grid)
+    fine = grid.step / 2**shift
     rounded = np.rint(matrix * np.reshape(unit, (-1, 1)) / fine)
 
     def by_rows(values: Array) -> Array:
@@ -38,6 +40,15 @@ def linear(
     addend = np.rint(at_pivot / fine) - by_rows(pivot) @ rounded + (grid.zero << shift) + 2 ** (shift - 1)
     operands = _range_checked(ints, scaled), ints.constant(rounded), ints.constant(compact(addend))
     return Fixed.encoded(ints.linear(*operands, shift, grid.width, encoding=grid.encoding), grid.encoding)
+
+
+def _no_finer_than(noise: Array, grid: Grid) -> Grid:
+    """Steps far below the noise from x's own rounding would only take larger weights, and so wider lanes."""
+    coarser = np.rint(np.log2(np.maximum((noise if grid.step.ndim else np.median(noise)) / grid.step, 1)))
+    fewer = min(int(coarser.min()), grid.width // 2)
+    return Grid(
+        compact(np.asarray(grid.step * 2**coarser)), math.ceil(grid.zero / 2**fewer), grid.width - fewer
+    )
 
 
 def _range_checked(ints: Ints, x: Tensor) -> Tensor:

@@ -17,9 +17,8 @@ LOGROWS = range(10, limits.LOGROWS + 1)
 SPARE_SALTS = 3  # beyond the proofs that open a column: its commitment uses up one
 SPLIT_LOGROWS, MOST_COLUMNS = 15, 32  # a longer table is cut; more columns only lengthen a proof
 FULL = 0.95
-LARGEST_SHARE = (
-    2**18
-)  # slots. Larger parts are no faster per slot, and their keys are slower to make and fill the disk
+LARGEST_SHARE = 2**19  # slots. Larger parts are no faster per slot, and their keys fill the disk
+SAFE = 0.9  # of the memory, since a part may take more than predicted
 SHRINK = 0.8
 
 
@@ -63,6 +62,7 @@ class NoFit(Exception):
 
 def plan(program: Program, limb: int, memory: float) -> Plan:
     """One part if that fits. Raises NoFit."""
+    memory *= SAFE
     if (whole := _in_one_part(program, limb, memory)) is not None:
         return whole
     tables = [
