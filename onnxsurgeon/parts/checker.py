@@ -1,7 +1,7 @@
 """Establishes that a part leaves a dishonest prover no choice. It reads the gates alone, and trusts no gadget.
 
 Bounded: in any assignment that passes the lookups, each cell is congruent to an integer of a known interval, and no
-gate's result passes half of the field. So the gates compute in the integers.
+gate wraps round the field. So the gates compute in the integers.
 Determined: given the cells before it, each hint has at most one value that passes.
 """
 
@@ -185,7 +185,8 @@ class _Proof:
         bounds = _image(gate.kind, [self._of(cells) for cells in gate.operands])
         self._tighten(gate.cells, bounds)
         self._infer_operands(gate)
-        return bool(_fits(bounds).all())
+        held = self._of(gate.cells)  # two congruent integers that are less than the field apart are equal
+        return bool((_fits(held) & (bounds.high - held.low < FIELD) & (held.high - bounds.low < FIELD)).all())
 
     def _infer_operands(self, gate: Gate) -> None:
         """A difference and one operand bound the other. A product would not: the field can divide anything."""
