@@ -8,9 +8,10 @@ import msgspec
 
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.proofs import tasks
+from onnxsurgeon.proofs.shape_files import Kit
 
 
-def proved_and_verified(home: Path, kit: tasks.Kit, values: tasks.Values) -> float:
+def proved_and_verified(home: Path, kit: Kit, values: tasks.Values) -> float:
     """The CPU seconds of the proof alone."""
     key, _ = tasks.commit(home, kit, values.constants)
     start = time.process_time()

@@ -26,7 +26,7 @@ from onnxsurgeon.options import Options
 from onnxsurgeon.parts.layout import SECONDS, Layout, Rates
 from onnxsurgeon.parts.split import Plan, plans_of_one_part
 from onnxsurgeon.proofs import srs, tasks, writing
-from onnxsurgeon.proofs.folder import Folder
+from onnxsurgeon.proofs.folder import CircuitFolder
 from onnxsurgeon.proofs.prover import Prover
 
 # Rows of the input, the layers' widths, and the bits of a limb.
@@ -84,7 +84,7 @@ def plans(
 def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
         writing.write(Path(scratch), plan, Intake([], [], [], [], {}, []), [], [], str)
-        folder = Folder(Path(scratch))
+        folder = CircuitFolder(Path(scratch))
         prover = Prover(folder)
         trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
         (kit,) = prover.kits(srs.choose(strings, prover.logrows, None, True).content)

@@ -26,7 +26,7 @@ from onnxsurgeon.backends.runtimes import run_onnxruntime
 from onnxsurgeon.integer.simulator import encoded, simulate
 from onnxsurgeon.parts.layout import SECONDS
 from onnxsurgeon.proofs import srs
-from onnxsurgeon.proofs.folder import Folder
+from onnxsurgeon.proofs.folder import CircuitFolder
 from onnxsurgeon.proofs.prover import Prover
 from onnxsurgeon.proofs.workers import LocalWorkers
 
@@ -69,7 +69,7 @@ class Trial:
             flush=True,
         )
         self.sample = next(at for at in range(len(self.unseen)) if at not in self.done.refused)
-        intake = Folder(self.folder).intake
+        intake = CircuitFolder(self.folder).intake
         (self.given,), _ = intake.read([self.unseen[self.sample]], str(self.tokenizer))
         self.feeds = intake.feeds(self.given)
 
@@ -100,7 +100,7 @@ class Trial:
 
     def prove_each_shape(self, most: int | None) -> None:
         """The commonest first. Each key is deleted after its proof, since all of them could fill the disk."""
-        folder = Folder(self.folder)
+        folder = CircuitFolder(self.folder)
         prover, program, counts = Prover(folder), folder.program, Counter(part.shape for part in folder.parts)
         kits = prover.kits(srs.choose(prover.home, prover.logrows, None, is_trial=True).content)
         (trace,) = simulate(program, [encoded(program, self.feeds.values())], prover.crossing)

@@ -128,6 +128,12 @@ def test_run_says_which_value_left_which_range_and_goes_on(tmp_path):
     assert "3, of which 1 out of range" in cli(*words, code=1).stdout
 
 
+def test_a_failed_check_is_told_in_the_models_terms():
+    circuit = onnxsurgeon.compile(model("(float[1,6] x) => (y) { [root] y = Sqrt(x) }"), data=abs(rows(32)))
+    refused = circuit.run(np.full((2, 6), [[-1], [1e30]])).refused
+    assert "at root: that the argument of a root" in refused[0] and "holds a huge number" in refused[1]
+
+
 def test_against_another_model_run_counts_the_labels_that_differ(tmp_path):
     circuit, other, data = onnxsurgeon.compile(classifier(), data=rows(32)), classifier(seed=5), rows(20)
     pairs = [(run(classifier(), x=x[None])[0], run(other, x=x[None])[0]) for x in data]

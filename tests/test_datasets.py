@@ -37,6 +37,15 @@ def test_each_layout_gives_the_same_samples(content, tmp_path):
     ]
 
 
+def test_files_as_numpy_and_json_lines_save_them(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.savez(tmp_path / "unnamed.npz", X)
+    np.savez(tmp_path / "labelled.npz", x=X, y=N)
+    (tmp_path / "lines.jsonl").write_text("".join(json.dumps({"x": x, "label": "cat"}) + "\r\n\n" for x in X))
+    for path in tmp_path.iterdir():
+        assert [feeds["x"][0].tolist() for feeds in read_samples(path, [INPUTS[:1]])] == X
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

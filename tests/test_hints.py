@@ -13,11 +13,13 @@ from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.integer.program import Encoding, Ints
+from onnxsurgeon.parts.assembly import Assembly
 from onnxsurgeon.parts.checker import Unsound, check
 from onnxsurgeon.parts.emit import emit
 from onnxsurgeon.parts.gates import FIELD, HINTS, SUPPLIED, solve
 from onnxsurgeon.parts.layout import Demand
 from onnxsurgeon.parts.noise import PER_COLUMN, SHORTEST_TABLE, noise_places
+from onnxsurgeon.parts.readback import require_same
 from onnxsurgeon.parts.split import plan
 from onnxsurgeon.proofs.ports import as_field
 
@@ -56,8 +58,7 @@ def children_import_this_file(monkeypatch):
 def compiled(folder, model, layout):
     (folder / "part.onnx").write_bytes(model.SerializeToString())
     files = [folder / name for name in ("part.onnx", "settings.json", "compiled")]
-    sizes = {"logrows": layout.logrows, "num_inner_cols": layout.inner_columns}
-    backend.compile_part(*files, sizes, layout.slots, layout.lookups)
+    backend.compile_part(*files, layout)
     return files[-1]
 
 
@@ -175,3 +176,27 @@ def test_each_column_with_a_lookup_has_enough_noise_wherever_the_lookups_begin(l
         counts = np.bincount(columns, is_noise)
         assert counts[columns[~is_noise]].min() >= PER_COLUMN
     assert math.factorial(PER_COLUMN) << 384 < SHORTEST_TABLE**PER_COLUMN
+
+
+def test_a_file_that_reads_any_other_cell_is_noticed(part):
+    wiring = part.wiring
+    require_same(wiring, emit(wiring, part.layout, 3))
+    for gate in [gate for gate in wiring.gates if gate.kind not in SUPPLIED]:
+        for side, cells in enumerate(gate.operands):
+            other = np.where(cells == cells.flat[-1], 1 if cells.flat[-1] == 0 else 0, cells)
+            changed = replace(gate, operands=(*gate.operands[:side], other, *gate.operands[side + 1 :]))
+            variant = replace(wiring, gates=[changed if x is gate else x for x in wiring.gates])
+            layout = Demand.of(variant).layouts(part.layout.logrows, len(wiring.columns), 3)[0]
+            assert "its ONNX file" in refusal(Unsound, require_same, wiring, emit(variant, layout, 3))
+
+
+def test_a_packed_sum_near_half_of_the_field_can_be_sent():
+    ints = Ints()
+    x = ints.input((1, 2), 0, 4095, Encoding(np.array(1.0), np.array(0)))
+    sums = ints.sums(
+        x, ints.constant(np.tile([[60000], [-60000]], 9)), ints.constant(np.zeros(9)), lane_bits=28
+    )
+    assembly = Assembly(9, [x, sums])
+    assembly.build()
+    wiring = assembly.finish([], [assembly.supplied([sums])], [], room=1000)
+    assert check(wiring, assembly.constants(), assembly.ranges).high[wiring.sent[0]].max() > FIELD // 4

@@ -173,6 +173,14 @@ def test_an_interrupted_proof_resumes_for_the_same_input_only(circuit, tmp_path)
     assert list(tmp_path.iterdir()) == [path] and verified(path, circuit) == expected(circuit)
 
 
+def test_two_processes_never_share_a_seed(circuit, tmp_path):
+    def start_another(ahead, done):
+        assert "another process" in refusal(BadInput, circuit.prove, IDS, tmp_path / "proof.json")
+        raise Interrupt
+
+    refusal(Interrupt, circuit.prove, IDS, tmp_path / "proof.json", watcher=start_another)
+
+
 def test_an_interrupted_setup_keeps_its_keys(circuit, tmp_path):
     again = onnxsurgeon.load(
         shutil.copytree(circuit.path, tmp_path / "c", ignore=shutil.ignore_patterns("*.pk", "*.key"))

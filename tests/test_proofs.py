@@ -10,15 +10,16 @@ import sys
 import numpy as np
 import pytest
 from circuits import classifier, rows
-from helpers import cli, refusal, saved
+from helpers import cli, model, refusal, saved
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix, Rejected, limits
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.parts.gates import FIELD
+from onnxsurgeon.proofs.folder import CircuitFolder
 from onnxsurgeon.proofs.formats import Key, read
-from onnxsurgeon.proofs.ports import as_field, from_field
+from onnxsurgeon.proofs.ports import as_field, decoded, from_field
 
 pytestmark = pytest.mark.xdist_group("proofs")
 X = rows(1, seed=7)
@@ -161,7 +162,6 @@ def test_a_damaged_key_is_rejected_and_crashes_nothing(proof, key):
         return {"shapes": [key["shapes"][0] | {"settings": json.dumps(settings)}]}
 
     for change in (
-        {"srs_points": key["srs_points"][:100]},
         {"shapes": [key["shapes"][0] | {"key": key["shapes"][0]["key"][:400]}]},
         with_settings(logrows=26),
     ):
@@ -169,6 +169,8 @@ def test_a_damaged_key_is_rejected_and_crashes_nothing(proof, key):
     for change in (
         {"shapes": []},
         {"parts": []},
+        {"srs_points": key["srs_points"][:100]},
+        {"srs_points": key["srs_points"][:8] + "A" * 680},
         {"outputs": [key["outputs"][0] | {"shape": [1, 4]}]},
         {"shapes": [key["shapes"][0] | {"settings": "{}"}]},
         with_settings(logrows=60),
@@ -264,3 +266,32 @@ def test_whatever_two_proofs_of_one_input_share_a_proof_of_another_shares_too(ci
         np.reshape(x["parts"][0]["proof"], (-1, 32)) for x in (proof, circuit.prove(X), circuit.prove(-X))
     )
     assert np.flatnonzero((first == again).all(1) & (first != other).any(1)).tolist() == []
+
+
+def test_a_circuit_that_was_replaced_since_it_was_loaded_proves_nothing(tmp_path):
+    """The new key has the same gates and weights, and would put other scales on the old integers."""
+    doubling = model("(float[1,6] x) => (y) { y = Add(x, x) }")
+    old = onnxsurgeon.compile(doubling, tmp_path / "c", rows(32))
+    shutil.copytree(old.path, tmp_path / "copy")
+    key = onnxsurgeon.compile(doubling, old.path, 8 * rows(32)).setup(trial_srs=True)
+    assert "has changed" in refusal(BadInput, old.prove, X)
+    shutil.copy(key, tmp_path / "copy")
+    assert "another circuit" in refusal(BadInput, onnxsurgeon.load(tmp_path / "copy").prove, X)
+
+
+def test_public_inputs_that_differ_for_the_circuit_are_printed_apart():
+    comparing = model("(float16[2] x) => (y) { a, b = Split<num_outputs = 2>(x) y = Greater(a, b) }")
+    public = onnxsurgeon.compile(comparing, data=rows(32, 2), public_input=True)
+    (port,) = CircuitFolder(public.path).manifest.public_inputs
+    one = np.rint(1 / np.array(port.scale)).astype(int) + port.zero
+    assert len(set(decoded([port], one + np.array([0, 1]))["x"])) == 2
+
+
+def test_a_damaged_proving_key_and_abandoned_drafts_are_replaced(circuit, tmp_path):
+    again = onnxsurgeon.load(shutil.copytree(circuit.path, tmp_path / "circuit"))
+    (proving,) = again.path.glob("keys/*/*.pk")
+    proving.write_bytes(proving.read_bytes()[:1000])
+    (draft := proving.with_name(".onnxsurgeon-killed")).mkdir()
+    assert onnxsurgeon.verify(again.prove(X), circuit.key_path, trial_srs=True)
+    assert not draft.exists()
+    assert "would overwrite" in refusal(BadInput, again.prove, X, next(again.path.glob("keys/*.srs")))

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from onnxsurgeon.backends import prover
 
@@ -22,29 +22,30 @@ ARGUMENTS = {
 Columns = Sequence[Sequence[str]]  # of field elements, each as 64 hex digits, the lowest byte first
 
 
-def compile_part(
-    model: Path, settings: Path, compiled: Path, arguments: dict[str, int], slots: int, lookups: int
-) -> None:
-    """Fails unless ezkl lays out the gates that were checked, and nothing else."""
+class Planned(Protocol):
+    logrows: int
+    inner_columns: int
+    gates: int
+    slots: int
+    lookups: int
+
+
+def compile_part(model: Path, settings: Path, compiled: Path, plan: Planned) -> None:
+    """Fails unless ezkl lays out as many gates as were checked, and no other kind."""
     import ezkl
 
-    content = prover.make_settings(model, settings, ARGUMENTS | arguments)
-    # It counts a slot for each input, which a committed one does not take.
-    counted = content["total_assignments"] - sum(content["module_sizes"]["polycommit"])
+    sizes = {"logrows": plan.logrows, "num_inner_cols": plan.inner_columns}
+    content = prover.make_settings(model, settings, ARGUMENTS | sizes)
     foreign = content["required_lookups"], content["required_range_checks"], content["num_shuffles"]
     if any(foreign) or content["einsum_params"]["total_einsum_col_size"]:
         raise RuntimeError("it uses gates that the part does not have")
-    if content["num_dynamic_lookups"] != lookups or counted > slots:
-        raise RuntimeError(
-            f"it has {content['num_dynamic_lookups']} lookups and {counted} slots, not {lookups} and {slots}"
-        )
-    content |= {
-        "total_assignments": slots,
-        "num_rows": -(-slots // arguments["num_inner_cols"]),
-    }
-    content["einsum_params"][
-        "equations"
-    ] = []  # only Freivalds' columns go by them, and they are in hash order
+    # It counts a slot for each input, which a committed one does not take.
+    slots = content["total_assignments"] - sum(content["module_sizes"]["polycommit"])
+    if (lookups := content["num_dynamic_lookups"]) != plan.lookups or not plan.gates <= slots <= plan.slots:
+        raise RuntimeError(f"it has {lookups} lookups and {slots} slots, for {plan}")
+    content |= {"total_assignments": plan.slots, "num_rows": -(-plan.slots // plan.inner_columns)}
+    # Only Freivalds' columns go by the equations, and they come in hash order.
+    content["einsum_params"]["equations"] = []
     settings.write_text(json.dumps(content))
     ezkl.compile_circuit(str(model), str(compiled), str(settings))
 

@@ -83,7 +83,7 @@ def setup(
     circuit = load(folder)
     with _watcher() as watcher:
         key = circuit.setup(srs=srs, trial_srs=trial_srs, cluster=cluster, watcher=watcher)
-    say(f"wrote {key}", "bold green")
+    say(f"wrote {folder / key.name}", "bold green")
     section("model", [read(key, Key).digest])
     section("next", [command(["onnxsurgeon", "prove", folder, "--data", "FILE", "-o", "proof.json"])])
     _warn(circuit)
@@ -113,7 +113,9 @@ def prove(
         circuit.prove(data, output, sample=sample, tokenizer=tokenizer, cluster=cluster, watcher=watcher)
     say(f"wrote {output} ({byte_text(output.stat().st_size)})", "bold green")
     trial = ["--trial-srs"] if read(circuit.key_path, Key).srs == "trial" else []
-    section("next", [command(["onnxsurgeon", "verify", output, "--key", circuit.key_path, *trial])])
+    section(
+        "next", [command(["onnxsurgeon", "verify", output, "--key", folder / circuit.key_path.name, *trial])]
+    )
     _warn(circuit)
 
 

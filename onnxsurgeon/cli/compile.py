@@ -44,6 +44,7 @@ def compile(
         source = load(model)
         compilation = Compilation(source, chosen(source.output_names), data, tokenizer, step)
         circuit = compilation.run(output, budget, public_input)
+    say(f"wrote {output}", "bold green")
     _show(circuit, public_input)
     text = ["--tokenizer", tokenizer] if tokenizer else []
     trial = command(["onnxsurgeon", "run", output, "--data", "FILE", *text, "--against", model])
@@ -56,7 +57,6 @@ def compile(
 
 def _show(circuit: "Compiled", public_input: bool) -> None:
     summary, ahead = circuit.summary, circuit.forecast
-    say(f"wrote {circuit.path}", "bold green")
     inputs = [Tensor(x.name, x.type.name.lower(), list(x.shape)) for x in circuit.inputs]
     section("inputs", [f"{line}  {'public' if public_input else 'secret'}" for line in tensor_lines(inputs)])
     section("outputs", tensor_lines([Tensor(y.name, y.type, list(y.shape)) for y in circuit.outputs]))

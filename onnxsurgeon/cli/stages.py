@@ -13,7 +13,7 @@ from onnxsurgeon.errors import shape_text
 
 if TYPE_CHECKING:
     from onnxsurgeon.backends.instances import Public
-    from onnxsurgeon.commands.verify import Verified
+    from onnxsurgeon.commands.stage_verify import Verified
 
 
 def ezkl_stage(

@@ -56,10 +56,12 @@ def error_text(fidelity: "Fidelity") -> str:
     return f"at most {100 * fidelity.error:.2g}% of an output's largest magnitude{worst}{masked}"
 
 
-def value_lines(values: Mapping[str, Any], labels: Mapping[str, Sequence[object]]) -> list[str]:
+def value_lines(
+    values: Mapping[str, Any], labels: Mapping[str, Sequence[object]], digits: int = 6
+) -> list[str]:
     def text(name: str, y: Any) -> str:
         numbers = listed(
-            (f"{x:.6g}" if isinstance(x, float) else str(x) for x in y.ravel().tolist()), SHOWN_VALUES
+            (f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in y.ravel().tolist()), SHOWN_VALUES
         )
         return numbers + (f" -> {listed(map(str, labels[name]), SHOWN_VALUES)}" if name in labels else "")
 

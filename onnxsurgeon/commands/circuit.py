@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import onnx
 
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
@@ -16,15 +17,16 @@ from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.data.datasets import Data, files_of
 from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
-from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
+from onnxsurgeon.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
 from onnxsurgeon.files.load import load as load_model
+from onnxsurgeon.files.load import path_of
 from onnxsurgeon.integer.program import Array, Tensor
 from onnxsurgeon.integer.simulator import Trace, encoded, simulate
 from onnxsurgeon.options import StrPath
 from onnxsurgeon.parts.gates import flat
 from onnxsurgeon.proofs import ports
 from onnxsurgeon.proofs import srs as reference_string
-from onnxsurgeon.proofs.folder import KEY, Folder
+from onnxsurgeon.proofs.folder import KEY, CircuitFolder
 from onnxsurgeon.proofs.forecast import Forecast, forecast
 from onnxsurgeon.proofs.prover import Prover
 from onnxsurgeon.proofs.resume import Notebook
@@ -53,7 +55,8 @@ class Circuit:
     """Data is a file, arrays by input name, one array for the only input, or with a tokenizer a list of texts."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.key_path, self._folder = path, path / KEY, Folder(path)
+        self._folder = CircuitFolder(path)
+        self.path, self.key_path = self._folder.path, self._folder.path / KEY
         self._prover, self._intake = Prover(self._folder), self._folder.intake
         self.inputs, self.outputs = self._intake.taken, self._folder.manifest.outputs
         self.warnings: list[str] = []  # of the last call
@@ -69,7 +72,7 @@ class Circuit:
         data: Data,
         *,
         tokenizer: StrPath | None = None,
-        against: StrPath | None = None,
+        against: StrPath | onnx.ModelProto | None = None,
         witness: bool = False,
     ) -> Run:
         """Compute exactly what the circuit will. With `witness`, ezkl must arrive at the same integers."""
@@ -82,7 +85,7 @@ class Circuit:
         return Run(
             [results.get(at) for at in range(len(samples))],
             {at: x.refusal for at, x in enumerate(traces) if x.refusal},
-            None if against is None else self._against(Path(against), samples, results),
+            None if against is None else self._against(against, samples, results),
         )
 
     def setup(
@@ -97,20 +100,14 @@ class Circuit:
         require_extra("ezkl", "ezkl")
         if srs is not None and trial_srs:
             raise BadInput("--srs and --trial-srs do not go together.", "Give one.")
-        chosen = reference_string.choose(
-            self._prover.home, self._prover.logrows, None if srs is None else Path(srs), trial_srs
-        )
-        self.warnings = reference_string.remarks(chosen, self._prover.logrows, is_from_file=srs is not None)
+        prover = self._prover
+        chosen = reference_string.choose(prover.home, prover.logrows, Path(srs) if srs else None, trial_srs)
+        self.warnings = reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs))
         with ExitStack() as stack:
-            workers = self._prover.workers(cluster, stack)
-            ahead = forecast(
-                self._folder, workers.count, self._prover.shapes_without_keys(chosen), proves=False
-            )
+            workers = prover.workers(cluster, stack)
+            ahead = forecast(self._folder, workers.count, prover.shapes_without_keys(chosen), proves=False)
             _follow(
-                self._prover.set_up(chosen, workers),
-                ahead if cluster else ahead.fitting(self.path),
-                0,
-                watcher,
+                prover.set_up(chosen, workers), ahead if cluster else ahead.fitting(self.path), 0, watcher
             )
         return self.key_path
 
@@ -126,34 +123,27 @@ class Circuit:
     ) -> dict[str, Any]:
         """The proof, as JSON's lists and dictionaries. With `output` it is written too, and an interrupted call resumes."""
         require_extra("ezkl", "ezkl")
-        path = None if output is None else Path(output)
-        if path is not None:
-            refuse_overwriting(path, files_of(data) | self._folder.files, "-o")
-        (trace,) = self._traces([_chosen(self._read(data, tokenizer), sample)], self._prover.crossing)
+        prover, path = self._prover, Path(output) if output else None
+        (trace,) = self._traces([_chosen(self._read(data, tokenizer), sample)], prover.crossing)
         if trace.refusal:
             raise CannotFix(f"this input has no proof: {trace.refusal}.", OUT_OF_RANGE)
-        key, srs = self._prover.key()
+        (key, srs), notebook = prover.key(), Notebook()
         with ExitStack() as stack:
-            draft = path and stack.enter_context(staged(path))  # first, so that a bad place costs no time
-            workers = self._prover.workers(cluster, stack)
-            secrets = flat([trace.values[x] for x in self._folder.program.inputs])
-            notebook = Notebook(path if len(key.parts) > 1 else None, key.digest.encode() + secrets.tobytes())
-            ahead = forecast(
-                self._folder,
-                workers.count,
-                [] if cluster else self._prover.shapes_without_keys(srs),
-                done=notebook.parts,
-            )
-            _follow(
-                self._prover.prove(trace, srs, workers, notebook),
-                ahead.fitting(self.path),
-                len(notebook.parts),
-                watcher,
-            )
-            content = msgspec.json.encode(self._prover.finished(key, notebook))
-            if draft:
-                draft.write_bytes(content + b"\n")
-        notebook.close()
+            if path:
+                refuse_overwriting(path, files_of(data) | self._folder.files, "-o")
+                require_place(path)
+            workers = prover.workers(cluster, stack)
+            if path and len(key.parts) > 1:
+                secrets = flat([trace.values[x] for x in self._folder.program.inputs])
+                notebook.keep_beside(path, key.digest.encode() + secrets.tobytes(), stack)
+            new_keys = [] if cluster else prover.shapes_without_keys(srs)
+            ahead = forecast(self._folder, workers.count, new_keys, done=notebook.parts).fitting(self.path)
+            _follow(prover.prove(trace, srs, workers, notebook), ahead, len(notebook.parts), watcher)
+            content = msgspec.json.encode(prover.finished(key, notebook, self._published(trace)))
+            if path:
+                with staged(path) as draft:
+                    draft.write_bytes(content + b"\n")
+            notebook.discard()
         return dict(msgspec.json.decode(content))
 
     def _read(self, data: Data, tokenizer: StrPath | None) -> list[Tensors]:
@@ -182,31 +172,30 @@ class Circuit:
                             "This is a fault of onnxsurgeon; please report it.",
                         )
 
-    def _against(self, model: Path, samples: Sequence[Tensors], results: dict[int, Tensors]) -> Fidelity:
-        source, names = load_model(model), [y.name for y in self.outputs]
-        theirs = {value.name for value in source.inputs}
-        given = self._intake.inputs_among(theirs)
-        if strangers := [x.name for x in given if x.name not in theirs] + [
-            x for x in names if x not in source.output_names
-        ]:
-            raise BadInput(
-                f"{model} has no {listed(strangers)}.", "Give the model that the circuit was compiled from."
-            )
-        pinned = {name: values for name, values in self._intake.pinned.items() if name in theirs}
-        inputs, others = at_sizes_of(source, given, names, pinned)
+    def _against(
+        self, model: StrPath | onnx.ModelProto, samples: Sequence[Tensors], results: dict[int, Tensors]
+    ) -> Fidelity:
         with scratch_folder() as scratch:
+            source, names = load_model(path_of(model, scratch)), [y.name for y in self.outputs]
+            theirs = {value.name for value in source.inputs}
+            given = self._intake.inputs_among(theirs)
+            ours = [*(x.name for x in given), *names]
+            if strangers := listed(name for name in ours if name not in (*theirs, *source.output_names)):
+                raise BadInput(f"{source.path} has no {strangers}.", "Give the circuit's own model.")
+            pinned = {name: values for name, values in self._intake.pinned.items() if name in theirs}
+            inputs, others = at_sizes_of(source, given, names, pinned)
             reference = Reference(Original(source, names, scratch), inputs, [], self._intake.last_token)
             feeds = {at: self._intake.for_original(samples[at], others) for at in results}
             return Answers(reference, feeds).fidelity(results, [y.name for y in ports.scored(self.outputs)])
 
 
 def _chosen(samples: Sequence[Tensors], number: int | None) -> Tensors:
-    if (number is None and len(samples) > 1) or not 0 <= (number or 0) < len(samples):
+    if (number is None and len(samples) > 1) or (number or 0) not in range(len(samples)):
         raise BadInput(
             f"the data holds {counted(len(samples), 'sample')}, and a proof is of one.",
             f"Choose it with --sample, from 0 to {len(samples) - 1}.",
         )
-    return samples[number or 0]
+    return samples[int(number or 0)]
 
 
 def _follow(work: Generator[int], ahead: Forecast, done: int, watcher: Watcher | None) -> None:

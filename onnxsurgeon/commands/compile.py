@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from onnxsurgeon.checks.compare import TOLERANCE
@@ -16,7 +17,6 @@ from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.piecewise import reference_for
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.commands.circuit import Circuit
-from onnxsurgeon.commands.fix import path_of
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.datasets import Data
 from onnxsurgeon.data.intake import Intake
@@ -26,8 +26,8 @@ from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, counted
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.atomic import scratch_folder
-from onnxsurgeon.files.load import Source, load
-from onnxsurgeon.graph.values import dtype
+from onnxsurgeon.files.load import Source, load, path_of
+from onnxsurgeon.graph.values import dtype, is_float
 from onnxsurgeon.integer.calibration import Calibration, static_model
 from onnxsurgeon.options import Budget, Options, Progress, StrPath
 from onnxsurgeon.parts.search import Design, best_design
@@ -146,8 +146,11 @@ class Compilation:
         return [ports.with_labels(x, names) if x in classes else x for x in found]
 
     def _inputs(self, design: Design) -> list[Port]:
+        """Floats are doubles here. A shorter type could print two inputs alike for which the outputs differ."""
         return [
-            ports.port(name, dtype(value).numpy(), x.shape, x.encoding)
+            ports.port(
+                name, np.dtype(float) if is_float(value) else dtype(value).numpy(), x.shape, x.encoding
+            )
             for (name, value), x in zip(self._model.inputs.items(), design.lowered.program.inputs)
             if x.encoding
         ]

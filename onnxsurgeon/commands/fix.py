@@ -14,7 +14,7 @@ from onnxsurgeon.data import embeddings
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
-from onnxsurgeon.files.load import Source, load
+from onnxsurgeon.files.load import Source, load, path_of
 from onnxsurgeon.files.save import save
 from onnxsurgeon.options import Options, Progress, StrPath
 from onnxsurgeon.report import Report
@@ -57,13 +57,6 @@ def fix(model: StrPath | onnx.ModelProto, output: StrPath | None = None, **optio
             return Result(report, destination, lambda: onnx.load(destination, format="protobuf"))
         fixed = onnx.load(destination)
         return Result(report, None, lambda: fixed)
-
-
-def path_of(model: StrPath | onnx.ModelProto, scratch: Path) -> Path:
-    if not isinstance(model, onnx.ModelProto):
-        return Path(model)
-    (path := scratch / "original.onnx").write_bytes(model.SerializeToString())
-    return path
 
 
 def fix_file(

@@ -10,7 +10,7 @@ from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.compare import witness_agreement
-from onnxsurgeon.commands.folder import (
+from onnxsurgeon.commands.stage_folder import (
     CIRCUIT,
     INPUT,
     MODEL,
@@ -25,7 +25,7 @@ from onnxsurgeon.commands.folder import (
     Folder,
     digest,
 )
-from onnxsurgeon.commands.verify import Verified, verify
+from onnxsurgeon.commands.stage_verify import Verified, verify
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import cut_short, scratch_folder, staged
 from onnxsurgeon.files.load import Source, load

@@ -25,6 +25,10 @@ def read_samples(data: Data, interfaces: Interfaces) -> list[Tensors]:
     """The data may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first."""
     if isinstance(data, str | os.PathLike):
         return _samples(str(data), read_content(Path(data)), interfaces)
+    if not isinstance(data, np.ndarray | Mapping | Sequence):
+        raise BadInput(
+            f"the data is a {type(data).__name__}.", "Give a path, a numpy array, or arrays by name."
+        )
     return _samples("the data", [data] if isinstance(data, np.ndarray) else data, interfaces)
 
 
@@ -103,8 +107,10 @@ def _samples(where: str, content: Any, interfaces: Interfaces) -> list[Tensors]:
 
 def _by_name(where: str, content: Mapping[str, Any], interfaces: Interfaces) -> list[Tensors]:
     known = {x.name: x for inputs in interfaces for x in inputs}
-    require_known("input", content, known)
-    if not any(all(x.name in content for x in inputs) for inputs in interfaces):
+    if not any(
+        all(x.name in content for x in inputs) for inputs in interfaces
+    ):  # else the rest may be labels
+        require_known("input", content, known)
         raise BadInput(
             f"{where} has no values for {listed(x.name for x in interfaces[0] if x.name not in content)}.",
             "Add them.",

@@ -1,4 +1,4 @@
-"""Reads the user's own inputs: .npz, ezkl's input.json, or a JSON object by input name."""
+"""Reads the user's own inputs: .npz, .npy, ezkl's input.json, or JSON objects by input name."""
 
 import json
 import math
@@ -20,12 +20,17 @@ def read_content(path: Path) -> list[Any] | dict[str, Any]:
     try:
         if path.suffix.lower() == ".npz":
             with np.load(path) as archive:
-                return dict(archive)
+                is_unnamed = archive.files == [f"arr_{at}" for at in range(len(archive.files))]
+                return list(archive.values()) if is_unnamed else dict(archive)
+        if path.suffix.lower() == ".npy":
+            return [np.load(path)]
+        if path.suffix.lower() == ".jsonl":
+            return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
         content = json.loads(path.read_bytes())
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror or error}.", "Check the path.") from error
     except (ValueError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it is not an archive of numeric arrays" if path.suffix.lower() == ".npz" else error
+        cause = "it is not an archive of numeric arrays" if path.suffix.lower() in (".npy", ".npz") else error
         raise BadInput(f"cannot read {path}: {cause}.", FORMATS) from error
     content = content.get("input_data", content) if isinstance(content, dict) else content
     if not isinstance(content, list | dict):

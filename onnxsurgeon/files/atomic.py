@@ -4,10 +4,12 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from onnxsurgeon.errors import BadInput
+
+DRAFT_PREFIX = ".onnxsurgeon-"
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def staged(destination: Path, private: bool = False) -> Iterator[Path]:
         raise BadInput(f"cannot write {destination}: it is not a regular file.", "Name a file to write.")
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".onnxsurgeon-", dir=destination.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=destination.parent) as folder:
             draft = Path(folder, "draft.part")
             yield draft
             if private:
@@ -34,6 +36,16 @@ def staged(destination: Path, private: bool = False) -> Iterator[Path]:
             f"cannot write {destination}: {error.strerror}.",
             "Free some space or choose another place; an earlier file of that name is untouched.",
         ) from error
+
+
+def require_place(destination: Path) -> None:
+    """Before long work, so that a place that cannot be written costs no time."""
+    with suppress(_Abandoned), staged(destination):
+        raise _Abandoned
+
+
+class _Abandoned(Exception):
+    pass
 
 
 def cut_short() -> OSError:

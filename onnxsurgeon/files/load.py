@@ -16,6 +16,7 @@ from onnxsurgeon.files.protos import all_graphs, all_nodes, all_tensors, true_in
 from onnxsurgeon.files.spelling import correct_spelling
 from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size, check_text
 from onnxsurgeon.files.weights import Weights
+from onnxsurgeon.options import StrPath
 
 OPSET = 18  # the one that rules know, and that results have
 EXPORT_FIRST = "Export it to ONNX first, for example with `optimum-cli export onnx`."
@@ -66,6 +67,13 @@ def load(path: Path) -> Source:
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
     return Source(path, model, weights, correct_spelling(model.graph))
+
+
+def path_of(model: StrPath | onnx.ModelProto, scratch: Path) -> Path:
+    if not isinstance(model, onnx.ModelProto):
+        return Path(model)
+    (path := scratch / "original.onnx").write_bytes(model.SerializeToString())
+    return path
 
 
 def find_model(path: Path) -> Path:

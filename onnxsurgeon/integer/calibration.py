@@ -100,7 +100,8 @@ class Calibration:
         inputs = {
             value: roles.get(name) or describe_input(value) for name, value in self._model.inputs.items()
         }
-        return Blueprint(inputs, list(self._model.outputs.values()), seen)
+        checks = {node.rpartition(" (")[0]: rule.checks for rule, node in self._model.firings if rule.checks}
+        return Blueprint(inputs, list(self._model.outputs.values()), seen, checks)
 
     def outcome(self, lowered: Lowered, tolerance: float) -> Outcome:
         program, live = lowered.program, set(lowered.program.tensors)

@@ -51,9 +51,14 @@ class Blueprint:
     """What holds at every precision: the nodes to lower, the tables among them, and what needs more bits."""
 
     def __init__(
-        self, inputs: Mapping[Value, Input], outputs: list[Value], seen: Mapping[Value, Statistics]
+        self,
+        inputs: Mapping[Value, Input],
+        outputs: list[Value],
+        seen: Mapping[Value, Statistics],
+        checks: Mapping[str, str],
     ) -> None:
         self.inputs, self.outputs, self.seen = inputs, outputs, seen
+        self._checks = checks
         every = list(upstream(outputs, is_constant))
         self.curves = curves.find_curves(every)
         self.more_bits: dict[Value, int] = {}
@@ -68,6 +73,12 @@ class Blueprint:
                     wanted = min(self._more_bits(node, x), MOST_MORE_BITS)
                     self.more_bits[x] = max(self.more_bits.get(x, 0), wanted)
         self.roots = {self.curves[y] for y in needed if y in self.curves}
+
+    def origin(self, node: Node) -> str:
+        """A rule's check is a Gather from a table of one entry, which the model does not have."""
+        if node.op_type == "Gather" and shape(operands(node)[0]) == (1,) and node.name in self._checks:
+            return f"{node.name}: that {self._checks[str(node.name)]}"
+        return describe(node)
 
     def _more_bits(self, reader: Node, x: Value) -> int:
         y, seen = result(reader), self.seen[x]
@@ -120,7 +131,7 @@ class Lowering:
             self._ints.origin = f"the input {value.name}"
             self._wide[value] = self._narrow[value] = self._input(value, described)
         for node in self._plan.nodes:
-            self._ints.origin = describe(node)
+            self._ints.origin = self._plan.origin(node)
             if result(node) not in self._wide:
                 self._wide[result(node)] = self._fitting(node)
         inputs = [self._wide[value].ints for value in self._plan.inputs]

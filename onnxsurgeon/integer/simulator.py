@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.integer.program import ARITHMETIC, CHECKED, Array, Program, Tensor, linear_peak
+from onnxsurgeon.integer.program import ARITHMETIC, CHECKED, LIMIT, Array, Program, Tensor, linear_peak
 
 WHOLE_DOUBLES = 2**53
 ELEMENTS_AT_ONCE = 2**22  # of one tensor, over the samples that run together
@@ -135,11 +135,14 @@ def _complaint(
 ) -> str:
     if is_index:
         if high == 0:
-            return f"a condition that the circuit checks at {tensor.origin} does not hold"
+            return f"the input fails a check at {tensor.origin}"
         return f"{tensor.origin} reads entry {elements[place]} of a table of {high + 1}"
     if tensor.encoding is None:
         return f"the result of {tensor.origin} is not finite, or is beyond its range"
     found, first, last = (
         tensor.encoding.decode(np.broadcast_to(x, tensor.shape))[place] for x in (elements, low, high)
     )
-    return f"{tensor.origin} holds {found:.6g}, outside its range of {min(first, last):.6g} to {max(first, last):.6g}"
+    held = f"{found:.6g}" if abs(elements[place]) < LIMIT // 2 else "a huge number"
+    return (
+        f"{tensor.origin} holds {held}, outside its range of {min(first, last):.6g} to {max(first, last):.6g}"
+    )

@@ -36,7 +36,7 @@ KEY_BYTES = Rates(1450, 2170, 1270, 385, 1210, 364, 323)
 COMMIT_SECONDS = Rates(0.739, 0.0, 0.0, 0.0, 0.0, 0.0, 4.45e-06)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Layout:
     logrows: int
     inner_columns: int
@@ -46,6 +46,7 @@ class Layout:
     lookups: int
     commitments: int
     noise: int = 0  # random lookups
+    gates: int = 0  # the slots without any padding
 
     @property
     def terms(self) -> tuple[int, ...]:
@@ -113,14 +114,24 @@ class Demand:
                 table_blocks, filled = table_blocks + 1, 0
             filled += length
 
+        gates = sum(count * terms for count, terms in self.reductions)
+
         def with_inner(inner: int) -> Layout:
             noise = sum(len(noise_places(count, rows, inner)) for _, count in self.tables)
-            slots, commitments = (
-                self.slots(inner) + noise,
-                columns + math.ceil(noise / (longest_column(logrows) - salts)),
-            )
+            slots = self.slots(inner) + noise
+            commitments = columns + math.ceil(noise / (longest_column(logrows) - salts))
             slots += inner * math.ceil(slots / (rows * inner))  # a reduction repeats a row where it wraps
             blocks = (slots + slots // (rows * inner) + 1) // (rows * inner) + 1
-            return Layout(logrows, inner, slots, blocks, table_blocks, len(self.tables), commitments, noise)
+            return Layout(
+                logrows,
+                inner,
+                slots,
+                blocks,
+                table_blocks,
+                len(self.tables),
+                commitments,
+                noise,
+                gates + noise,
+            )
 
         return list(map(with_inner, INNER_COLUMNS))

@@ -1,8 +1,10 @@
 """Shares a program out among parts that each fit in memory, and links them by the values that cross."""
 
 import functools
+import itertools
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxsurgeon import limits
@@ -29,8 +31,9 @@ class Part:
     constants: Callable[[], Array]
     ranges: list[Range]
     secrets: list[Tensor]
-    sends: list[Tensor]  # these fill its links, which are numbered through all parts
-    receives: list[int]
+    sends: list[Tensor]
+    received: list[int]  # links, which are numbered through all parts
+    sent: list[int]
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
         for layout in demand.layouts(logrows, len(wiring.columns), salts):
             yield Plan(
                 program,
-                [Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [])],
+                [Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [], [])],
                 salts,
             )
 
@@ -152,53 +155,58 @@ def _shares(tiling: Tiling, limb: int, capacity: float, rows: int) -> list[Share
 
 
 def _linked(program: Program, shares: list[Share], limb: int, logrows: int) -> Plan | None:
-    needs = [list(share.received) for share in shares]
-    crossing = {x for needed in needs for x in needed}
-    sender = {x: at for at, share in enumerate(shares) for x in share.computed}
-    receivers = Counter(at for needed in needs for at in {sender[x] for x in needed})
+    sender = {x: share for share in shares for x in share.computed}
+    receivers = Counter(other for share in shares for other in {sender[x] for x in share.received})
     salts = max(receivers.values(), default=0) + 1 + SPARE_SALTS
     if (room := longest_column(logrows) - salts) < salts:
         return None
-    lengths: list[int] = []  # of each link
-    places: dict[
-        Tensor, tuple[range, int]
-    ] = {}  # the links that hold a tensor, and where in the first it starts
-    parts = []
-    for share, needed in zip(shares, needs):
+    crossing, links, parts = {x for share in shares for x in share.received}, _Links(room), []
+    for share in shares:
         assembly = Assembly(limb, share.computed)
-        received = {
-            link: assembly.receive(lengths[link])
-            for link in dict.fromkeys(n for x in needed for n in places[x][0])
-        }
-        for x in needed:
-            links, start = places[x]
-            assembly.place(x, flat([received[link] for link in links])[start : start + cell_count(x)])
+        received = links.receive(assembly, share.received)
         assembly.build()
-        sends, start = [x for x in share.computed if x in crossing], 0
-        for x in sends:
-            places[x] = (
-                range(len(lengths) + start // room, len(lengths) + (start + cell_count(x) - 1) // room + 1),
-                start % room,
-            )
-            start += cell_count(x)
-        sent = in_columns(assembly.supplied(sends), room)
-        lengths += map(len, sent)
-        wiring = assembly.finish(list(received.values()), sent, share.published, room)
+        sent = links.send(assembly, sends := [x for x in share.computed if x in crossing])
+        wiring = assembly.finish(list(received.values()), list(sent.values()), share.published, room)
         if (demand := Demand.of(wiring)).least_logrows > logrows:
             return None
+        layout = min(demand.layouts(logrows, len(wiring.columns), salts), key=lambda x: x.cost(SECONDS))
         secrets = [x for x in share.computed if x.op == "input"]
         parts.append(
             Part(
                 wiring,
-                min(
-                    demand.layouts(logrows, len(wiring.columns), salts),
-                    key=lambda layout: layout.cost(SECONDS),
-                ),
+                layout,
                 assembly.constants,
                 assembly.ranges,
                 secrets,
                 sends,
                 list(received),
+                list(sent),
             )
         )
     return Plan(program, parts, salts)
+
+
+class _Links:
+    """Numbers the columns that cross. Both methods return a part's cells for each of its links."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._lengths = room, list[int]()
+        self._starts: dict[Tensor, int] = {}  # counted through all links, as if each were full
+
+    def send(self, assembly: Assembly, tensors: list[Tensor]) -> dict[int, Array]:
+        first = len(self._lengths)
+        self._starts |= zip(
+            tensors, itertools.accumulate(map(cell_count, tensors), initial=first * self._room)
+        )
+        columns = in_columns(assembly.supplied(tensors), self._room)
+        self._lengths += map(len, columns)
+        return dict(enumerate(columns, first))
+
+    def receive(self, assembly: Assembly, tensors: Iterable[Tensor]) -> dict[int, Array]:
+        columns: dict[int, Array] = {}
+        for x in tensors:
+            first, start = divmod(self._starts[x], self._room)
+            links = range(first, first + math.ceil((start + cell_count(x)) / self._room))
+            columns |= {link: assembly.receive(self._lengths[link]) for link in links if link not in columns}
+            assembly.place(x, flat([columns[link] for link in links])[start : start + cell_count(x)])
+        return columns

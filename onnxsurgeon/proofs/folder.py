@@ -1,7 +1,6 @@
 """The circuit folder: everything that `run`, `setup` and `prove` need, without the model."""
 
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +44,8 @@ class StoredPart(Struct):
     constants: Array  # field elements, 32 bytes each
     secrets: list[int]  # tensors
     sends: list[int]
-    receives: list[int]  # links
+    received: list[int]  # links
+    sent: list[int]
 
 
 class Manifest(Struct):
@@ -66,11 +66,11 @@ class Manifest(Struct):
         return {self.arrays, *(f"{shape.name}.onnx" for shape in self.shapes)}
 
 
-class Folder:
+class CircuitFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path.absolute()
         try:
-            self.manifest = read_manifest(path)
+            self._digest, self.manifest = sha256(path / MANIFEST), read_manifest(path)
             for name in self.manifest.files:
                 if not sha256(path / name).startswith(Path(name).stem):
                     raise ValueError(f"{name} has changed")
@@ -91,16 +91,17 @@ class Folder:
 
     @property
     def files(self) -> set[Path]:
-        return {self.path / name for name in (MANIFEST, KEY, *self.manifest.files)}
+        return {self.path / name for name in (MANIFEST, KEY, *self.manifest.files)}.union(
+            (self.path / KEYS).rglob("*")
+        )
+
+    def require_unchanged(self) -> None:
+        """Another circuit's key would put other scales on this one's integers."""
+        if not (path := self.path / MANIFEST).exists() or sha256(path) != self._digest:
+            raise BadInput(f"the circuit in {self.path} has changed since it was loaded.", "Load it again.")
 
     def layouts(self) -> list[Layout]:
         return [self.manifest.shapes[part.shape].layout for part in self.parts]
-
-    def links(self) -> Iterator[range]:
-        """Those that each part sends."""
-        first = 0
-        for part in self.parts:
-            yield range(first, first := first + len(self.wirings[part.shape].sent))
 
     def _program(self) -> Program:
         tensors: list[Tensor] = []

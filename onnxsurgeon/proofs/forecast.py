@@ -8,7 +8,7 @@ from typing import Self
 
 from onnxsurgeon.errors import BadInput, byte_text
 from onnxsurgeon.parts.layout import BYTES, COMMIT_SECONDS, KEY_BYTES, KEY_SECONDS, SECONDS
-from onnxsurgeon.proofs.folder import Folder
+from onnxsurgeon.proofs.folder import CircuitFolder
 from onnxsurgeon.proofs.workers import cores
 
 ONE_PROOF_USES = 0.9  # of the cores; several side by side use them all
@@ -36,7 +36,7 @@ class Forecast:
 
 
 def forecast(
-    folder: Folder,
+    folder: CircuitFolder,
     workers: int,
     new_keys: Collection[int] = (),
     proves: bool = True,

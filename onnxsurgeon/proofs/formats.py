@@ -15,6 +15,7 @@ from onnxsurgeon.proofs.settings import Settings
 
 FORMAT_VERSION = 1
 POINT_BYTES = 64
+SRS_BYTES = 4 + 8 * POINT_BYTES  # its logrows, four points, and two of the second group
 
 Count = Annotated[int, Meta(ge=0, le=limits.PUBLIC_ELEMENTS)]
 Dims = Annotated[list[Annotated[int, Meta(ge=1, le=limits.PUBLIC_ELEMENTS)]], Meta(max_length=limits.RANK)]
@@ -82,7 +83,7 @@ class PartKey(Record, frozen=True):
 class Key(Record, frozen=True):
     format_version: int
     srs: Literal["public", "trial"]
-    srs_points: bytes
+    srs_points: Annotated[bytes, Meta(min_length=SRS_BYTES, max_length=SRS_BYTES)]
     outputs: Annotated[list[Port], Meta(min_length=1)]
     public_inputs: list[Port]
     embeddings_outside: list[str]  # inputs that take rows, of which nothing shows that they belong to tokens
@@ -90,6 +91,8 @@ class Key(Record, frozen=True):
     parts: Annotated[list[PartKey], Meta(min_length=1, max_length=limits.PARTS)]
 
     def __post_init__(self) -> None:
+        if not all(any(self.srs_points[at : at + POINT_BYTES]) for at in range(4, SRS_BYTES, POINT_BYTES)):
+            raise ValueError("its SRS has the identity for a point, with which any proof would pass")
         settings = [shape.parsed() for shape in self.shapes]
         if not all(part.shape < len(settings) and part.fits(settings[part.shape]) for part in self.parts):
             raise ValueError("a part does not fit its shape")

@@ -19,20 +19,22 @@ from onnxsurgeon.parts.layout import BYTES
 from onnxsurgeon.parts.packing import in_cells
 from onnxsurgeon.proofs import srs as reference
 from onnxsurgeon.proofs import tasks
-from onnxsurgeon.proofs.folder import KEY, KEYS, Folder, set_key_aside
+from onnxsurgeon.proofs.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
 from onnxsurgeon.proofs.formats import FORMAT_VERSION, Key, PartKey, Proof, ShapeKey, read
 from onnxsurgeon.proofs.resume import Notebook
-from onnxsurgeon.proofs.tasks import KeyFiles, Kit, Values
+from onnxsurgeon.proofs.shape_files import Kit, ShapeFiles
+from onnxsurgeon.proofs.tasks import Values
 from onnxsurgeon.proofs.verifier import accepted
 from onnxsurgeon.proofs.workers import ClusterWorkers, LocalWorkers, Workers
 
-SET_UP = "Run `onnxsurgeon setup` first."
+SET_UP = "Run `onnxsurgeon setup`."
 
 
 class Prover:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: CircuitFolder) -> None:
         self._folder, self._manifest, self.home = folder, folder.manifest, folder.path / KEYS
         self.logrows = self._manifest.shapes[0].layout.logrows
+        self._memory = max(shape.layout.cost(BYTES) for shape in self._manifest.shapes)
 
     @property
     def crossing(self) -> set[Tensor]:
@@ -41,66 +43,55 @@ class Prover:
         return {tensors[at] for part in self._folder.parts for at in part.secrets + part.sends}
 
     def workers(self, cluster: str | None, stack: ExitStack) -> Workers:
-        if cluster:
-            return ClusterWorkers(cluster, stack)
-        return LocalWorkers(self.home, max(shape.layout.cost(BYTES) for shape in self._manifest.shapes))
+        return ClusterWorkers(cluster, stack) if cluster else LocalWorkers(self.home, self._memory)
 
     def key(self) -> tuple[Key, reference.Srs]:
-        if not (self._folder.path / KEY).exists():
+        self._folder.require_unchanged()
+        if not (path := self._folder.path / KEY).exists():
             raise BadInput(f"the circuit in {self._folder.path} has no keys.", SET_UP)
-        key = read(self._folder.path / KEY, Key)
+        key, manifest = read(path, Key), self._manifest
+        if (key.outputs, key.public_inputs, len(key.parts)) != (
+            manifest.outputs,
+            manifest.public_inputs,
+            len(manifest.parts),
+        ):
+            raise BadInput(f"{path} is the key of another circuit.", SET_UP)
         srs = reference.stored(self.home, key.srs, self.logrows)
         if srs is None or srs.verifier_points != key.srs_points:
-            raise BadInput(
-                f"{self.home} lacks the SRS that {KEY} was made with.", "Run `onnxsurgeon setup` again."
-            )
+            raise BadInput(f"{self.home} lacks the SRS that {KEY} was made with.", SET_UP)
         return key, srs
 
     def shapes_without_keys(self, srs: reference.Srs) -> list[int]:
-        files = (KeyFiles.of(self.home, shape.name, srs.content) for shape in self._manifest.shapes)
-        return [at for at, own in enumerate(files) if not own.proving.exists()]
+        files = (ShapeFiles(self.home, shape.name, srs.content) for shape in self._manifest.shapes)
+        return [at for at, own in enumerate(files) if not own.has_keys]
 
     def set_up(self, srs: reference.Srs, workers: Workers) -> Generator[int]:
         """Writes the verifier's key. It yields as each part is done."""
         kits, parts = self.kits(srs.content), self._folder.parts
-        firsts = {part.shape: at for at, part in reversed(list(enumerate(parts)))}
-        in_turn = sorted(
-            range(len(parts)), key=lambda at: firsts[parts[at].shape] != at
-        )  # so none waits for a key
-        shapes: dict[int, ShapeKey] = {}
-        constants = {}
-        for at, (key, constants[at]) in workers.run(
-            tasks.commit, ((at, kits[parts[at].shape], parts[at].constants) for at in in_turn)
-        ):
+        # One part of each shape goes first, so that no worker waits for another's key.
+        in_turn = dict.fromkeys(
+            [*{part.shape: at for at, part in enumerate(parts)}.values(), *range(len(parts))]
+        )
+        orders = ((at, kits[parts[at].shape], parts[at].constants) for at in in_turn)
+        shapes, listed = dict[int, ShapeKey](), dict[int, PartKey]()
+        for at, (key, constants) in workers.run(tasks.commit, orders):
             if shapes.setdefault(parts[at].shape, key) != key:
                 raise CannotFix(
-                    "two workers made different keys for one shape.",
-                    "Give all workers the same release of ezkl.",
+                    "two workers made different keys for one shape.", "Give all the same release of ezkl."
                 )
+            listed[at] = self._listing(parts[at], constants)
             yield at
-        listed = [
-            PartKey(
-                part.shape,
-                constants[at],
-                [*part.receives, *sent],
-                len(kits[part.shape].wiring.zeros),
-                len(kits[part.shape].wiring.published),
-            )
-            for at, (part, sent) in enumerate(zip(parts, self._folder.links()))
-        ]
-        ports = (
-            self._manifest.outputs,
-            self._manifest.public_inputs,
-            [x.input for x in self._folder.intake.lookups],
-        )
         whole = Key(
             FORMAT_VERSION,
             srs.kind,
             srs.verifier_points,
-            *ports,
-            [shapes[at] for at in range(len(kits))],
-            listed,
+            self._manifest.outputs,
+            self._manifest.public_inputs,
+            embeddings_outside=[x.input for x in self._folder.intake.lookups],
+            shapes=[shapes[at] for at in sorted(shapes)],
+            parts=[listed[at] for at in sorted(listed)],
         )
+        self._folder.require_unchanged()
         with staged(path := self._folder.path / KEY) as draft:
             draft.write_bytes(msgspec.json.encode(whole) + b"\n")
             if path.exists() and path.read_bytes() != draft.read_bytes():
@@ -115,59 +106,67 @@ class Prover:
             notebook.add(at, proof)
             yield at
 
-    def finished(self, key: Key, notebook: Notebook) -> Proof:
-        """ezkl proves whatever it is given, so nothing leaves before a verifier would take it."""
+    def finished(self, key: Key, notebook: Notebook, published: Array) -> Proof:
+        """ezkl proves whatever it is given, so nothing leaves before a verifier would read the simulator's result in it."""
         proof = Proof(FORMAT_VERSION, key.digest, [part for _, part in sorted(notebook.parts.items())])
         try:
-            accepted(proof, key, trial_srs=True)
+            if not np.array_equal(accepted(proof, key, trial_srs=True), published):
+                raise Rejected("it shows other outputs than `run`.")
         except Rejected as error:
-            notebook.close()
-            raise CannotFix(
-                f"the new proof does not verify: {error.message}",
-                f"Delete {self.home}, and run `onnxsurgeon setup` again.",
-            ) from None
+            notebook.discard()
+            advice = f"Delete the folders in {self.home}, and run `onnxsurgeon setup` again."
+            raise CannotFix(f"the new proof does not verify: {error.message}", advice) from None
         return proof
 
     def outputs_in_ezkl(self, traces: Sequence[Trace], home: Path) -> list[Array]:
         """What ezkl's witnesses publish, for each trace."""
-        kits, workers = (
-            self.kits(b""),
-            LocalWorkers(home, max(layout.cost(BYTES) for layout in self._folder.layouts())),
+        kits, by_part = self.kits(b""), zip(*(self.values(trace, secrets.token_bytes()) for trace in traces))
+        orders = (
+            (at, kits[self._folder.parts[at].shape], list(samples)) for at, samples in enumerate(by_part)
         )
-        by_part = zip(
-            self._folder.parts, zip(*(self.values(trace, secrets.token_bytes()) for trace in traces))
-        )
-        orders = ((at, kits[part.shape], list(samples)) for at, (part, samples) in enumerate(by_part))
-        published = dict(workers.run(tasks.outputs_in_ezkl, orders))
+        published = dict(LocalWorkers(home, self._memory).run(tasks.outputs_in_ezkl, orders))
         return [np.concatenate(pieces) for pieces in zip(*(published[at] for at in sorted(published)))]
 
     def kits(self, srs: bytes) -> list[Kit]:
-        return [
-            Kit(
-                x.name,
-                (self._folder.path / f"{x.name}.onnx").read_bytes(),
-                constants_alone(wiring).SerializeToString(),
-                wiring,
-                x.layout,
-                self._manifest.salts,
-                srs,
+        self._folder.require_unchanged()
+        kits = []
+        for shape, wiring in zip(self._manifest.shapes, self._folder.wirings):
+            model, constants = (
+                (self._folder.path / f"{shape.name}.onnx").read_bytes(),
+                constants_alone(wiring),
             )
-            for x, wiring in zip(self._manifest.shapes, self._folder.wirings)
-        ]
+            kits.append(
+                Kit(
+                    shape.name,
+                    model,
+                    constants.SerializeToString(),
+                    wiring,
+                    shape.layout,
+                    self._manifest.salts,
+                    srs,
+                )
+            )
+        return kits
 
     def values(self, trace: Trace, seed: bytes) -> Iterator[Values]:
-        tensors, links = self._folder.program.tensors, list[Array]()
-        for part, sent in zip(self._folder.parts, self._folder.links()):
-            own, sending = (
-                flat([in_cells(tensors[at], trace.values[tensors[at]]) for at in numbers])
-                for numbers in (part.secrets, part.sends)
+        def cells(numbers: list[int]) -> Array:
+            tensors = map(self._folder.program.tensors.__getitem__, numbers)
+            return flat([in_cells(x, trace.values[x]) for x in tensors])
+
+        links: dict[int, Array] = {}
+        for part in self._folder.parts:
+            ends = np.cumsum([len(column) for column in self._folder.wirings[part.shape].sent], dtype=int)
+            links |= zip(part.sent, np.split(cells(part.sends), ends))
+            salts = [self._salts(seed, link) for link in (*part.received, *part.sent)]
+            yield Values(
+                part.constants, flat([links[link] for link in part.received]), cells(part.secrets), salts
             )
-            links += np.split(
-                sending,
-                np.cumsum([len(cells) for cells in self._folder.wirings[part.shape].sent]).astype(int),
-            )[:-1]
-            salts = [self._salts(seed, link) for link in (*part.receives, *sent)]
-            yield Values(part.constants, flat([links[link] for link in part.receives]), own, salts)
+
+    def _listing(self, part: StoredPart, constants: list[bytes]) -> PartKey:
+        wiring = self._folder.wirings[part.shape]
+        return PartKey(
+            part.shape, constants, part.received + part.sent, len(wiring.zeros), len(wiring.published)
+        )
 
     def _salts(self, seed: bytes, link: int) -> list[int]:
         """From one fresh seed per proof, so that the parts at both ends of a link agree, also after a resumption."""

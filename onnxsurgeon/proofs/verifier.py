@@ -28,10 +28,12 @@ def verify(proof: Source, key: Source, trial_srs: bool = False) -> Statement:
 
     Whoever made a trial SRS can forge proofs, so its key is taken only with `trial_srs`.
     """
-    return accepted(key=read(key, Key), proof=read(proof, Proof), trial_srs=trial_srs)
+    trusted = read(key, Key)
+    return Statement(trusted, accepted(read(proof, Proof), trusted, trial_srs))
 
 
-def accepted(proof: Proof, key: Key, trial_srs: bool) -> Statement:
+def accepted(proof: Proof, key: Key, trial_srs: bool) -> Array:
+    """The integers that it publishes."""
     require_extra("ezkl", "ezkl")
     if key.srs == "trial" and not trial_srs:
         raise Rejected(
@@ -52,7 +54,7 @@ def accepted(proof: Proof, key: Key, trial_srs: bool) -> Statement:
         _check_commitments(number, part, listed, links)
         published.append(_published(number, part, listed))
     _check_in_ezkl(proof, key)
-    return Statement(key, np.concatenate(published))
+    return np.concatenate(published)
 
 
 def _check_commitments(number: int, part: PartProof, listed: PartKey, links: dict[int, bytes]) -> None:

@@ -10,7 +10,7 @@ import psutil
 
 from onnxsurgeon.backends.child import BackendFailure, Job, call, require_extra
 from onnxsurgeon.errors import BadInput, CannotFix
-from onnxsurgeon.proofs.tasks import Kit
+from onnxsurgeon.proofs.shape_files import Kit
 
 A = TypeVar("A")
 T = TypeVar("T")

@@ -17,7 +17,8 @@ from onnxsurgeon.options import Progress
 from onnxsurgeon.parts.checker import Facts, check
 from onnxsurgeon.parts.emit import emit
 from onnxsurgeon.parts.gates import FIELD
-from onnxsurgeon.parts.split import Plan
+from onnxsurgeon.parts.readback import require_same
+from onnxsurgeon.parts.split import Part, Plan
 from onnxsurgeon.proofs.arrays import ArrayWriter
 from onnxsurgeon.proofs.folder import (
     FORMAT_VERSION,
@@ -56,7 +57,6 @@ def write(
             tensors = [_stored(x, numbers) for x in numbers]
             stored = writer.stored(intake.stored()), writer.stored(tensors)
         name = arrays.rename(arrays.with_name(f"{sha256(arrays)[:16]}.arrays")).name
-        ends = ([numbers[x] for x in side] for side in (plan.program.inputs, plan.program.outputs))
         manifest = Manifest(
             FORMAT_VERSION,
             name,
@@ -64,10 +64,10 @@ def write(
             public_inputs,
             plan.salts,
             *stored,
-            next(ends),
-            next(ends),
-            shapes,
-            parts,
+            input_tensors=[numbers[x] for x in plan.program.inputs],
+            output_tensors=[numbers[y] for y in plan.program.outputs],
+            shapes=shapes,
+            parts=parts,
         )
         draft.write_bytes(msgspec.json.encode(manifest))
         if manifest != earlier and (path / KEY).exists():
@@ -82,36 +82,32 @@ def write(
 def _write_parts(
     plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, folder: Path, progress: Progress
 ) -> tuple[list[StoredShape], list[Raw]]:
-    shapes: dict[bytes, StoredShape] = {}
-    parts, links = list[Raw](), list[Facts]()
+    shapes, parts, links = dict[bytes, StoredShape](), list[Raw](), dict[int, Facts]()
     for part in plan.parts:
         progress(f"checking part {len(parts) + 1} of {len(plan.parts)}")
         constants = part.constants()
-        facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.receives])
-        links += [facts[cells] for cells in part.wiring.sent]
-        wiring = writer.stored(part.wiring)
-        if bytes(wiring) not in shapes:
-            model = emit(part.wiring, part.layout, plan.salts)
-            model.doc_string = str(part.layout)  # so that the file's digest names the layout too
-            content = model.SerializeToString(deterministic=True)
-            shapes[bytes(wiring)] = shape = StoredShape(
-                hashlib.sha256(content).hexdigest()[:16], part.layout, wiring
-            )
-            (folder / f"{shape.name}.onnx").write_bytes(content)
+        facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.received])
+        links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
+        if (wiring := bytes(writer.stored(part.wiring))) not in shapes:
+            shapes[wiring] = StoredShape(_write_model(part, plan.salts, folder), part.layout, Raw(wiring))
         elements = np.frombuffer(b"".join((x % FIELD).to_bytes(32, "little") for x in constants), np.uint8)
-        own = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
-        parts.append(
-            writer.stored(
-                StoredPart(
-                    list(shapes).index(bytes(wiring)),
-                    elements.reshape(-1, 32),
-                    next(own),
-                    next(own),
-                    part.receives,
-                )
-            )
+        secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
+        stored = StoredPart(
+            list(shapes).index(wiring), elements.reshape(-1, 32), secrets, sends, part.received, part.sent
         )
+        parts.append(writer.stored(stored))
     return list(shapes.values()), parts
+
+
+def _write_model(part: Part, salts: int, folder: Path) -> str:
+    """Returns its name: a digest, which covers the layout too."""
+    model = emit(part.wiring, part.layout, salts)
+    require_same(part.wiring, model)
+    model.doc_string = str(part.layout)
+    content = model.SerializeToString(deterministic=True)
+    name = hashlib.sha256(content).hexdigest()[:16]
+    (folder / f"{name}.onnx").write_bytes(content)
+    return name
 
 
 def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from onnxsurgeon.backends import instances, prover
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
-from onnxsurgeon.commands.folder import MODEL, PROOF, SETTINGS, SRS, VERIFYING_KEY, Folder, digest
+from onnxsurgeon.commands.stage_folder import MODEL, PROOF, SETTINGS, SRS, VERIFYING_KEY, Folder, digest
 from onnxsurgeon.errors import CannotFix, SurgeonError, listed
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.load import load
