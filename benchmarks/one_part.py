@@ -1,14 +1,23 @@
-"""Runs in a worker, which must be able to import it."""
+"""These run in a worker, which must be able to import them and should load nothing else."""
 
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from onnxsurgeon.backends import parts as backend
+from onnxsurgeon.backends.worker import peak_bytes
 from onnxsurgeon.proofs import tasks
 from onnxsurgeon.proofs.shape_files import Kit
+
+
+def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
+    """The CPU seconds and the peak bytes of the process, whose start counts too."""
+    task(*arguments)
+    return time.process_time(), peak_bytes()
 
 
 def proved_and_verified(home: Path, kit: Kit, values: tasks.Values) -> float:

@@ -4,7 +4,6 @@ import argparse
 import random
 import secrets
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,10 @@ from typing import Any
 
 import numpy as np
 from generated_models import perceptron
+from one_part import timed
 
 from onnxsurgeon.backends import pool
 from onnxsurgeon.backends.child import call
-from onnxsurgeon.backends.worker import peak_bytes
 from onnxsurgeon.data.intake import Intake
 from onnxsurgeon.files.load import load
 from onnxsurgeon.integer.calibration import Calibration, static_model
@@ -53,15 +52,7 @@ class Measured:
     COMMIT_SECONDS: float
 
 
-def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
-    """In a new process, whose start counts too."""
-    task(*arguments)
-    return time.process_time(), peak_bytes()
-
-
 def afresh(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
-    from proof_costs import timed  # by a name that the child can import
-
     pool.end_idle()
     return call(timed, task, *arguments)
 

@@ -2,7 +2,7 @@
 
 from helpers import model, normal, with_weights
 
-SMALL_MEMORY = "155MB"
+SMALL_MEMORY = "90MB"
 
 
 def classifier(seed=0, features=6, hidden=8):

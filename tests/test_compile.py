@@ -176,6 +176,11 @@ def test_a_memory_that_could_mean_anything_is_refused(memory):
     assert "such as 4GB" in refusal(BadInput, onnxsurgeon.compile, classifier(), data=rows(4), memory=memory)
 
 
+def test_outputs_past_the_verifiers_limit_are_refused_at_once():
+    original = model("(float[1,6] x) => (y) <int64[2] rows = {3000000, 6}> { y = Expand(x, rows) }")
+    assert "18,000,000 values" in refusal(CannotFix, onnxsurgeon.compile, original, data=rows(4))
+
+
 def test_a_damaged_folder_is_named(tmp_path):
     assert "is no circuit folder" in refusal(BadInput, onnxsurgeon.load, tmp_path)
     onnxsurgeon.compile(classifier(), tmp_path, rows(8))

@@ -153,7 +153,8 @@ class Piecewise(Original):
 
 def reference_for(surgery: Surgery, scratch: Path) -> tuple[Original, str | None]:
     """What to verify against, and a warning if that says nothing about the resizing."""
-    assert surgery.resize is not None
+    if surgery.resize is None:
+        return Original(surgery.source, surgery.model.output_names, scratch), None
     piecewise = Piecewise(surgery, scratch)
     if surgery.resize.rewritten and piecewise.is_possible():
         piecewise.description = piecewise.method

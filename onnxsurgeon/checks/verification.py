@@ -16,7 +16,6 @@ from onnxsurgeon.backends.child import BackendFailure, Job, OutOfTime, is_instal
 from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, load_tract
 from onnxsurgeon.checks.backends import Failure, matches, refused, skipped
 from onnxsurgeon.checks.blame import blame_rule
-from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.piecewise import reference_for
 from onnxsurgeon.checks.reference import Reference, Trial
 from onnxsurgeon.checks.sampler import Sampler
@@ -53,11 +52,7 @@ class Verification:
     ) -> None:
         self._surgery, self._model, self._sampler = surgery, surgery.model, sampler
         self._written, self._path, self._scratch = model, path, scratch
-        original, self.caveat = (
-            reference_for(surgery, scratch)
-            if surgery.resize
-            else (Original(surgery.source, self._model.output_names, scratch), None)
-        )
+        original, self.caveat = reference_for(surgery, scratch)
         rules = (rule for rule, _ in self._model.firings)
         self._reference = Reference(
             original, self._model.original_inputs, rules, self._model.last_token_outputs

@@ -6,14 +6,15 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import onnx
+from onnx_ir import Value
 
+from onnxsurgeon import limits
 from onnxsurgeon.checks.compare import TOLERANCE
 from onnxsurgeon.checks.fidelity import Answers, Fidelity
-from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.piecewise import reference_for
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.commands.circuit import Circuit
@@ -27,12 +28,12 @@ from onnxsurgeon.errors import BadInput, CannotFix, counted
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.atomic import scratch_folder
 from onnxsurgeon.files.load import Source, load, path_of
-from onnxsurgeon.graph.values import dtype, is_float
+from onnxsurgeon.graph.values import dtype, is_float, size
 from onnxsurgeon.integer.calibration import Calibration, static_model
 from onnxsurgeon.options import Budget, Options, Progress, StrPath
 from onnxsurgeon.parts.search import Design, best_design
 from onnxsurgeon.proofs import ports, writing
-from onnxsurgeon.proofs.formats import Port
+from onnxsurgeon.proofs.formats import ElementType, Port
 from onnxsurgeon.surgery.account import interface_changes
 from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
 from onnxsurgeon.surgery.passes import Surgery
@@ -103,6 +104,7 @@ class Compilation:
 
     def run(self, output: Path, budget: Budget, public_input: bool) -> Compiled:
         writing.require_writable(output)
+        _require_publishable(self._model.outputs | (self._model.inputs if public_input else {}))
         with scratch_folder() as scratch:
             self._progress("measuring value ranges in onnxruntime")
             feeds = list(map(self._intake.feeds, self._samples))
@@ -156,12 +158,7 @@ class Compilation:
         ]
 
     def _answers(self, scratch: Path) -> Answers:
-        model, surgery = self._model, self._surgery
-        original, caveat = (
-            reference_for(surgery, scratch)
-            if surgery.resize
-            else (Original(surgery.source, model.output_names, scratch), None)
-        )
+        model, (original, caveat) = self._model, reference_for(self._surgery, scratch)
         self._remarks += filter(None, [caveat])
         reference = Reference(original, model.original_inputs, [], model.last_token_outputs)
         others = sample(model.original_inputs, seed=0)
@@ -180,6 +177,19 @@ class Compilation:
             yield "a held-out sample left the ranges of the others, so they now cover all; try more samples with `run`"
         if self._intake.lookups:
             yield NOT_PROVED
+
+
+def _require_publishable(values: dict[str, Value]) -> None:
+    for name, kind in ((name, dtype(value).numpy().name) for name, value in values.items()):
+        if kind not in get_args(ElementType):
+            raise CannotFix(
+                f"a proof cannot show {name}, which is {kind}.", "Export the model with float32 there."
+            )
+    if (count := sum(map(size, values.values()))) > limits.PUBLIC_ELEMENTS:
+        raise CannotFix(
+            f"a proof would show {count:,} values, and the limit is {limits.PUBLIC_ELEMENTS:,}.",
+            "Keep fewer with --outputs or --last-token.",
+        )
 
 
 def _intake(surgery: Surgery) -> Intake:

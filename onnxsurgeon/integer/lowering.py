@@ -150,10 +150,8 @@ class Lowering:
         seen, of_type = self._plan.seen[value], number_type(dtype(value)).finite
         low, high = whole_range(seen, (of_type.low, of_type.high))
         if described.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS) and described.limit:
-            low, high = (
-                0 if "ids" in described.name else max(-described.limit, int(of_type.low)),
-                described.limit - 1,
-            )
+            low = 0 if "ids" in described.name else max(-described.limit, int(of_type.low))
+            high = described.limit - 1
         elif described.role is Role.MASK:
             low, high = 0, 1
         low, high = min(low, int(seen.low.min())), max(high, int(seen.high.max()))

@@ -136,11 +136,8 @@ def top_k(node: Node, op: Builder) -> Replacement:
     """An entry's rank is the number of those that come before it."""
     axis = axis_of(node, -1)
     x = op.move_axis(operands(node)[0], axis, -1)
-    length, column, row = (
-        shape(x)[-1],
-        op.reshape(x, [-1, shape(x)[-1], 1]),
-        op.reshape(x, [-1, 1, shape(x)[-1]]),
-    )
+    length = shape(x)[-1]
+    column, row = op.reshape(x, [-1, length, 1]), op.reshape(x, [-1, 1, length])
     pair = (row, column) if attribute(node, "largest", 1) else (column, row)
     is_ahead = op.Where(
         op.const(np.tri(length, k=-1, dtype=bool)),

@@ -5,18 +5,20 @@ import functools
 import math
 from dataclasses import dataclass
 
+from onnxsurgeon import limits
 from onnxsurgeon.errors import CannotFix, byte_text
 from onnxsurgeon.integer.calibration import Calibration, Outcome
 from onnxsurgeon.integer.grids import Precision
 from onnxsurgeon.integer.lowering import Lowered, Lowering
 from onnxsurgeon.options import Budget, Progress
+from onnxsurgeon.parts.layout import BYTES
 from onnxsurgeon.parts.split import NoFit, Plan, plan
 
 LEAST_BITS, FIRST_BITS, MOST_BITS = 6, 11, 24
 LEAST_LIMB, USUAL_LIMB, MOST_LIMB = 9, 13, 14
-LARGE = 1000  # predicted seconds, from which the first plan that fits will do: trying others takes long, and saves little
+LARGE = 1000  # predicted seconds, from which the first limb will do: trying others takes long
 NO_SLOWER = 1.1, 0.2  # a share and seconds; within them, more bits are taken to be free
-MEMORY_STEP, MOST_MEMORY = 1.1, 2**40
+MEMORY_STEP, MOST_MEMORY = 1.1, 10**10
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,8 @@ class Search:
                 raise self._too_little(bits, memory)
             for precision, chosen in self._with_free_bits(bits, plans, memory):
                 if self._passes(precision):
-                    return Design(
-                        precision,
-                        self._lowered(precision),
-                        chosen,
-                        self._outcome(precision),
-                        self._is_widened,
-                    )
+                    lowered, outcome = self._lowered(precision), self._outcome(precision)
+                    return Design(precision, lowered, chosen, outcome, self._is_widened)
         raise self._blame()
 
     def _least_bits(self) -> int:
@@ -78,10 +75,8 @@ class Search:
             if bits == MOST_BITS:
                 raise self._blame()
             excess = self._outcome(_usual(bits)).agreement.error / self._tolerance
-            bits, failed = (
-                min(bits + (min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2), MOST_BITS),
-                bits,
-            )
+            more = min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2
+            bits, failed = min(bits + more, MOST_BITS), bits
         while bits - 1 > failed and self._outcome(_usual(bits)).agreement.error < 0.8 * self._tolerance:
             if not self._passes(_usual(bits - 1)):
                 break
@@ -96,18 +91,13 @@ class Search:
     def _plans(self, bits: int, memory: float) -> list[tuple[Precision, Plan]]:
         """The quickest first. Short limbs take more gates, and long ones take longer tables."""
         found: list[tuple[Precision, Plan]] = []
-        first = _usual(bits).limb
-        even = [bits + 1, bits, math.ceil((bits + 1) / 2), LEAST_LIMB + 1, LEAST_LIMB]
-        for limb in [
-            limb
-            for limb in dict.fromkeys([first, *sorted(even, reverse=True)])
-            if LEAST_LIMB <= limb <= MOST_LIMB
-        ]:
+        even = {bits + 1, bits, math.ceil((bits + 1) / 2), LEAST_LIMB + 1, LEAST_LIMB}
+        others = sorted(even.intersection(range(LEAST_LIMB, MOST_LIMB + 1)), reverse=True)
+        for limb in dict.fromkeys([_usual(bits).limb, *others]):
             self._progress(f"laying out {bits} bits in limbs of {limb}")
+            precision = Precision(bits, limb)
             try:
-                found.append(
-                    (precision := Precision(bits, limb), plan(self._lowered(precision).program, limb, memory))
-                )
+                found.append((precision, plan(self._lowered(precision).program, limb, memory)))
             except NoFit:
                 continue
             seconds = [chosen.seconds for _, chosen in found]
@@ -136,9 +126,13 @@ class Search:
         return [*sorted(free, key=lambda pair: -pair[0].bits), *plans]
 
     def _too_little(self, bits: int, memory: float) -> CannotFix:
-        enough = memory
-        while enough < MOST_MEMORY and not self._plans(bits, enough := _round_up(enough * MEMORY_STEP)):
-            pass
+        enough = max(memory, BYTES.start)
+        while not self._plans(bits, enough := _round_up(enough * MEMORY_STEP)):
+            if enough > MOST_MEMORY:
+                return CannotFix(
+                    f"a proof of this model would be larger than the limit of {byte_text(limits.PROOF_BYTES)}.",
+                    "Choose smaller sizes, or fewer --outputs.",
+                )
         return CannotFix(
             f"no split of this model fits in {byte_text(memory)}.",
             f"The least that would do is about --memory {enough / 1e6:.0f}MB.",

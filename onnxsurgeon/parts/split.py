@@ -11,13 +11,22 @@ from onnxsurgeon import limits
 from onnxsurgeon.integer.program import Array, Program, Tensor
 from onnxsurgeon.parts.assembly import Assembly
 from onnxsurgeon.parts.gates import Range, Wiring, flat, in_columns
-from onnxsurgeon.parts.layout import BYTES, SECONDS, Demand, Layout, longest_column, usable_rows
+from onnxsurgeon.parts.layout import (
+    BYTES,
+    PROOF_BYTES_PER_COLUMN,
+    SECONDS,
+    Demand,
+    Layout,
+    longest_column,
+    usable_rows,
+)
 from onnxsurgeon.parts.packing import cell_count
 from onnxsurgeon.parts.tiling import COMMITTED_CELL, FREE, Tiling, load_of, reads, sources
 
 LOGROWS = range(10, limits.LOGROWS + 1)
 SPARE_SALTS = 3  # beyond the proofs that open a column: its commitment uses up one
 SPLIT_LOGROWS, MOST_COLUMNS = 15, 32  # a longer table is cut; more columns only lengthen a proof
+MOST_PARTS = 10_000  # a proof of more would be past the verifier's limit
 FULL = 0.95
 LARGEST_SHARE = 2**19  # slots. Larger parts are no faster per slot, and their keys fill the disk
 SAFE = 0.9  # of the memory, since a part may take more than predicted
@@ -47,6 +56,10 @@ class Plan:
         return sum(part.layout.cost(SECONDS) for part in self.parts)
 
     @property
+    def proof_bytes(self) -> int:
+        return sum(part.layout.proof_bytes for part in self.parts)
+
+    @property
     def memory(self) -> float:
         return max(part.layout.cost(BYTES) for part in self.parts)
 
@@ -65,42 +78,37 @@ class NoFit(Exception):
 
 def plan(program: Program, limb: int, memory: float) -> Plan:
     """One part if that fits. Raises NoFit."""
-    memory *= SAFE
-    if (whole := _in_one_part(program, limb, memory)) is not None:
-        return whole
-    tables = [
-        x.operands[0].size for x in program.tensors if x.op == "lookup" and len(x.operands[0].shape) == 1
-    ]
-    enough = max(max([2**limb, *tables]).bit_length(), LOGROWS[0])  # so that no such table is cut
-    tried = dict.fromkeys(
-        [min(enough, SPLIT_LOGROWS), min(enough + 1, SPLIT_LOGROWS), max(limb + 1, LOGROWS[0])]
-    )
-    plans = [found for logrows in tried if (found := _split(program, limb, memory, logrows))]
+    memory, load = SAFE * memory, sum(load_of(x, limb) for x in program.tensors if x.op not in FREE)
+    whole = plans_of_one_part(program, limb) if load * BYTES.per_column < 2 * memory else []
+    plans = [found for found in whole if found.memory <= memory]
+    if not plans:
+        tables = [x.operands[0] for x in program.tensors if x.op == "lookup"]
+        longest = max([2**limb, *(x.size for x in tables if len(x.shape) == 1)])
+        # So that no function's table is cut; so that all tables share a block; and the fewest.
+        enough = longest.bit_length()
+        tried = min(enough, SPLIT_LOGROWS), min(enough + 1, SPLIT_LOGROWS), limb + 1
+        splits = (_split(program, load, limb, memory, logrows) for logrows in dict.fromkeys(tried))
+        plans = [found for found in splits if found and found.proof_bytes <= SAFE * limits.PROOF_BYTES]
     if not plans:
         raise NoFit
     return min(plans, key=lambda found: found.seconds)
 
 
-def _split(program: Program, limb: int, memory: float, logrows: int) -> Plan | None:
+def _split(program: Program, load: float, limb: int, memory: float, logrows: int) -> Plan | None:
     rows = usable_rows(logrows)
+    if load / rows * PROOF_BYTES_PER_COLUMN > limits.PROOF_BYTES:
+        return None
     fitting = (
         n for n in range(MOST_COLUMNS, 0, -1) if Layout(logrows, 1, 0, n, 1, 1, 3).cost(BYTES) <= memory
     )
     capacity = min(next(fitting, 0) * rows, LARGEST_SHARE) * FULL
-    while capacity > rows / 2:
+    while capacity > max(rows / 2, load / MOST_PARTS):
         tiling = Tiling(program, limb, capacity, rows)
         split = _linked(tiling.program, _shares(tiling, limb, capacity, rows), limb, logrows)
         if split is None or split.memory <= memory:
             return split
         capacity *= SHRINK
     return None
-
-
-def _in_one_part(program: Program, limb: int, memory: float) -> Plan | None:
-    if sum(load_of(x, limb) for x in program.tensors if x.op not in FREE) * BYTES.per_column > 2 * memory:
-        return None
-    fitting = [plan for plan in plans_of_one_part(program, limb) if plan.memory <= memory]
-    return min(fitting, key=lambda plan: plan.seconds, default=None)
 
 
 def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:

@@ -11,6 +11,7 @@ from onnxsurgeon.parts.layout import BYTES, COMMIT_SECONDS, KEY_BYTES, KEY_SECON
 from onnxsurgeon.proofs.folder import CircuitFolder
 from onnxsurgeon.proofs.workers import cores
 
+START_SECONDS = 0.8  # of the command itself
 ONE_PROOF_USES = 0.9  # of the cores; several side by side use them all
 
 
@@ -53,7 +54,7 @@ def forecast(
         logrows=shapes[0].logrows,
         workers=min(workers, len(parts)),
         cpu_seconds=work,
-        seconds=work / busy,
+        seconds=START_SECONDS + work / busy,
         memory=max(x.cost(BYTES) for x in shapes),
         key_bytes=sum(x.cost(KEY_BYTES) for x in shapes),
         disk=sum(shapes[at].cost(KEY_BYTES) for at in new_keys)

@@ -131,21 +131,9 @@ class Prover:
         self._folder.require_unchanged()
         kits = []
         for shape, wiring in zip(self._manifest.shapes, self._folder.wirings):
-            model, constants = (
-                (self._folder.path / f"{shape.name}.onnx").read_bytes(),
-                constants_alone(wiring),
-            )
-            kits.append(
-                Kit(
-                    shape.name,
-                    model,
-                    constants.SerializeToString(),
-                    wiring,
-                    shape.layout,
-                    self._manifest.salts,
-                    srs,
-                )
-            )
+            model = (self._folder.path / f"{shape.name}.onnx").read_bytes()
+            constants = constants_alone(wiring).SerializeToString()
+            kits.append(Kit(shape.name, model, constants, wiring, shape.layout, self._manifest.salts, srs))
         return kits
 
     def values(self, trace: Trace, seed: bytes) -> Iterator[Values]:
