@@ -6,7 +6,7 @@ import json
 
 import typer
 from example_models import path_of
-from helpers import cli
+from helpers import ROOT, cli
 
 import onnxsurgeon
 from onnxsurgeon import rulekit
@@ -23,7 +23,8 @@ def python_names():
             yield from described(f"{module.__name__}.{name}", getattr(module, name))
     yield from described("Rule", type(rulekit.rule("Neg", example="")(abs)))
     yield from (
-        f"exit {kind.__name__} {kind.exit_code}" for kind in (onnxsurgeon.BadInput, onnxsurgeon.CannotFix)
+        f"exit {kind.__name__} {kind.exit_code}"
+        for kind in (onnxsurgeon.BadInput, onnxsurgeon.CannotFix, onnxsurgeon.Rejected)
     )
 
 
@@ -63,6 +64,26 @@ def json_fields():
     yield from keys("report", json.loads(onnxsurgeon.fix(path_of("bert"), seq=2).report.to_json()))
     yield from keys("inspect", json.loads(cli("inspect", path_of("bert-static-1x8"), "--json").stdout))
     yield from keys("check", json.loads(cli("check", path_of("bert"), "--json", code=1).stdout))
+    stored = ROOT / "tests" / "released" / "0.2.0"
+    run = (
+        "run",
+        stored / "circuit",
+        "--data",
+        stored / "data.json",
+        "--against",
+        stored / "model.onnx",
+        "--json",
+    )
+    yield from keys("run", json.loads(cli(*run).stdout))
+    verify = (
+        "verify",
+        stored / "proof.json",
+        "--key",
+        stored / "circuit" / "verifier.key",
+        "--trial-srs",
+        "--json",
+    )
+    yield from keys("verify", json.loads(cli(*verify).stdout))
 
 
 if __name__ == "__main__":

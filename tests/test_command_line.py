@@ -125,3 +125,11 @@ def test_rules_lists_and_describes():
 @pytest.mark.parametrize("page", PAGES)
 def test_generated_docs_are_current(page):
     assert (ROOT / "docs" / page).read_text() == PAGES[page](), "run `make docs`"
+
+
+def test_the_readme_leads_to_a_verified_proof(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    commands = re.findall(
+        r"^onnxsurgeon ((?:compile|setup|prove|verify) .*)", (ROOT / "README.md").read_text(), re.M
+    )
+    assert "the proof is valid" in [cli(*words.split(), cwd=tmp_path) for words in commands][-1].stdout

@@ -1,11 +1,15 @@
 """What a release made public, and what users stored with it. Files in released/ never change."""
 
+import json
+import shutil
+
 import numpy as np
 import onnx
 import pytest
 from helpers import ROOT, assert_close, cli, run
 from public_interface import public_interface
 
+import onnxsurgeon
 from onnxsurgeon.files import notes
 
 RELEASED = ROOT / "tests" / "released"
@@ -28,3 +32,22 @@ def test_stored_embedding_tables_and_notes_still_open(tmp_path):
 def test_the_metadata_keys_are_those_released():
     keys = {entry.key for entry in onnx.load(RELEASED / "0.1.0" / "tokens.fixed.onnx").metadata_props}
     assert keys == {notes.EMBEDDINGS_OUTSIDE, notes.INEXACT_RULES, notes.LAST_TOKEN}
+
+
+@pytest.mark.parametrize(
+    ("proof", "key"), [("proof.json", "circuit/verifier.key"), ("parts.json", "parts.key")]
+)
+def test_a_proof_that_verified_still_shows_the_same(proof, key):
+    stored = RELEASED / "0.2.0"
+    shown = json.loads(cli("verify", stored / proof, "--key", stored / key, "--trial-srs", "--json").stdout)
+    expected = json.loads((stored / proof).with_suffix(".shown.json").read_text())
+    assert {name: shown[name] for name in expected} == expected
+
+
+def test_a_stored_circuit_still_runs_and_proves_the_same(tmp_path):
+    stored = RELEASED / "0.2.0"
+    circuit = onnxsurgeon.load(shutil.copytree(stored / "circuit", tmp_path / "circuit"))
+    expected = json.loads((stored / "proof.shown.json").read_text())["outputs"]["logits"]
+    assert circuit.run(stored / "data.json").outputs[0]["logits"].tolist() == expected
+    key = circuit.setup(trial_srs=True)
+    assert onnxsurgeon.verify(circuit.prove(stored / "data.json"), key, True)["logits"].tolist() == expected
