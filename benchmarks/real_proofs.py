@@ -143,12 +143,11 @@ def large(name: str, flags: str, real: Path, scratch: Path, shapes: int | None) 
     Trial(real / name, SENTENCES, flags, scratch).prove_each_shape(shapes)
 
 
-def layers_of(count: int, scratch: Path) -> list[object]:
+def layers_of(count: int, tolerance: float, scratch: Path) -> list[object]:
     """The command that proves a perceptron of so many layers."""
     rows = np.random.default_rng(0).normal(size=(16, 8, 64)).astype(np.float32)
-    circuit = onnxsurgeon.compile(
-        perceptron(8, (64,) * (count + 1)), scratch / f"{count}", rows, tolerance=0.05, memory="200MB"
-    )
+    model, folder = perceptron(8, (64,) * (count + 1)), scratch / f"{count} at {tolerance}"
+    circuit = onnxsurgeon.compile(model, folder, rows, tolerance=tolerance, memory="200MB")
     circuit.setup(trial_srs=True)
     print(
         f"  {count} layers: {circuit.summary.bits} bits, {circuit.forecast.parts} parts of {circuit.forecast.shapes} shapes"
@@ -158,10 +157,11 @@ def layers_of(count: int, scratch: Path) -> list[object]:
 
 
 def layers(_: Path, scratch: Path, __: int | None) -> None:
-    few, many = (run(layers_of(count, scratch)) for count in (4, 40))
-    show("4 layers", few)
-    show("40 layers", many)
-    print(f"  {many.seconds / few.seconds:.1f} times the time, {many.mib / few.mib:.2f} times the memory")
+    """At one tolerance a deeper model needs more bits, so the shallow one is also tried at a tighter one."""
+    show("40 layers", many := run(layers_of(40, 0.05, scratch)))
+    for tolerance in (0.05, 0.02):
+        show(f"4 layers at {tolerance}", few := run(layers_of(4, tolerance, scratch)))
+        print(f"  {many.seconds / few.seconds:.1f} times the time, {many.mib / few.mib:.2f} times the memory")
 
 
 @contextmanager
@@ -179,7 +179,7 @@ def cluster(workers: int, scratch: Path) -> Iterator[str]:
 
 
 def workers(_: Path, scratch: Path, __: int | None) -> None:
-    prove, seconds = layers_of(16, scratch), []
+    prove, seconds = layers_of(16, 0.05, scratch), []
     for count in (1, 2):
         with cluster(count, scratch) as address:
             run([*prove, "--cluster", address])  # in which the workers make their keys
