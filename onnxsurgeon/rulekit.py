@@ -9,8 +9,9 @@ from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SC
 from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
 from onnxsurgeon.graph.budget import is_tied
 from onnxsurgeon.graph.builder import Builder
-from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice, scalar
+from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice, moved, scalar
 from onnxsurgeon.graph.fold import expand_definition
+from onnxsurgeon.graph.orders import floats_at, ordinals
 from onnxsurgeon.graph.reductions import less_its_maximum, reduced_axes
 from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
@@ -42,7 +43,7 @@ LOOKUPS = frozenset(having(Trait.LOOKUP))
 __all__ = [
     "ALL_TARGETS", "ANY_OPERATOR", "EZKL", "LOOKUPS", "LOOP_TRIPS", "LOWEST_SCALE", "REFERENCE_SCALE", "TRACT",
     "WORKING_SCALE", "Array", "Builder", "DataType", "Fact", "Interval", "Node", "Purpose", "Replacement", "Trait",
-    "Value", "array", "attribute", "axis_of", "circuit_interval", "dtype", "expand_definition", "halvings", "has", "having",
+    "Value", "array", "attribute", "axis_of", "circuit_interval", "dtype", "expand_definition", "floats_at", "moved", "ordinals", "halvings", "has", "having",
     "integers", "interval", "intervals", "is_constant", "is_float", "is_integer", "is_tied", "is_used",
     "joined_parts", "kept_by_slice", "less_its_maximum", "made_by", "magnitude", "only_reader", "operands", "optional", "rank",
     "readers", "reduced_axes", "result", "rows", "rule", "scalar", "scale", "shape", "size", "total_rows", "unwrapped", "upstream",

@@ -8,6 +8,7 @@ from onnxsurgeon.rulekit import (
     Array,
     Builder,
     DataType,
+    Fact,
     Node,
     Replacement,
     Trait,
@@ -37,6 +38,7 @@ from ._patterns import along, both_orders, source
 
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 PLAIN_FOR_DOUBLES = ("Add", "MatMul", "Mul", "Neg", "Reshape", "Sub", "Where", *having(Trait.COMPARES))
+SELECTING_DOUBLES = ("Concat", "Gather", "Neg", "Reshape", "Slice", "Where", *having(Trait.COMPARES))
 LARGEST_PLAIN_REGION = 32  # each of its nodes walks it
 QUANTIZATION_BOUND = 0.1
 UNROUNDED = "activations are no longer rounded to 8 bits"
@@ -66,16 +68,29 @@ def float32_inside(node: Node, op: Builder) -> Replacement:
     }""",
     near_misses=[
         {"Tanh": "Neg"},
+        "(double[2,3] x) => (y) { y = Concat<axis = 0>(x, x) }",
         "(int64[4] i) => (y) <double by = {0.3}> { x = Cast<to = 11>(i) y = Mod<fmod = 1>(x, by) }",
     ],
 )
 def float32_for_double(node: Node, op: Builder) -> Replacement:
     """The same for doubles: fixed point has fewer digits than either, and tract lacks some operators for them."""
+    if _only_selects_or_compares(node):  # a tree's thresholds keep every digit
+        return None
     if _is_plain_throughout(node):  # the casts would only add rows
         return None
     if node.op_type == "Mod" and _needs_every_digit(*operands(node)):
         return None
     return _in_float32(op, node, (DataType.DOUBLE,))
+
+
+@Fact
+def _is_selected(x: Value) -> bool:
+    node = x.producer()
+    return node is None or is_constant(x) or dtype(x) != DataType.DOUBLE or _only_selects_or_compares(node)
+
+
+def _only_selects_or_compares(node: Node) -> bool:
+    return node.op_type in SELECTING_DOUBLES and all(map(_is_selected, operands(node)))
 
 
 def _needs_every_digit(x: Value, divisor: Value) -> bool:

@@ -5,12 +5,14 @@ Names settle only what the graph cannot, such as which of two lookups is by posi
 
 import enum
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
+from onnxsurgeon.analysis.features import categories
 from onnxsurgeon.analysis.ranges import interval
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.graph.evaluate import array, scalar
 from onnxsurgeon.graph.traits import Trait, has, having
 from onnxsurgeon.graph.values import (
@@ -41,6 +43,7 @@ class Role(enum.Enum):
     LENGTHS = "lengths"
     CACHE = "cache"
     NUMBERS = "numbers"
+    CATEGORIES = "categories"
     UNUSED = "unused"
 
 
@@ -52,15 +55,29 @@ class Input:
     role: Role
     limit: int | None = None  # entries in the table that it indexes; for a cache, the tokens that it holds
     shown: int = 1  # what a mask holds for a token that counts; in torch's padding masks that is False
+    names: tuple[str, ...] = ()  # of categories, each of which is its index here
+    choices: tuple[tuple[int, tuple[float, ...]], ...] = ()  # elements, each with the values that the model knows
+    may_be_missing: bool = False  # then NaN stands for a missing value
 
     def as_numbers(self) -> "Input":
-        return Input(self.name, self.type, self.shape, Role.NUMBERS)
+        return self if self.names else replace(self, role=Role.NUMBERS, limit=None, shown=1)
 
 
 def describe_input(value: Value) -> Input:
     role, limit = _role(value)
     shown = _shown(value) if role is Role.MASK else 1
     return Input(str(value.name), dtype(value), shape(value), role, limit, shown)
+
+
+def describe_feature(value: Value, legend: Legend) -> Input:
+    """An input of a classical model, which has no masks."""
+    x = describe_input(value)
+    if x.name in legend.strings:
+        names = tuple(legend.strings[x.name])
+        x = replace(x, role=Role.CATEGORIES, limit=len(names) + 1, names=names)
+    elif x.role in (Role.MASK, Role.POSITIONS) and not x.limit:
+        x = x.as_numbers()
+    return replace(x, choices=tuple(categories(value).items()), may_be_missing=x.name in legend.missing)
 
 
 def _role(value: Value) -> tuple[Role, int | None]:

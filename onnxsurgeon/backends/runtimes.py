@@ -25,10 +25,15 @@ def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load_onnxruntime(model: Path, outputs: Sequence[str]) -> Run:
-    session = onnxruntime_session(str(model))
+def load_onnxruntime(model: Path, outputs: Sequence[str], threads: int = 0) -> Run:
+    session = onnxruntime_session(str(model), threads)
     names = [value.name for value in session.get_inputs()]
     return lambda feeds: dict(zip(outputs, session.run(list(outputs), {n: feeds[n] for n in names})))
+
+
+def load_on_one_thread(model: Path, outputs: Sequence[str]) -> Run:
+    """Threads add up a forest's votes in another order, and the rounding then decides a tie."""
+    return load_onnxruntime(model, outputs, threads=1)
 
 
 def load_reference(model: Path, outputs: Sequence[str]) -> Run:

@@ -10,7 +10,7 @@ from onnx_ir import Node, Value
 
 from onnxsurgeon.graph.evaluate import array
 from onnxsurgeon.graph.traits import Trait, has, having
-from onnxsurgeon.graph.values import dtype, is_constant, is_integer, is_large, operands, readers, result
+from onnxsurgeon.graph.values import dtype, is_constant, is_integer, is_large, made_by, operands, readers, result
 
 MOST_VISITS = 200
 NUMBERS_PER_CONSTANT = 4
@@ -90,6 +90,8 @@ def _constants(node: Node) -> list[float]:
     """A few numbers of each, from its least to its greatest."""
     found: list[float] = []
     for x in operands(node):
+        if has(node, Trait.COMPARES) and (lookup := made_by(x, "Gather")):  # as a tree finds its thresholds
+            x = operands(lookup)[0]
         if is_constant(x) and not is_large(x) and (is_integer(x) or dtype(x).is_floating_point()):
             numbers = np.unique(array(x).astype(np.float64))
             places = np.linspace(0, len(numbers) - 1, min(len(numbers), NUMBERS_PER_CONSTANT))

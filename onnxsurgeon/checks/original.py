@@ -9,8 +9,9 @@ import numpy as np
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.attempts import Attempt, attempts
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, one_line
-from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, load_reference
+from onnxsurgeon.backends.runtimes import Loader, Tensors, load_on_one_thread, load_onnxruntime, load_reference
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import save_repaired
 from onnxsurgeon.graph.values import Array
@@ -30,7 +31,7 @@ LACKING = (
 class Original:
     def __init__(self, source: Source, outputs: Sequence[str], scratch: Path) -> None:
         self._source, self._outputs, self._scratch = source, outputs, scratch
-        self.loader: Loader = load_onnxruntime
+        self.loader: Loader = load_on_one_thread if source.is_classical else load_onnxruntime
         self._path, self._has_run = source.path, False
         self.description = "the original"
 
@@ -47,12 +48,21 @@ class Original:
     def _surviving(self, samples: Sequence[Tensors]) -> list[Attempt]:
         """One sample can end the process, as an integer division by 0 does. Halving finds it."""
         try:
-            return call(attempts, self.loader, self._path, samples, self._outputs)
+            return self._in_its_terms(samples)
         except BackendFailure as failure:
             if len(samples) == 1 or f"signal {signal.SIGFPE:d} " not in failure.message:
                 return [failure.message] * len(samples)
             half = len(samples) // 2
             return [*self._surviving(samples[:half]), *self._surviving(samples[half:])]
+
+    def _in_its_terms(self, samples: Sequence[Tensors]) -> list[Attempt]:
+        """The file itself is given strings, so that their conversion is verified too."""
+        legend = self._source.legend or Legend()
+        feeds = list(map(legend.flagged, samples))
+        if self._path != self._source.path or not self._source.has_strings_or_maps:
+            return call(attempts, self.loader, self._path, feeds, self._outputs)
+        found = call(attempts, self.loader, self._path, list(map(legend.spelt, feeds)), self._outputs)
+        return [got if isinstance(got, str) else legend.numbered(got) for got in found]
 
     def prepare(self, feeds: Tensors) -> Tensors:
         """The nearest inputs for which it has an answer."""
@@ -79,7 +89,7 @@ class Original:
         if self._path == self._source.path and OUT_OF_MEMORY not in cause:
             repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
             self.use_repaired(f"the original {repaired} (onnxruntime cannot run the file as it is)")
-        elif self.loader is load_onnxruntime and any(word in cause for word in LACKING):
+        elif self.loader is not load_reference and any(word in cause for word in LACKING):
             self.loader, self.description = load_reference, "the original in ONNX's reference evaluator"
         else:
             raise does_not_run(cause)

@@ -50,7 +50,14 @@ class Sampler:
         rng = np.random.default_rng(0)
         for _ in range(MIXTURES):
             yield {name: rng.choice(pool, sizes[name]) for name, pool in pools.items()}
+        if optional := [x.name for x in self._inputs if x.may_be_missing]:
+            yield dict.fromkeys(optional, np.array([np.nan]))
+            for _ in range(MIXTURES):
+                numbers = {name: rng.choice(pools[name], sizes[name]) for name in optional}
+                yield {name: np.where(rng.random(len(x)) < 0.3, np.nan, x) for name, x in numbers.items()}
         for x in self._inputs:
+            if x.role is Role.CATEGORIES:
+                yield {x.name: np.array([len(x.names)])}
             if x.role is Role.MASK and x.type != DataType.BOOL:
                 yield {x.name: np.array([2, 1, 1])}
                 if x.type.is_floating_point():

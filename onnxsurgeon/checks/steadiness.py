@@ -30,7 +30,7 @@ def steady_trials(
     model = unmended.export()
     proto = shaken(model.proto, step)
     save(SplitModel(proto, model.weights), path, path.name)
-    samples = [x.feeds for x in trials for _ in range(SHAKES)]
+    samples = [unmended.feeds(x.feeds) for x in trials for _ in range(SHAKES)]
     try:
         runs = call(attempts, load_onnxruntime, path, samples, [y.name for y in proto.graph.output])
     except BackendFailure:  # nothing then speaks for the result

@@ -65,6 +65,9 @@ class _Checker:
         if symbols := listed(symbolic_sizes(self._source.inputs)):
             detail = f"a circuit needs numbers where the inputs have {symbols}"
             yield Failure("sizes", True, detail, cure="`onnxsurgeon inspect` suggests a fix command")
+        if self._source.has_strings_or_maps:
+            yield Failure("types", True, "it takes or gives strings or maps", cure=messages.FIX)
+            return
         try:
             surgery = at_guessed_sizes(self._source, Options(target=target))
         except CannotFix as error:

@@ -41,10 +41,14 @@ def sample(
     spread: Spread = Spread.USUAL,
 ) -> Tensors:
     rng, past = np.random.default_rng(seed), cached_tokens(inputs)
-    return {
+    drawn = {
         x.name: np.array(_values(x, rng, past, padding, spread), x.type.numpy()).reshape(x.shape)
         for x in inputs
     }
+    for x in inputs:
+        for place, known in x.choices:
+            drawn[x.name].flat[place] = rng.choice(known)
+    return drawn
 
 
 def is_finite(results: Tensors) -> bool:
@@ -82,6 +86,8 @@ def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, spr
             return np.broadcast_to(np.arange(past, past + length), x.shape or (1,))
         case Role.LENGTHS:
             return np.maximum((limit - 1 if padded else limit) - np.arange(length) * limit // length, 1)
+        case Role.CATEGORIES:
+            return rng.integers(0, max(len(x.names), 1), x.shape)
         case Role.TOKENS | Role.TOKEN_TYPES:
             lowest = SPECIAL_TOKENS if limit > 4 * SPECIAL_TOKENS and not padded else 0
             return rng.integers(lowest, min(limit, np.iinfo(x.type.numpy()).max), x.shape)

@@ -1,5 +1,6 @@
 """From a path to a checked, sorted model whose large weights are still on disk."""
 
+import functools
 import mmap
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,10 @@ from google.protobuf.message import DecodeError
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import old_resize, wire
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.protos import all_graphs, all_nodes, all_tensors, true_inputs
 from onnxsurgeon.files.spelling import correct_spelling
+from onnxsurgeon.files.strings import ML, in_numbers
 from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size, check_text
 from onnxsurgeon.files.weights import Weights
 from onnxsurgeon.options import StrPath
@@ -34,6 +37,31 @@ class Source:
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
         return true_inputs(self.model.graph)
+
+    @functools.cached_property
+    def is_classical(self) -> bool:
+        """Whether it has operators of ai.onnx.ml, as exports of scikit-learn and its kin do."""
+        return any(node.domain == ML for node in self.model.graph.node)
+
+    @property
+    def numeric(self) -> onnx.ModelProto:
+        """The model without strings and maps."""
+        return self._in_numbers[0]
+
+    @property
+    def legend(self) -> Legend | None:
+        """None unless it is classical, or was made from such a model."""
+        return self._in_numbers[1]
+
+    @property
+    def has_strings_or_maps(self) -> bool:
+        """At its edge, where `numeric` has tensors of numbers."""
+        before, after = ([*graph.input, *graph.output] for graph in (self.model.graph, self.numeric.graph))
+        return before != after
+
+    @functools.cached_property
+    def _in_numbers(self) -> tuple[onnx.ModelProto, Legend | None]:
+        return in_numbers(self.model) if self.is_classical else (self.model, Legend.stored_in(self.model))
 
     @property
     def output_names(self) -> list[str]:

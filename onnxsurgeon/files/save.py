@@ -67,7 +67,7 @@ def save(model: SplitModel, path: Path, final_name: str) -> None:
 
 def save_repaired(source: Source, path: Path) -> None:
     """The original as it was loaded, without its annotations, for when its own file does not run."""
-    proto = without_annotations(source.model)
+    proto = without_annotations(source.numeric)
     if has_later_types(proto):  # such as Equal on floats at opset 10, which PyTorch writes
         proto = without_annotations(raise_opset(proto))
     stored = [t for t in all_tensors(proto.graph) if t.data_location == onnx.TensorProto.EXTERNAL]

@@ -110,6 +110,17 @@ def compute(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
         return [np.asarray(computed).astype(dtype(result(node)).numpy(), copy=False)]
 
 
+def moved(node: Node, marks: Mapping[Value, Array], rest: int) -> Array | None:
+    """Where a move or a Concat puts whole numbers that mark its operands' elements; None if that is not known."""
+    values = operands(node)
+    data, parameters = (values, []) if node.op_type == "Concat" else (values[:1], values[1:])
+    if not all(map(is_constant, parameters)):
+        return None
+    given = [marks[x] if x in marks else np.full(shape(x), rest) for x in data]
+    found = _in_numpy(node, [*given, *(x and array(x) for x in node.inputs[len(data) :])])
+    return None if found is None else np.asarray(found)
+
+
 def slice_ranges(dims: Sequence[int], parameters: Sequence[Array | None]) -> dict[int, range]:
     """The positions that Slice keeps on each axis that it names."""
     lists: list[list[int]] = [[] if p is None else p.tolist() for p in [*parameters, None, None][:4]]

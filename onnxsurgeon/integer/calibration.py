@@ -40,8 +40,9 @@ def static_model(source: Source, options: Options) -> Surgery:
         if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY)
         and rule.name not in (*STILL_USEFUL, *options.enable)
     ]
-    surgery = Surgery(source, replace(options, skip=[*options.skip, *needless])).run()
-    spell_in_primitives(surgery.model.graph, surgery.rewriter.pool)
+    surgery = Surgery(source, replace(options, skip=[*options.skip, *needless]))
+    surgery.flags_every_tree = True
+    spell_in_primitives(surgery.run().model.graph, surgery.rewriter.pool)
     return surgery
 
 

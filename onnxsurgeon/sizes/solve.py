@@ -11,6 +11,7 @@ from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.errors import BadInput, CannotFix, SurgeonError, require_known, shape_text
 from onnxsurgeon.files.load import Source, opset_of, raise_opset
+from onnxsurgeon.files.protos import true_inputs
 from onnxsurgeon.graph.builder import Builder, Pool
 from onnxsurgeon.graph.evaluate import integers
 from onnxsurgeon.graph.fold import Folder, Lowering
@@ -71,7 +72,7 @@ class Solver:
     def __init__(self, source: Source, options: Options, pool: Pool, lower: Lowering) -> None:
         require_known("output", options.outputs, source.output_names)
         self.source, self.options, self._pool, self._lower = source, options, pool, lower
-        self._model = raise_opset(source.model)
+        self._model = raise_opset(source.numeric)
 
     def solve(self, options: Options | None = None, folder_type: type[Folder] = CheckedFolder) -> Solution:
         options = options or self.options
@@ -123,7 +124,8 @@ class Solver:
         return Solution(binding, inputs, pinned, outputs, folder)
 
     def _inputs(self, shapes: dict[str, Shape]) -> dict[str, Value]:
-        return {v.name: tensor_value(_element_type(v), shapes[v.name], v.name) for v in self.source.inputs}
+        inputs = true_inputs(self.source.numeric.graph)
+        return {v.name: tensor_value(_element_type(v), shapes[v.name], v.name) for v in inputs}
 
 
 def _read(found: Solution) -> dict[str, Value]:
@@ -131,6 +133,11 @@ def _read(found: Solution) -> dict[str, Value]:
 
 
 def _element_type(value: onnx.ValueInfoProto) -> DataType:
+    if value.type.HasField("map_type"):
+        raise CannotFix(
+            f"the input {value.name} is a map, as for a DictVectorizer, and no target takes one.",
+            "Export the steps that follow it, which take a tensor.",
+        )
     if value.type.tensor_type.elem_type not in list(DataType):
         raise BadInput(f"the input {value.name} has an unknown element type.", "Export the model again.")
     return DataType(value.type.tensor_type.elem_type)

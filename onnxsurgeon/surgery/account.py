@@ -16,6 +16,7 @@ from onnxsurgeon.backends.child import is_installed
 from onnxsurgeon.circuit import cost, profile
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import listed
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.files.save import SplitModel, sha256
 from onnxsurgeon.graph.values import dtype, shape, size
@@ -31,7 +32,7 @@ def account(
     surgery: Surgery, checks: list[Check], caveat: str | None, original: File, result: File
 ) -> Report:
     model, binding, rows = surgery.model, surgery.solution.binding, None
-    warnings = [*binding.warnings, *unreached(surgery.source)]
+    warnings = [*binding.warnings, *unreached(surgery.source), *model.warnings]
     warnings += [
         f"the rule {name} was skipped, so the circuit may be larger: it {failure}"
         for name, failure in surgery.rewriter.skipped.items()
@@ -102,7 +103,7 @@ def _beyond_one_machine(model: StaticModel, logrows: int) -> str:
 
 
 def interface_changes(surgery: Surgery) -> list[str]:
-    return [*surgery.source.repairs, *_reshaped(surgery), *_dropped(surgery)]
+    return [*surgery.source.repairs, *_reshaped(surgery), *_encoded(surgery), *_dropped(surgery)]
 
 
 def _reshaped(surgery: Surgery) -> Iterator[str]:
@@ -114,8 +115,22 @@ def _reshaped(surgery: Surgery) -> Iterator[str]:
         yield f"{x.input} takes the rows that {x.ids.name} selected; that lookup is not proved"
 
 
+def _encoded(surgery: Surgery) -> Iterator[str]:
+    model, legend = surgery.model, surgery.model.legend or Legend()
+    for name, strings in legend.strings.items():
+        if name in model.inputs or name in model.outputs:
+            other = f"; any other is {len(strings)}" if name in model.inputs else ""
+            yield f"{name} holds a string's index, from 0: {listed(strings)}{other}"
+    for value in surgery.source.model.graph.output:
+        if value.type.HasField("sequence_type") and value.name in model.outputs.keys() & legend.classes:
+            yield f"{value.name} is a tensor, not a map, with the classes {listed(legend.classes[value.name])}"
+    if flags := listed(flag for flag in legend.missing.values() if flag in model.inputs):
+        yield f"a missing value is marked in {flags}, in place of NaN"
+
+
 def _dropped(surgery: Surgery) -> list[str]:
-    solution, kept = surgery.solution, {x.name for x in surgery.model.original_inputs_in_use}
+    solution, model = surgery.solution, surgery.model
+    kept = {*model.inputs, *(x.name for x in model.original_inputs_in_use)}
     gone = [name for name in solution.inputs if name not in kept]
     groups = {
         "pinned inputs": list(solution.pinned),

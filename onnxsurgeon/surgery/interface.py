@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnxsurgeon.analysis.roles import Input
+from onnxsurgeon.analysis.roles import Input, describe_input
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.datasets import Data, read_one, read_samples, read_texts
@@ -11,6 +11,7 @@ from onnxsurgeon.data.samples import Padding, Spread, sample
 from onnxsurgeon.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files import notes
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import Source
 from onnxsurgeon.options import Options
 from onnxsurgeon.sizes.bind import symbolic_sizes
@@ -24,10 +25,13 @@ class Interface:
         self.surgery, self.model, source = surgery, surgery.model, surgery.source
         outside = notes.read(source.model, notes.EMBEDDINGS_OUTSIDE)
         self._lookups = embeddings.load_tables(source.path) if outside else []
-        self._own = self.model.original_inputs
+        self._legend, described = source.legend or Legend(), {x.name: x for x in self.model.original_inputs}
+        self._own = [described.get(name) or describe_input(x) for name, x in surgery.solution.inputs.items()]
         self._answers_last = bool(notes.read(source.model, notes.LAST_TOKEN))
         ids = {lookup.input: lookup.ids for lookup in self._lookups}
-        self.inputs: list[Input] = list({(x := ids.get(own.name, own)).name: x for own in self._own}.values())
+        self.inputs: list[Input] = list(
+            {(x := ids.get(own.name, own)).name: x for own in described.values()}.values()
+        )
 
     @property
     def has_embeddings_outside(self) -> bool:
@@ -35,7 +39,7 @@ class Interface:
 
     def feeds(self, given: Tensors) -> Tensors:
         """In the model's order."""
-        known = {**embeddings.look_up(self._lookups, given), **self.model.pinned}
+        known = self._legend.flagged({**embeddings.look_up(self._lookups, given), **self.model.pinned})
         return {x.name: known[x.name] for x in self._own}
 
     def generate(self, seed: int, padded: bool = False, spread: Spread = Spread.USUAL) -> Tensors:
@@ -58,9 +62,9 @@ class Interface:
 
 
 def static_interface(source: Source) -> Interface:
-    if symbolic_sizes(source.inputs):
+    if symbolic_sizes(source.inputs) or source.has_strings_or_maps:
         raise CannotFix(
-            f"{source.path} has symbolic sizes.",
+            f"{source.path} has {'strings or maps' if source.has_strings_or_maps else 'symbolic sizes'}.",
             "Run `onnxsurgeon fix` first; `onnxsurgeon inspect` suggests its flags.",
         )
     return Interface(Surgery(source, Options()).run(until=find_roles))

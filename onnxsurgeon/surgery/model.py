@@ -12,6 +12,7 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.data.embeddings import Lookup, look_up
 from onnxsurgeon.engine.rewrite import Firing
 from onnxsurgeon.files import notes
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.save import SplitModel
 from onnxsurgeon.graph.export import export
 from onnxsurgeon.graph.values import is_used
@@ -27,6 +28,8 @@ class StaticModel:
     original_inputs: list[Input] = field(default_factory=list)
     last_token_outputs: list[str] = field(default_factory=list)
     lookups: list[Lookup] = field(default_factory=list)
+    legend: Legend | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -39,11 +42,12 @@ class StaticModel:
     @property
     def original_inputs_in_use(self) -> list[Input]:
         names = {*self.inputs, *(lookup.ids.name for lookup in self.lookups)}
-        return [x for x in self.original_inputs if x.name in names]
+        flags = (self.legend or Legend()).missing
+        return [x for x in self.original_inputs if x.name in names or flags.get(x.name) in names]
 
     def feeds(self, original: Tensors) -> Tensors:
         """Its inputs, from the original's."""
-        feeds = look_up(self.lookups, original)
+        feeds = (self.legend or Legend()).flagged(look_up(self.lookups, original))
         return {name: feeds[name] for name in self.inputs}
 
     def export(self, inputs: Mapping[str, Value] | None = None) -> SplitModel:
@@ -52,4 +56,6 @@ class StaticModel:
         notes.add(model.proto, notes.INEXACT_RULES, inexact)
         notes.add(model.proto, notes.LAST_TOKEN, self.last_token_outputs)
         notes.add(model.proto, notes.EMBEDDINGS_OUTSIDE, (lookup.input for lookup in self.lookups))
+        if self.legend:
+            self.legend.store_in(model.proto)
         return model

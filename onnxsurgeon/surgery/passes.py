@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Self
 
 import onnx_ir as ir
 
-from onnxsurgeon.analysis.roles import describe_input
+from onnxsurgeon.analysis.roles import describe_feature, describe_input
 from onnxsurgeon.circuit import cost
 from onnxsurgeon.engine.rewrite import Rewriter
 from onnxsurgeon.engine.rule import EZKL, Purpose
@@ -20,7 +21,7 @@ from onnxsurgeon.sizes.bind import Binding
 from onnxsurgeon.sizes.positions import check_position_tables
 from onnxsurgeon.sizes.resize import Resize, resize
 from onnxsurgeon.sizes.solve import Solution, Solver
-from onnxsurgeon.surgery import embeddings_outside, last_token
+from onnxsurgeon.surgery import embeddings_outside, last_token, missing, unlike_sizes
 from onnxsurgeon.surgery.catalogue import select
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.refusals import refusals
@@ -35,6 +36,7 @@ class Surgery:
     solution: Solution
     resize: Resize | None = None
     rows_before_cost_rules = 0
+    flags_every_tree = False  # and not only those that were told where a missing value goes
 
     def __init__(self, source: Source, options: Options, fuel: float = math.inf) -> None:
         self.source, self.options = source, options
@@ -71,14 +73,35 @@ def fold(surgery: Surgery) -> None:
         detach(dead)
     graph = ir.Graph(list(solution.inputs.values()), list(outputs.values()), nodes=nodes)
     surgery.solution = solution
-    surgery.model = StaticModel(graph, list(outputs), source.model, solution.pinned, rewriter.fired)
+    surgery.model = StaticModel(
+        graph, list(outputs), source.model, solution.pinned, rewriter.fired, legend=source.legend
+    )
+
+
+def carry_missing_values(surgery: Surgery) -> None:
+    """tract has NaN, and ezkl gets flags."""
+    model, source = surgery.model, surgery.source
+    if model.legend is None or not (inputs := missing.tested_inputs(model)):
+        return
+    if surgery.options.target != EZKL:
+        model.legend = replace(model.legend, missing={str(x.name): "" for x in inputs})
+        return
+    is_wanted = surgery.flags_every_tree or missing.is_declared(source.model)
+    flags = missing.flag(model, inputs, surgery.rewriter.pool) if is_wanted else {}
+    model.legend = replace(model.legend, missing=flags)
 
 
 def find_roles(surgery: Surgery) -> None:
     """Tell what each input is for, while the graph still has the form that its exporter gave it."""
-    model = surgery.model
-    model.original_inputs = [describe_input(value) for value in model.graph.inputs]
-    check_position_tables(model.graph, model.original_inputs)
+    model, legend = surgery.model, surgery.model.legend
+    if legend is None:
+        model.original_inputs = [describe_input(value) for value in model.graph.inputs]
+        check_position_tables(model.graph, model.original_inputs)
+    else:
+        own = (value for value in model.graph.inputs if value.name not in legend.missing.values())
+        model.original_inputs = [describe_feature(value, legend) for value in own]
+    if surgery.options.target == EZKL:
+        model.warnings += unlike_sizes.warnings(model)
 
 
 def mend(surgery: Surgery) -> None:
@@ -113,4 +136,4 @@ def save_rows(surgery: Surgery) -> None:
     surgery.rewriter.run(surgery.model.graph, up_to=Purpose.FUSION)
 
 
-PASSES: tuple[Pass, ...] = (fold, find_roles, mend, change_interface, admit, keep_precision, save_rows, admit)
+PASSES: tuple[Pass, ...] = (fold, carry_missing_values, find_roles, mend, change_interface, admit, keep_precision, save_rows, admit)

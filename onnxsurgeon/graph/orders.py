@@ -1,0 +1,16 @@
+"""Floats as integers that compare as they do. Neighbouring floats get neighbouring integers, and both zeros get 0."""
+
+import numpy as np
+import numpy.typing as npt
+
+from onnxsurgeon.graph.values import Array
+
+
+def ordinals(numbers: Array) -> Array:
+    sizes = np.asarray(np.abs(numbers)).view(f"i{numbers.itemsize}").astype(np.int64)
+    return np.asarray(np.where(numbers < 0, -sizes, sizes))
+
+
+def floats_at(places: Array, kind: npt.DTypeLike) -> Array:
+    sizes = np.asarray(np.abs(places), f"i{np.dtype(kind).itemsize}").view(kind)
+    return np.asarray(np.where(places < 0, -sizes, sizes))

@@ -1,0 +1,108 @@
+"""Missing values. Models of ai.onnx.ml take NaN for them; a circuit has no NaN, and takes a flag beside each number."""
+
+import math
+
+import numpy as np
+import onnx
+from onnx_ir import DataType, Node, Value
+
+from onnxsurgeon.engine.patch import Patch
+from onnxsurgeon.engine.rewrite import Firing
+from onnxsurgeon.engine.rule import Replacement, rule
+from onnxsurgeon.graph.builder import Builder, Pool
+from onnxsurgeon.graph.export import Names
+from onnxsurgeon.graph.traits import Trait, has
+from onnxsurgeon.graph.values import (
+    attributes,
+    describe,
+    is_constant,
+    is_float,
+    made_by,
+    operands,
+    result,
+    shape,
+    tensor_value,
+)
+from onnxsurgeon.surgery.model import StaticModel
+
+SPREADING = ("Add", "Cast", "Div", "Mul", "Neg", "Sub")  # with constants, these give NaN where they take it
+FLAGS = "flags"
+
+
+def is_declared(model: onnx.ModelProto) -> bool:
+    """Any tree sends NaN somewhere. This tells whether the model was told where."""
+    return any(
+        node.op_type == "IsNaN"
+        or (attr.name == "nodes_missing_value_tracks_true" and any(attr.ints))
+        or (attr.name in ("replaced_value_float", "keys_floats") and any(map(math.isnan, [attr.f, *attr.floats])))
+        for node in model.graph.node
+        for attr in node.attribute or [onnx.AttributeProto()]
+    )
+
+
+def tested_inputs(model: StaticModel) -> list[Value]:
+    """The float inputs of which some element is asked whether it is NaN."""
+    origins, tested = {x: {x} for x in model.graph.inputs if is_float(x)}, set[Value]()
+    for node in model.graph:
+        own = set().union(*(origins.get(x, ()) for x in operands(node)))
+        if node.op_type == "IsNaN":
+            tested |= own
+        elif own and _passes_on(node):
+            origins |= dict.fromkeys(node.outputs, own)
+    return [x for x in model.graph.inputs if x in tested]
+
+
+def flag(model: StaticModel, inputs: list[Value], pool: Pool) -> dict[str, str]:
+    """Gives each input a flag, which takes the same way as its numbers. Returns the flags' names, by input."""
+    graph, flags = model.graph, dict[Value, Value]()
+    names = Names([*(str(x.name) for x in graph.inputs), *model.output_names])
+    for x in inputs:
+        flags[x] = tensor_value(DataType.BOOL, shape(x), names.unique(f"{x.name}_missing"))
+        graph.inputs.append(flags[x])
+    fillings = {node for node in graph if _fills(node)}
+    for node in list(graph):
+        op = Builder(pool, str(node.name))
+        if node in fillings or not any(x in flags for x in operands(node)):
+            continue
+        if node.op_type == "IsNaN":
+            result(node).replace_all_uses_with(flags[operands(node)[0]], replace_graph_outputs=True)
+        elif _passes_on(node) and not any(y.is_graph_output() for y in node.outputs):
+            flags |= zip(node.outputs, _passed_on(op, node, flags))
+            graph.insert_after(node, op.nodes)
+        else:
+            node.meta[FLAGS] = [flags[x] for x in operands(node) if x in flags]
+            model.firings.append(Firing(refuse_missing_value, describe(node)))
+            Patch(node, refuse_missing_value.function(node, op), op.nodes).apply(graph)
+    return {str(x.name): str(flags[x].name) for x in inputs}
+
+
+@rule(example="", checks="a value is missing only where the model provides for that")
+def refuse_missing_value(node: Node, op: Builder) -> Replacement:
+    """Here the original would go on with NaN."""
+    y = result(node)
+    for marks in node.meta[FLAGS]:
+        y = op.required(y, op.Not(marks))
+    return {result(node): y}
+
+
+def _passes_on(node: Node) -> bool:
+    if has(node, Trait.MOVES) or node.op_type == "Concat":
+        return True
+    computed = [x for x in operands(node) if not is_constant(x)]
+    return node.op_type in SPREADING and len(computed) == 1 and is_float(result(node))
+
+
+def _passed_on(op: Builder, node: Node, flags: dict[Value, Value]) -> list[Value]:
+    if node.op_type in SPREADING:
+        return [op.expand(next(flags[x] for x in operands(node) if x in flags), shape(result(node)))]
+    given = [
+        flags.get(x) or op.const(np.zeros(shape(x), bool)) if x is not None and is_float(x) else x
+        for x in node.inputs
+    ]
+    return op.emit(node.op_type, given, attributes(node), len(node.outputs))
+
+
+def _fills(node: Node) -> bool:
+    """Where(IsNaN(x), constant, x)."""
+    test = made_by(operands(node)[0], "IsNaN") if node.op_type == "Where" else None
+    return test is not None and test.inputs[0] is node.inputs[2] and is_constant(operands(node)[1])
