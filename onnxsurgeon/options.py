@@ -43,6 +43,7 @@ class Options:
     data: Path | None = None
     verify: bool = True
     tokenizer: str | None = None
+    label: str | None = None
 
     def __post_init__(self) -> None:
         require_known("target", [self.target], TARGETS)

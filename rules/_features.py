@@ -67,7 +67,9 @@ class Tracer:
         parts = list(dict.fromkeys(filter(is_float, operands(node))))
         starts = np.cumsum([0, *map(size, parts)])
         if node not in self._origins:
-            marks = {x: np.arange(first, first + size(x)).reshape(shape(x)) for x, first in zip(parts, starts)}
+            marks = {
+                x: np.arange(first, first + size(x)).reshape(shape(x)) for x, first in zip(parts, starts)
+            }
             self._origins[node] = moved(node, marks, -1)
         if (origins := self._origins[node]) is None:
             return None
@@ -94,7 +96,9 @@ def _before_step(node: Node, feature: Feature) -> Feature | None:
     def step(numbers: Array) -> Array:
         if node.op_type == "Where":
             return np.where(np.isnan(numbers), own, numbers)
-        return np.asarray(ARITHMETIC[node.op_type](*(own if value is constant else numbers for value in values)))
+        return np.asarray(
+            ARITHMETIC[node.op_type](*(own if value is constant else numbers for value in values))
+        )
 
     return Feature(x, feature.places, (step, *feature.steps))
 

@@ -56,7 +56,9 @@ class Forest:
     def _read_nodes(self, node: Node) -> None:
         kind = "class" if node.op_type == "TreeEnsembleClassifier" else "target"
         weights: dict[tuple[int, int], dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        columns = (numbers(node, f"{kind}_{name}").tolist() for name in ("treeids", "nodeids", "ids", "weights"))
+        columns = (
+            numbers(node, f"{kind}_{name}").tolist() for name in ("treeids", "nodeids", "ids", "weights")
+        )
         for tree, leaf, target, weight in zip(*columns, strict=True):
             weights[tree, leaf][target] += weight
         trees, ids, modes = (attribute(node, f"nodes_{name}") for name in ("treeids", "nodeids", "modes"))
@@ -77,10 +79,14 @@ class Forest:
         self.leaves = [{target: weight} for target, weight in zip(targets, weights, strict=True)]
         self.roots, listed = numbers(node, "tree_roots").tolist(), numbers(node, "membership_values")
         sets = (own[~np.isnan(own)].tolist() for own in np.split(listed, np.flatnonzero(np.isnan(listed))))
-        rows = _rows(node, "modes", "featureids", "splits", "truenodeids", "trueleafs", "falsenodeids", "falseleafs")
+        rows = _rows(
+            node, "modes", "featureids", "splits", "truenodeids", "trueleafs", "falsenodeids", "falseleafs"
+        )
         for at, (missing, code, feature, split, yes, yes_ends, no, no_ends) in enumerate(rows):
             values = next(sets) if MODES[code] == "MEMBER" else [split]
-            self._add(at, MODES[code], feature, values, missing, ~yes if yes_ends else yes, ~no if no_ends else no)
+            self._add(
+                at, MODES[code], feature, values, missing, ~yes if yes_ends else yes, ~no if no_ends else no
+            )
 
     def _add(
         self, at: int, mode: str, feature: int, values: Sequence[float], missing: bool, yes: int, no: int
@@ -90,13 +96,17 @@ class Forest:
         if mode in ("LEQ", "GTE"):
             self.branches[at] = Branch(feature, 1 if mode == "LEQ" else -1, values[0], missing, yes, no)
         elif len(values := sorted(values)) == 1:
-            self._add(at, "LEQ", feature, values, missing, self._extra("GTE", feature, values, missing, yes, no), no)
+            self._add(
+                at, "LEQ", feature, values, missing, self._extra("GTE", feature, values, missing, yes, no), no
+            )
         else:  # a set is searched by halves
             halves = values[: len(values) // 2], values[len(values) // 2 :]
             lower, upper = (self._extra(mode, feature, half, missing, yes, no) for half in halves)
             self._add(at, "LEQ", feature, halves[0][-1:], missing, lower, upper)
 
-    def _extra(self, mode: str, feature: int, values: Sequence[float], missing: bool, yes: int, no: int) -> int:
+    def _extra(
+        self, mode: str, feature: int, values: Sequence[float], missing: bool, yes: int, no: int
+    ) -> int:
         at, self._spare = self._spare, self._spare + 1
         self._add(at, mode, feature, values, missing, yes, no)
         return at

@@ -61,7 +61,9 @@ def both_scores(op: Builder, second: Value, transform: str, as_share: bool) -> V
 
 def class_labels(node: Node) -> Array:
     """Strings have become indices by now."""
-    return np.concatenate([numbers(node, f"classlabels_{kind}") for kind in ("ints", "int64s")]).astype(np.int64)
+    return np.concatenate([numbers(node, f"classlabels_{kind}") for kind in ("ints", "int64s")]).astype(
+        np.int64
+    )
 
 
 def label_at(op: Builder, labels: Array, place: Value) -> Value:

@@ -16,7 +16,9 @@ Tests = dict[Question, tuple[int, float]]  # the column that answers each, by be
 def reached_leaves(op: Builder, x: Value, forest: Forest) -> Value:
     """For each row and tree, the number of its leaf."""
     rows, levels = shape(x)[0], [list(forest.levels(root)) for root in forest.roots]
-    trees = sorted(range(len(levels)), key=lambda tree: -len(levels[tree]))  # so that the finished ones are last
+    trees = sorted(
+        range(len(levels)), key=lambda tree: -len(levels[tree])
+    )  # so that the finished ones are last
     reached = op.const(np.tile([max(~forest.roots[tree], 0) for tree in trees], (rows, 1)))
     if not any(levels):
         return op.take(reached, 1, np.argsort(trees))
@@ -38,7 +40,9 @@ def reached_leaves(op: Builder, x: Value, forest: Forest) -> Value:
         finished.append(op.take(reached, 1, range(len(walking), shape(reached)[1])))
         state, reached = (op.take(value, 1, range(len(walking))) for value in (state, reached))
         place = op.Add(op.Gather(np.array(columns), state), np.arange(rows)[:, None] * shape(table)[1])
-        is_met = op.LessOrEqual(op.Gather(op.reshape(table, [-1]), place), op.Gather(op.const(edges, table), state))
+        is_met = op.LessOrEqual(
+            op.Gather(op.reshape(table, [-1]), place), op.Gather(op.const(edges, table), state)
+        )
         turn = op.Add(op.Add(state, state), op.cast(is_met, DataType.INT64))
         state = op.Gather(np.array(following), turn)
         reached = op.Add(reached, op.Gather(np.array(leaves), turn)) if any(leaves) else reached
@@ -46,7 +50,9 @@ def reached_leaves(op: Builder, x: Value, forest: Forest) -> Value:
 
 
 def _numbered(levels: list[list[list[int]]], trees: list[int], depth: int) -> dict[int, int]:
-    branches = dict.fromkeys(at for tree in trees for level in levels[tree][depth : depth + 1] for at in level)
+    branches = dict.fromkeys(
+        at for tree in trees for level in levels[tree][depth : depth + 1] for at in level
+    )
     return {at: number for number, at in enumerate(branches, start=1)}
 
 
@@ -60,7 +66,9 @@ def _asked(op: Builder, x: Value, forest: Forest) -> tuple[dict[int, tuple[Quest
         by_feature[branch.feature].append(at)
     features, asked = {column: tracer.feature(column) for column in sorted(by_feature)}, {}
     for column, feature in features.items():
-        asked |= zip(by_feature[column], questions(feature, [forest.branches[at] for at in by_feature[column]]))
+        asked |= zip(
+            by_feature[column], questions(feature, [forest.branches[at] for at in by_feature[column]])
+        )
     kinds: dict[Hashable, dict[Question, None]] = defaultdict(dict)
     for question, _ in asked.values():
         base = features[question.feature].base
@@ -89,7 +97,9 @@ def _columns(op: Builder, features: Mapping[int, Feature], kind: Collection[Ques
     else:
         rising, falling = (op.take(plain, 1, np.flatnonzero(signs == sign)) for sign in (1, -1))
         signed, most = op.concat([rising, op.Neg(falling)], 1), float(np.finfo(dtype(plain).numpy()).max)
-        beyond = [_below(own) if missing else -_below(np.negative(own)) for (_, _, missing), own in edges.items()]
+        beyond = [
+            _below(own) if missing else -_below(np.negative(own)) for (_, _, missing), own in edges.items()
+        ]
         columns = op.Where(op.IsNaN(signed), op.const(np.clip(beyond, -most, most), plain), signed)
     places = {key: at for at, key in enumerate(edges)}
     return columns, {q: (places[q.sign, q.feature, q.missing], q.edge) for q in kind}

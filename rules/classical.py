@@ -179,13 +179,24 @@ def encode_labels(node: Node, op: Builder) -> Replacement:
     """Compare with each key, and look up the value of the one that is equal."""
     x = operands(node)[0]
     keys, values = (
-        next((name for kind in ("tensor", "int64s", "floats") if (name := f"{side}_{kind}") in node.attributes), "")
+        next(
+            (
+                name
+                for kind in ("tensor", "int64s", "floats")
+                if (name := f"{side}_{kind}") in node.attributes
+            ),
+            "",
+        )
         for side in ("keys", "values")
     )
     if not (keys and values):
         return None
     table = numbers(node, values).astype(np.float32) if values == "values_floats" else numbers(node, values)
-    usual = attribute(node, "default_float", 0.0) if table.dtype.kind == "f" else attribute(node, "default_int64", -1)
+    usual = (
+        attribute(node, "default_float", 0.0)
+        if table.dtype.kind == "f"
+        else attribute(node, "default_int64", -1)
+    )
     default = numbers(node, "default_tensor", [usual]).astype(table.dtype)
     known, firsts = np.unique(numbers(node, keys), return_index=True)
     if np.isnan(known[-1]):  # it takes the place of a number that the encoder would not know

@@ -5,6 +5,7 @@ import numpy as np
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
     ANY_OPERATOR,
+    TRACT,
     Array,
     Builder,
     DataType,
@@ -80,6 +81,16 @@ def float32_for_double(node: Node, op: Builder) -> Replacement:
         return None
     if node.op_type == "Mod" and _needs_every_digit(*operands(node)):
         return None
+    return _in_float32(op, node, (DataType.DOUBLE,))
+
+
+@rule(
+    *("Erf", "IsNaN", "Sigmoid", "Softmax", "Tanh"),
+    targets=(TRACT,),
+    example="(double[2,3] x) => (y) { y = Sigmoid(x) }",
+)
+def float32_for_tract(node: Node, op: Builder) -> Replacement:
+    """tract lacks these for doubles."""
     return _in_float32(op, node, (DataType.DOUBLE,))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
+    TRACT,
     WORKING_SCALE,
     Builder,
     DataType,
@@ -124,6 +125,16 @@ def compound_reduction(node: Node, op: Builder) -> Replacement:
             else y
         )
     return op.reshape(y, shape(result(node)))
+
+
+@rule(
+    "ReduceLogSumExp",
+    targets=(TRACT,),
+    example="(float[2,3] x) => (y) <int64[1] axes = {1}> { y = ReduceLogSumExp(x, axes) }",
+)
+def log_sum_exp_for_tract(node: Node, op: Builder) -> Replacement:
+    """tract leaves the maximum in, so that the sum of a naive Bayes classifier underflows."""
+    return compound_reduction.function(node, op)
 
 
 @rule(

@@ -4,7 +4,17 @@ import itertools
 
 import numpy as np
 
-from onnxsurgeon.rulekit import ALL_TARGETS, Builder, DataType, Node, Replacement, Value, attribute, rule, shape
+from onnxsurgeon.rulekit import (
+    ALL_TARGETS,
+    Builder,
+    DataType,
+    Node,
+    Replacement,
+    Value,
+    attribute,
+    rule,
+    shape,
+)
 
 from ._scores import (
     best_label,
@@ -123,7 +133,10 @@ def _voted(op: Builder, node: Node) -> tuple[Value, Value]:
     coefficients = numbers(node, "coefficients").reshape(len(labels) - 1, -1)
     weights = np.array([np.select([owners == i, owners == j], coefficients[[j - 1, i]]) for i, j in pairs])
     if attribute(node, "kernel_type", "LINEAR") == "LINEAR":
-        x, weights = feature_rows(op, node), weights @ numbers(node, "support_vectors").reshape(len(owners), -1)
+        x, weights = (
+            feature_rows(op, node),
+            weights @ numbers(node, "support_vectors").reshape(len(owners), -1),
+        )
     else:
         x = _kernels(op, node)
     scores = weighted(op, x, weights, numbers(node, "rho"))

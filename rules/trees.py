@@ -60,18 +60,30 @@ def tree_regressor(node: Node, op: Builder) -> Replacement:
         class_treeids = [0, 0, 0], class_nodeids = [1, 3, 4], class_ids = [0, 0, 0],
         class_weights = [0.5, -1.0, 2.0], post_transform = "LOGISTIC">(x)
     }}""",
-    near_misses=[{"[3, 7]": "[3]"}, {"LOGISTIC": "PROBIT"}, {"class_ids = [0, 0, 0]": "class_ids = [0, 1, 0]"}],
+    near_misses=[
+        {"[3, 7]": "[3]"},
+        {"LOGISTIC": "PROBIT"},
+        {"class_ids = [0, 0, 0]": "class_ids = [0, 1, 0]"},
+    ],
 )
 def tree_classifier(node: Node, op: Builder) -> Replacement:
     """The same, and the class with the highest score. A forest's votes are counted in whole numbers, so ties stay ties."""
     forest, labels, transform = Forest.of(node), class_labels(node), transform_of(node)
     if len(labels) < 2:
         return None
-    leaves, weights, bases = _Leaves(op, node, forest), forest.weights(len(labels)), numbers(node, "base_values")
+    leaves, weights, bases = (
+        _Leaves(op, node, forest),
+        forest.weights(len(labels)),
+        numbers(node, "base_values"),
+    )
     if len(labels) > 2:
         return _of_many_classes(op, leaves, weights, bases, labels, transform)
     if np.isnan(weights[:, 1]).all() and len(bases) < 2:
-        return None if transform == "PROBIT" else _of_one_score(op, leaves, weights[:, :1], bases, labels, transform)
+        return (
+            None
+            if transform == "PROBIT"
+            else _of_one_score(op, leaves, weights[:, :1], bases, labels, transform)
+        )
     if not leaves.is_regular(weights):  # onnxruntime would switch between conventions, row by row
         return None
     return _of_two_scores(op, leaves, weights, bases, labels, transform)
@@ -90,7 +102,10 @@ class _Leaves:
         op, targets = self._op, np.array([~np.isnan(weights[own]).all(0) for own in self._of_trees])
         if weights.shape[1] == 1 or (targets.sum(1) > 1).any():
             return op.ReduceSum(self._looked_up(np.nan_to_num(weights)), [1], keepdims=0)
-        found, sums = self._looked_up(np.nansum(weights, 1)), []  # as in boosting, each tree serves one target
+        found, sums = (
+            self._looked_up(np.nansum(weights, 1)),
+            [],
+        )  # as in boosting, each tree serves one target
         for trees in map(np.flatnonzero, targets.T):
             own = op.take(found, 1, trees) if len(trees) else op.const(np.zeros((shape(found)[0], 1)), found)
             sums.append(op.ReduceSum(own, [1]))
@@ -123,7 +138,9 @@ def _of_many_classes(
 ) -> list[Value]:
     unit = 1.0 if bases.any() else _one_vote(weights)
     ranked = votes = _plus(op, leaves.total(weights / unit), bases)
-    if not len(bases) and (weights <= 0).any():  # a class of which no leaf has spoken cannot win, not even with 0
+    if (
+        not len(bases) and (weights <= 0).any()
+    ):  # a class of which no leaf has spoken cannot win, not even with 0
         lowest = -math.ceil(np.nansum(np.maximum(-weights / unit, 0))) - 1
         ranked = op.Where(leaves.have_spoken(weights), votes, lowest)
     return [best_label(op, labels, ranked), transformed(op, op.times(votes, unit), transform)]
@@ -158,14 +175,20 @@ def _of_two_scores(
         first = _plus(op, first, bases[:1])
     is_single = has_first != has_second
     edge = 0.5 if is_single and not (weights < 0).any() else 0
-    label = label_at(op, labels if is_single else np.arange(2), op.Greater(second if has_second else first, edge))
+    label = label_at(
+        op, labels if is_single else np.arange(2), op.Greater(second if has_second else first, edge)
+    )
     return [label, transformed(op, op.concat([first, second], 1), transform)]
 
 
 def _one_vote(weights: Array) -> float:
     """What a pure leaf of a forest weighs: the greatest weight, if it is a common one. Else 1."""
     given = weights[weights > 0]
-    return float(given.max()) if given.size and np.mean(given == given.max()) > 0.25 and given.max() > 2**-20 else 1.0
+    return (
+        float(given.max())
+        if given.size and np.mean(given == given.max()) > 0.25 and given.max() > 2**-20
+        else 1.0
+    )
 
 
 def _plus(op: Builder, scores: Value, bases: Array) -> Value:

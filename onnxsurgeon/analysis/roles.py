@@ -56,8 +56,11 @@ class Input:
     limit: int | None = None  # entries in the table that it indexes; for a cache, the tokens that it holds
     shown: int = 1  # what a mask holds for a token that counts; in torch's padding masks that is False
     names: tuple[str, ...] = ()  # of categories, each of which is its index here
-    choices: tuple[tuple[int, tuple[float, ...]], ...] = ()  # elements, each with the values that the model knows
+    choices: tuple[
+        tuple[int, tuple[float, ...]], ...
+    ] = ()  # elements, each with the values that the model knows
     may_be_missing: bool = False  # then NaN stands for a missing value
+    columns: tuple[str, ...] = ()  # those that fed it when a circuit was calibrated
 
     def as_numbers(self) -> "Input":
         return self if self.names else replace(self, role=Role.NUMBERS, limit=None, shown=1)

@@ -42,13 +42,13 @@ class Answers:
         for at in [at for at, trial in trials.items() if trial is None]:
             raise CannotFix(f"the original fails on sample {at}.", "Leave it out of the data.")
         reference.find_padding(reference.trials)
-        self._expected = dict(zip(samples, map(reference.expected, reference.trials)))
+        self.expected = dict(zip(samples, map(reference.expected, reference.trials)))
         self.ignored = dict(zip(samples, map(reference.ignored, reference.trials)))
 
     def fidelity(self, results: Mapping[int, Tensors], scores: Collection[str]) -> Fidelity:
         """`scores` names the outputs whose largest entry is a label."""
-        floors, agreements, same_labels = floors_of(list(self._expected.values())), {}, {}
-        for at, expected in self._expected.items():
+        floors, agreements, same_labels = floors_of(list(self.expected.values())), {}, {}
+        for at, expected in self.expected.items():
             for name in [name for name, y in expected.items() if y.shape != results[at][name].shape]:
                 theirs, ours = (shape_text(side[name].shape) for side in (expected, results[at]))
                 raise CannotFix(

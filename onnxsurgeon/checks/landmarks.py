@@ -10,7 +10,16 @@ from onnx_ir import Node, Value
 
 from onnxsurgeon.graph.evaluate import array
 from onnxsurgeon.graph.traits import Trait, has, having
-from onnxsurgeon.graph.values import dtype, is_constant, is_integer, is_large, made_by, operands, readers, result
+from onnxsurgeon.graph.values import (
+    dtype,
+    is_constant,
+    is_integer,
+    is_large,
+    made_by,
+    operands,
+    readers,
+    result,
+)
 
 MOST_VISITS = 200
 NUMBERS_PER_CONSTANT = 4

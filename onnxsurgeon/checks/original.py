@@ -9,7 +9,13 @@ import numpy as np
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.attempts import Attempt, attempts
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, one_line
-from onnxsurgeon.backends.runtimes import Loader, Tensors, load_on_one_thread, load_onnxruntime, load_reference
+from onnxsurgeon.backends.runtimes import (
+    Loader,
+    Tensors,
+    load_on_one_thread,
+    load_onnxruntime,
+    load_reference,
+)
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import Source

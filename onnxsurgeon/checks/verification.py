@@ -22,6 +22,7 @@ from onnxsurgeon.checks.sampler import Sampler
 from onnxsurgeon.checks.steadiness import steady_trials
 from onnxsurgeon.checks.witness import EzklCheck, NoWitness
 from onnxsurgeon.data import embeddings
+from onnxsurgeon.data.columns import labelled
 from onnxsurgeon.data.datasets import read_samples, read_texts
 from onnxsurgeon.data.samples import Padding, Spread, is_finite, sample
 from onnxsurgeon.engine.rule import EZKL
@@ -89,7 +90,7 @@ class Verification:
         if tokenizer := self._surgery.options.tokenizer:
             samples, _ = read_texts(path, interfaces[0], tokenizer, bool(model.last_token_outputs))
         else:
-            samples = read_samples(path, interfaces)
+            samples = read_samples(labelled(path, self._surgery.options.label), interfaces)
         others = sample(model.original_inputs, seed=0)
         return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
 

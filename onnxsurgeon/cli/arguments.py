@@ -14,7 +14,11 @@ Target = Annotated[str, Option(metavar="ezkl|tract", help="The backend that must
 RuleFiles = Annotated[
     list[Path] | None, Option("--rules", metavar="FILE.py", help="Load your own rules. Repeatable.")
 ]
-Data = Annotated[Path | None, Option(metavar="FILE", help="Your own inputs: .npz, or JSON such as ezkl's.")]
+Data = Annotated[
+    Path | None, Option(metavar="FILE", help="Your own inputs: CSV, .npz, or JSON such as ezkl's.")
+]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="A CSV's column of truths, which is no input.")]
+Sample = Annotated[int | None, Option(metavar="N", help="Which of several samples, counted from 0.")]
 Tokenizer = Annotated[
     str | None,
     Option(
@@ -28,5 +32,6 @@ Tolerance = Annotated[
     float, Option(metavar="SHARE", callback=share, help="Of each output's largest magnitude.")
 ]
 Samples = Annotated[
-    Path, Option("--data", metavar="FILE", help="One sample or many: .npz, JSON, or text with --tokenizer.")
+    Path,
+    Option("--data", metavar="FILE", help="One sample or many: CSV, .npz, JSON, or text with --tokenizer."),
 ]

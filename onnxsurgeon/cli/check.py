@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Data, Json, Model, Target, Tokenizer
+from onnxsurgeon.cli.arguments import Data, Json, Label, Model, Target, Tokenizer
 from onnxsurgeon.cli.terminal import print_json, progress, section
 from onnxsurgeon.cli.wording import figures
 
@@ -18,6 +18,7 @@ def check(
     against: Annotated[Path | None, Option(metavar="ORIGINAL", help="Also compare with this model.")] = None,
     target: Target = "ezkl",
     data: Data = None,
+    label: Label = None,
     tokenizer: Tokenizer = None,
     witness: Annotated[
         bool, Option("--witness", help="Also compare ezkl's fixed-point result with onnxruntime's.")
@@ -34,7 +35,7 @@ def check(
     from onnxsurgeon.commands.check import check
 
     with progress() as step:
-        checks = check(model, against, target, data, witness, step, tokenizer)
+        checks = check(model, against, target, data, witness, step, tokenizer, label)
     entries = []
     for x in checks:
         passed, diagnosis = x.passed, {key: getattr(x, key, None) for key in DIAGNOSIS}

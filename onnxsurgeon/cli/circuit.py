@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from onnxsurgeon.cli.arguments import Json, Samples, Tokenizer
+from onnxsurgeon.cli.arguments import Json, Label, Samples, Tokenizer
 from onnxsurgeon.cli.terminal import bar, command, print_json, progress, say, section, warn
-from onnxsurgeon.cli.wording import duration, error_text, label_lines, percent, value_lines
+from onnxsurgeon.cli.wording import accuracy_text, duration, error_text, label_lines, percent, value_lines
 from onnxsurgeon.errors import byte_text, counted
 
 if TYPE_CHECKING:
@@ -29,7 +29,11 @@ Cluster = Annotated[
 def run(
     folder: Folder,
     data: Samples,
+    label: Label = None,
     tokenizer: Tokenizer = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE.csv", help="Write the results.")
+    ] = None,
     against: Annotated[Path | None, Option(metavar="MODEL", help="Compare with the original.")] = None,
     witness: Annotated[bool, Option("--witness", help="Have ezkl compute the same integers.")] = False,
     as_json: Json = False,
@@ -39,13 +43,16 @@ def run(
     \b
     Examples:
       onnxsurgeon run circuit --data test.npz --against model.onnx
+      onnxsurgeon run circuit --data test.csv --label price --against model.onnx -o results.csv
     """
     from onnxsurgeon.commands.circuit import load
 
     with progress() as step:
         circuit = load(folder)
         step("computing")
-        done = circuit.run(data, tokenizer=tokenizer, against=against, witness=witness)
+        done = circuit.run(
+            data, tokenizer=tokenizer, against=against, witness=witness, label=label, output=output
+        )
     if as_json:
         samples = [
             {"refused": done.refused[at]}
@@ -53,9 +60,12 @@ def run(
             else {"outputs": {name: y.tolist() for name, y in found.items()}}
             for at, found in enumerate(done.outputs)
         ]
-        print_json({"samples": samples} | ({"against": asdict(done.fidelity)} if done.fidelity else {}))
+        more = {"against": done.fidelity, "accuracy": done.accuracy}
+        print_json({"samples": samples} | {name: asdict(x) for name, x in more.items() if x})
     else:
-        _show(circuit, done, witness)
+        if output:
+            say(f"wrote {output}", "bold green")
+        _show(circuit, done, witness, with_samples=not (output or done.fidelity or done.accuracy))
     _warn(circuit)
     raise typer.Exit(1 if done.refused else 0)
 
@@ -119,20 +129,22 @@ def prove(
     _warn(circuit)
 
 
-def _show(circuit: "Circuit", done: "Run", witness: bool) -> None:
+def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) -> None:
     from onnxsurgeon.proofs.ports import winners
 
     count, results = len(done.outputs), [(at, found) for at, found in enumerate(done.outputs) if found]
-    for at, found in results[: 0 if done.fidelity else SHOWN_SAMPLES]:
-        section(f"sample {at}", value_lines(found, winners(circuit.outputs, found)))
-    if len(results) > SHOWN_SAMPLES and not done.fidelity:
-        section("", ["--json prints them all"])
+    for at, found in results[: SHOWN_SAMPLES if with_samples else 0]:
+        section(f"sample {at}", value_lines(circuit.outputs, found, winners(circuit.outputs, found)))
+    if len(results) > SHOWN_SAMPLES and with_samples:
+        section("", ["--json or -o FILE.csv gives them all"])
     section("refused", [f"sample {at}: {why}" for at, why in done.refused.items()][:SHOWN_SAMPLES])
     share = f" ({percent(len(done.refused) / count)})" if done.refused else ""
     section("samples", [f"{count:,}, of which {len(done.refused):,} out of range{share}"])
     if done.fidelity and results:
         section("error", [error_text(done.fidelity)])
         section("labels", label_lines(done.fidelity))
+    if done.accuracy:
+        section("accuracy", [accuracy_text(done.accuracy)])
     if witness and results:
         section("witness", ["ezkl computes the same integers"])
 

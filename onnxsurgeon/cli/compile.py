@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Model, Samples, Tokenizer, Tolerance
+from onnxsurgeon.cli.arguments import Label, Model, Samples, Tokenizer, Tolerance
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import command, progress, say, section, warn
 from onnxsurgeon.cli.wording import duration, error_text, label_lines, tensor_lines
@@ -23,6 +23,7 @@ def compile(
     *,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The circuit's folder.")],
     data: Samples,
+    label: Label = None,
     tokenizer: Tokenizer = None,
     tolerance: Tolerance = Budget.tolerance,
     memory: Annotated[str, Option(metavar="SIZE", help="What one worker may use to prove a part.")] = "4GB",
@@ -33,20 +34,21 @@ def compile(
 
     \b
     Examples:
-      onnxsurgeon compile model.onnx -o circuit --data samples.npz
+      onnxsurgeon compile model.onnx -o circuit --data train.csv --label price
       onnxsurgeon compile bert.onnx -o circuit --seq 16 --data texts.txt --tokenizer tokenizer.json
     """
     from onnxsurgeon.commands.compile import Compilation
+    from onnxsurgeon.data.columns import labelled
     from onnxsurgeon.files.load import load
 
     budget = Budget.of(tolerance, memory)
     with progress() as step:
         source = load(model)
-        compilation = Compilation(source, chosen(source.output_names), data, tokenizer, step)
+        compilation = Compilation(source, chosen(source.output_names), labelled(data, label), tokenizer, step)
         circuit = compilation.run(output, budget, public_input)
     say(f"wrote {output}", "bold green")
     _show(circuit, public_input)
-    text = ["--tokenizer", tokenizer] if tokenizer else []
+    text = ["--tokenizer", tokenizer] if tokenizer else ["--label", label] if label else []
     trial = command(["onnxsurgeon", "run", output, "--data", "FILE", *text, "--against", model])
     section(
         "next", [f"try other samples: {trial}", f"make the keys: {command(['onnxsurgeon', 'setup', output])}"]
@@ -57,10 +59,18 @@ def compile(
 
 def _show(circuit: "Compiled", public_input: bool) -> None:
     summary, ahead = circuit.summary, circuit.forecast
-    inputs = [Tensor(x.name, x.type.name.lower(), list(x.shape)) for x in circuit.inputs]
+    inputs = [
+        Tensor(x.name, "string" if x.names else x.type.name.lower(), list(x.shape)) for x in circuit.inputs
+    ]
     section("inputs", [f"{line}  {'public' if public_input else 'secret'}" for line in tensor_lines(inputs)])
-    section("outputs", tensor_lines([Tensor(y.name, y.type, list(y.shape)) for y in circuit.outputs]))
-    section("classes", [f"{listed(y.labels)} (from config.json)" for y in circuit.outputs if y.labels])
+    section(
+        "outputs",
+        tensor_lines(
+            [Tensor(y.name, "string" if y.names else y.type, list(y.shape)) for y in circuit.outputs]
+        ),
+    )
+    section("columns", [f"{x.name}: {listed(x.columns)}" for x in circuit.inputs if len(x.columns) > 1])
+    section("classes", [f"{y.name}: {listed(y.labels)}" for y in circuit.outputs if y.labels])
     section("changes", summary.changes)
     section("samples", [f"{summary.samples:,}, of which {summary.held_out:,} were held out"])
     section("error", [error_text(summary.fidelity)])

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Data, Model, Tokenizer
+from onnxsurgeon.cli.arguments import Data, Label, Model, Tokenizer
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import columns, command, progress, say, section, warn
 from onnxsurgeon.cli.wording import figures, tensor_lines
@@ -24,6 +24,7 @@ def fix(
     ] = None,
     chosen: Chosen,
     data: Data = None,
+    label: Label = None,
     tokenizer: Tokenizer = None,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not run the result.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")] = None,
@@ -42,7 +43,9 @@ def fix(
 
     with progress() as step:
         source = load(model)
-        options = replace(chosen(source.output_names), data=data, tokenizer=tokenizer, verify=not no_verify)
+        options = replace(
+            chosen(source.output_names), data=data, label=label, tokenizer=tokenizer, verify=not no_verify
+        )
         output = output or source.path.with_name(f"{source.path.stem}.fixed.onnx")
         if report is None:
             done = fix_file(source, output, options, digests=False, progress=step)

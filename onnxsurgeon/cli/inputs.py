@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Data, Model
+from onnxsurgeon.cli.arguments import Data, Label, Model, Sample
 from onnxsurgeon.cli.terminal import columns, say, section, warn
 from onnxsurgeon.errors import shape_text
 
@@ -14,6 +14,8 @@ def inputs(
     model: Model,
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's input.json, or .npz.")],
     data: Data = None,
+    sample: Sample = None,
+    label: Label = None,
     text: Annotated[
         list[str] | None, Option(metavar='"..."', help="A text. Repeatable, once per row of the batch.")
     ] = None,
@@ -34,7 +36,7 @@ def inputs(
     """
     from onnxsurgeon.commands.inputs import write_inputs
 
-    taken, remarks = write_inputs(model, output, data, text or (), text_pair, tokenizer, seed)
+    taken, remarks = write_inputs(model, output, data, text or (), text_pair, tokenizer, seed, sample, label)
     say(f"wrote {output}", "bold green")
     section("inputs", columns((x.name, shape_text(x.shape), x.role.value) for x in taken))
     for remark in remarks:

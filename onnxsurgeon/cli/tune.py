@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from onnxsurgeon.cli.arguments import Model, Tokenizer, Tolerance
+from onnxsurgeon.cli.arguments import Label, Model, Tokenizer, Tolerance
 from onnxsurgeon.cli.terminal import progress, say, section, warn
 from onnxsurgeon.errors import byte_text
 
@@ -27,6 +27,7 @@ def tune(
     data: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Your own samples; the last is held out. Repeatable.")
     ] = None,
+    label: Label = None,
     tokenizer: Tokenizer = None,
     tolerance: Tolerance = 0.02,
     input_visibility: Annotated[
@@ -50,7 +51,7 @@ def tune(
 
     visibility = dict(zip(WHAT_IS_SHOWN, (input_visibility, param_visibility, output_visibility)))
     with progress(plain_lines=True) as step:
-        tuned = tune(model, output, data or (), tolerance, visibility, step, tokenizer)
+        tuned = tune(model, output, data or (), tolerance, visibility, step, tokenizer, label)
     say(f"wrote {output}", "bold green")
     section("precision", [f"scale {tuned.scale}, {tuned.legs} decomposition legs of base {tuned.base}"])
     errors = f"{tuned.error:.2%} at most on {tuned.samples} samples; {tuned.held_out_error:.2%} on the held-out one, which passes mock"

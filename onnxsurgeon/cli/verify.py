@@ -51,8 +51,8 @@ def verify(
         say("the proof is valid", "bold green")
         section("model", [shown.model])
         section("claim", [_claim(shown.key)])
-        section("inputs", value_lines(shown.inputs, {}, digits=17))
-        section("outputs", value_lines(shown, shown.labels))
+        section("inputs", value_lines(shown.key.public_inputs, shown.inputs, {}, digits=17))
+        section("outputs", value_lines(shown.key.outputs, shown, shown.labels))
     if shown.key.srs == "trial":
         warn("the key is from a trial SRS, whose maker can forge proofs")
 

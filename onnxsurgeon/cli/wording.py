@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxsurgeon.cli.terminal import columns
-from onnxsurgeon.errors import listed, shape_text
+from onnxsurgeon.errors import counted, listed, shape_text
 from onnxsurgeon.report import Tensor
 
 if TYPE_CHECKING:
     from onnxsurgeon.checks.fidelity import Fidelity
+    from onnxsurgeon.commands.results import Accuracy
+    from onnxsurgeon.proofs.formats import Port
 
 SHOWN_VALUES = 10
 
@@ -57,12 +59,29 @@ def error_text(fidelity: "Fidelity") -> str:
 
 
 def value_lines(
-    values: Mapping[str, Any], labels: Mapping[str, Sequence[object]], digits: int = 6
+    ports: Sequence["Port"],
+    values: Mapping[str, Any],
+    winners: Mapping[str, Sequence[object]],
+    digits: int = 6,
 ) -> list[str]:
-    def text(name: str, y: Any) -> str:
-        numbers = listed(
-            (f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in y.ravel().tolist()), SHOWN_VALUES
-        )
-        return numbers + (f" -> {listed(map(str, labels[name]), SHOWN_VALUES)}" if name in labels else "")
+    def text(port: "Port") -> str:
+        items = [
+            f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in values[port.name].ravel().tolist()
+        ]
+        if len(port.labels) == len(items) > 1:
+            items = [f"{label}: {item}" for label, item in zip(port.labels, items)]
+        won = f" -> {listed(map(str, winners[port.name]), SHOWN_VALUES)}" if port.name in winners else ""
+        return listed(items, SHOWN_VALUES) + won
 
-    return columns((name, shape_text(y.shape), text(name, y)) for name, y in values.items())
+    return columns((port.name, shape_text(port.shape), text(port)) for port in ports)
+
+
+def accuracy_text(found: "Accuracy") -> str:
+    shown = percent if found.measure == "accuracy" else "{:,.6g}".format
+    original = (
+        "--against MODEL adds the original's"
+        if found.original is None
+        else f"original {shown(found.original)}"
+    )
+    measure = "" if found.measure == "accuracy" else f"{found.measure}: "
+    return f"{measure}circuit {shown(found.circuit)}, {original} ({found.output}, on {counted(found.rows, 'row')})"

@@ -18,6 +18,7 @@ from onnxsurgeon.checks.drawing import fitting_samples
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.circuit.scales import REFERENCE_LEGS, REFERENCE_SCALE
+from onnxsurgeon.data.columns import labelled
 from onnxsurgeon.data.datasets import Data
 from onnxsurgeon.data.samples import Spread
 from onnxsurgeon.engine.rule import EZKL
@@ -44,6 +45,7 @@ def check(
     witness: bool = False,
     progress: Progress = str,
     tokenizer: str | None = None,
+    label: str | None = None,
 ) -> list[Check]:
     """Run the real backends on a model. Each result says whether it `passed`."""
     if witness and target != EZKL:
@@ -51,7 +53,7 @@ def check(
     if target == EZKL:
         require_extra("ezkl", "ezkl")
     with scratch_folder() as scratch:
-        checker = _Checker(load(Path(model)), data, tokenizer, scratch)
+        checker = _Checker(load(Path(model)), labelled(data, label), tokenizer, scratch)
         return list(checker.checks(load(Path(against)) if against else None, target, witness, progress))
 
 

@@ -15,9 +15,12 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.checks.fidelity import Answers, Fidelity
 from onnxsurgeon.checks.original import Original
 from onnxsurgeon.checks.reference import Reference
-from onnxsurgeon.data.datasets import Data, files_of
-from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
+from onnxsurgeon.commands.results import Accuracy, accuracy, write_csv
+from onnxsurgeon.data.columns import Columns, labelled
+from onnxsurgeon.data.datasets import Data, chosen, files_of
+from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import load as load_model
 from onnxsurgeon.files.load import path_of
 from onnxsurgeon.integer.program import Array, Tensor
@@ -44,6 +47,7 @@ class Run:
     outputs: list[Tensors | None]  # for each sample; None for one that is refused
     refused: dict[int, str]  # why, by sample
     fidelity: Fidelity | None  # with `against`
+    accuracy: Accuracy | None = None  # with `label`
 
 
 def load(path: StrPath) -> "Circuit":
@@ -74,19 +78,35 @@ class Circuit:
         tokenizer: StrPath | None = None,
         against: StrPath | onnx.ModelProto | None = None,
         witness: bool = False,
+        label: str | None = None,
+        output: StrPath | None = None,
     ) -> Run:
-        """Compute exactly what the circuit will. With `witness`, ezkl must arrive at the same integers."""
-        samples = self._read(data, tokenizer)
+        """Compute exactly what the circuit will. With `witness`, ezkl must arrive at the same integers.
+
+        `label` names a table's column of truths, and `output` a CSV file for the results.
+        """
+        if output is not None:
+            original = files_of(against) if isinstance(against, str | Path) else set()
+            refuse_overwriting(Path(output), files_of(data) | self._folder.files | original, "-o")
+        samples = self._read(data := labelled(data, label), tokenizer)
         traces = self._traces(samples, set())
         published = {at: self._published(x) for at, x in enumerate(traces) if x.refusal is None}
         if witness:
             self._compare_witnesses(samples, published)
         results = {at: ports.decoded(self.outputs, integers) for at, integers in published.items()}
-        return Run(
-            [results.get(at) for at in range(len(samples))],
+        answers = None if against is None else self._answers(against, samples, results)
+        fidelity = answers and answers.fidelity(results, [y.name for y in ports.scored(self.outputs)])
+        ours, theirs = self._spelt(results), answers and self._spelt(answers.expected)
+        truths = Columns(data, self.inputs).truths() if label is not None else []
+        done = Run(
+            [ours.get(at) for at in range(len(samples))],
             {at: x.refusal for at, x in enumerate(traces) if x.refusal},
-            None if against is None else self._against(against, samples, results),
+            fidelity,
+            accuracy(self.outputs, truths, ours, theirs, len(samples)) if truths else None,
         )
+        if output is not None:
+            write_csv(Path(output), self.outputs, done.outputs, done.refused)
+        return done
 
     def setup(
         self,
@@ -124,7 +144,7 @@ class Circuit:
         """The proof, as JSON's lists and dictionaries. With `output` it is written too, and an interrupted call resumes."""
         require_extra("ezkl", "ezkl")
         prover, path = self._prover, Path(output) if output else None
-        (trace,) = self._traces([_chosen(self._read(data, tokenizer), sample)], prover.crossing)
+        (trace,) = self._traces([chosen(self._read(data, tokenizer), sample)], prover.crossing)
         if trace.refusal:
             raise CannotFix(f"this input has no proof: {trace.refusal}.", OUT_OF_RANGE)
         (key, srs), notebook = prover.key(), Notebook()
@@ -172,9 +192,12 @@ class Circuit:
                             "This is a fault of onnxsurgeon; please report it.",
                         )
 
-    def _against(
+    def _spelt(self, results: dict[int, Tensors]) -> dict[int, Tensors]:
+        return {at: ports.spelt(self.outputs, found) for at, found in results.items()}
+
+    def _answers(
         self, model: StrPath | onnx.ModelProto, samples: Sequence[Tensors], results: dict[int, Tensors]
-    ) -> Fidelity:
+    ) -> Answers:
         with scratch_folder() as scratch:
             source, names = load_model(path_of(model, scratch)), [y.name for y in self.outputs]
             theirs = {value.name for value in source.inputs}
@@ -182,20 +205,15 @@ class Circuit:
             ours = [*(x.name for x in given), *names]
             if strangers := listed(name for name in ours if name not in (*theirs, *source.output_names)):
                 raise BadInput(f"{source.path} has no {strangers}.", "Give the circuit's own model.")
+            if (source.legend or Legend()).strings != self._intake.legend.strings:
+                raise BadInput(
+                    f"{source.path} has other categories or classes.", "Give the circuit's own model."
+                )
             pinned = {name: values for name, values in self._intake.pinned.items() if name in theirs}
             inputs, others = at_sizes_of(source, given, names, pinned)
             reference = Reference(Original(source, names, scratch), inputs, [], self._intake.last_token)
             feeds = {at: self._intake.for_original(samples[at], others) for at in results}
-            return Answers(reference, feeds).fidelity(results, [y.name for y in ports.scored(self.outputs)])
-
-
-def _chosen(samples: Sequence[Tensors], number: int | None) -> Tensors:
-    if (number is None and len(samples) > 1) or (number or 0) not in range(len(samples)):
-        raise BadInput(
-            f"the data holds {counted(len(samples), 'sample')}, and a proof is of one.",
-            f"Choose it with --sample, from 0 to {len(samples) - 1}.",
-        )
-    return samples[int(number or 0)]
+            return Answers(reference, feeds)
 
 
 def _follow(work: Generator[int], ahead: Forecast, done: int, watcher: Watcher | None) -> None:

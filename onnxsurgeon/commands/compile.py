@@ -19,6 +19,7 @@ from onnxsurgeon.checks.piecewise import reference_for
 from onnxsurgeon.checks.reference import Reference
 from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.data import embeddings
+from onnxsurgeon.data.columns import labelled
 from onnxsurgeon.data.datasets import Data
 from onnxsurgeon.data.intake import Intake
 from onnxsurgeon.data.labels import class_names
@@ -27,6 +28,7 @@ from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, counted
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.atomic import scratch_folder
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import Source, load, path_of
 from onnxsurgeon.graph.values import dtype, is_float, size
 from onnxsurgeon.integer.calibration import Calibration, static_model
@@ -39,6 +41,7 @@ from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
 from onnxsurgeon.surgery.passes import Surgery
 
 ENOUGH_SAMPLES = 30
+UNKNOWN = "(unknown)"
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def compile(
     data: Data | None = None,
     *,
     tokenizer: StrPath | None = None,
+    label: str | None = None,
     tolerance: float = Budget.tolerance,
     memory: int | str = Budget.memory,
     public_input: bool = False,
@@ -79,7 +83,10 @@ def compile(
     chosen, budget = Options.from_keywords(options), Budget.of(tolerance, memory)
     with scratch_folder() as scratch:
         compilation = Compilation(
-            load(path_of(model, scratch)), chosen, data, str(tokenizer) if tokenizer else None
+            load(path_of(model, scratch)),
+            chosen,
+            labelled(data, label),
+            str(tokenizer) if tokenizer else None,
         )
         if output is not None:
             return compilation.run(Path(output), budget, public_input)
@@ -101,6 +108,7 @@ class Compilation:
         self._surgery, self._progress = static_model(source, options), progress
         self._model, self._intake = self._surgery.model, _intake(self._surgery)
         self._samples, self._remarks = self._intake.read(data, tokenizer)
+        self._intake = self._intake if tokenizer else self._intake.remembering(data)
 
     def run(self, output: Path, budget: Budget, public_input: bool) -> Compiled:
         writing.require_writable(output)
@@ -144,18 +152,22 @@ class Compilation:
                 self._model.outputs.items(), lowered.program.outputs, lowered.encodings
             )
         ]
-        classes = [x for x in ports.scored(found) if x.shape[-1] == len(names)]
-        return [ports.with_labels(x, names) if x in classes else x for x in found]
+        legend = self._intake.legend
+        classes = {x.name: names for x in ports.scored(found)} | legend.classes
+        return [ports.described(x, classes.get(x.name, []), legend.strings.get(x.name, [])) for x in found]
 
     def _inputs(self, design: Design) -> list[Port]:
         """Floats are doubles here. A shorter type could print two inputs alike for which the outputs differ."""
-        return [
+        found = [
             ports.port(
                 name, np.dtype(float) if is_float(value) else dtype(value).numpy(), x.shape, x.encoding
             )
             for (name, value), x in zip(self._model.inputs.items(), design.lowered.program.inputs)
             if x.encoding
         ]
+        columns = {x.name: x.columns for x in self._intake.taken}
+        strings = {name: [*known, UNKNOWN] for name, known in self._intake.legend.strings.items()}
+        return [ports.described(x, columns.get(x.name, []), strings.get(x.name, [])) for x in found]
 
     def _answers(self, scratch: Path) -> Answers:
         model, (original, caveat) = self._model, reference_for(self._surgery, scratch)
@@ -207,4 +219,5 @@ def _intake(surgery: Surgery) -> Intake:
         lookups,
         model.pinned,
         sorted(last_token),
+        model.legend or Legend(),
     )

@@ -12,6 +12,8 @@ from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.prover import input_json
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.drawing import fitting_samples, has_checks
+from onnxsurgeon.data.columns import labelled
+from onnxsurgeon.data.datasets import chosen
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import refuse_overwriting, staged
 from onnxsurgeon.files.load import load
@@ -26,6 +28,8 @@ def write_inputs(
     pair: str | None,
     tokenizer: str | None,
     seed: int,
+    sample: int | None = None,
+    label: str | None = None,
 ) -> tuple[list[Input], list[str]]:
     """Returns what the model takes, and remarks on the values."""
     if bool(texts) != bool(tokenizer) or (texts and data) or (pair and not texts):
@@ -37,8 +41,10 @@ def write_inputs(
     interface, remarks = static_interface(source), list[str]()
     if tokenizer:
         given, remarks = interface.from_text(texts, pair, tokenizer, seed)
+    elif data:
+        given = chosen(interface.read_all(labelled(data, label), None), sample)
     else:
-        given = interface.read(data) if data else _generated(interface, seed)
+        given = _generated(interface, seed)
     _write(interface.feeds(given), output)
     return interface.inputs, remarks
 

@@ -16,6 +16,7 @@ from onnxsurgeon.checks.drawing import fitting_samples
 from onnxsurgeon.checks.extremes import Extremes
 from onnxsurgeon.circuit import profile
 from onnxsurgeon.circuit.scales import HIGHEST_SCALE, LOWEST_SCALE
+from onnxsurgeon.data.columns import labelled
 from onnxsurgeon.data.datasets import Data, files_of
 from onnxsurgeon.data.samples import Spread, is_finite
 from onnxsurgeon.errors import CannotFix
@@ -58,6 +59,7 @@ def tune(
     visibility: Mapping[str, str] = VISIBILITY,
     progress: Progress = str,
     tokenizer: str | None = None,
+    label: str | None = None,
 ) -> Tuned:
     """Write the cheapest ezkl settings for a static model. `data` is a data set, or a list of paths to some."""
     require_extra("ezkl", "ezkl")
@@ -66,7 +68,11 @@ def tune(
     sets = cast(Sequence[Data], data if are_paths else [data])
     refuse_overwriting(Path(output), source.files.union(*map(files_of, sets)), "-o")
     interface = static_interface(source)
-    own = [interface.feeds(given) for each in sets for given in interface.read_all(each, tokenizer)]
+    own = [
+        interface.feeds(given)
+        for each in sets
+        for given in interface.read_all(labelled(each, label), tokenizer)
+    ]
     with scratch_folder() as scratch, staged(Path(output)) as draft:
         return _Tuner(interface, own, tolerance, visibility, scratch, progress).tune(draft)
 

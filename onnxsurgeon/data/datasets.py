@@ -1,4 +1,4 @@
-"""Many samples in one file, or in arrays: along one more axis, along a batch axis of 1, or a line of text each."""
+"""Many samples in one file, or in arrays: along one more axis, along a batch axis of 1, a row of a table or a line of text each."""
 
 import math
 import os
@@ -11,18 +11,30 @@ import numpy as np
 
 from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.data.columns import Columns, Labelled, is_table
 from onnxsurgeon.data.reading import as_tensor, read_content
 from onnxsurgeon.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.errors import BadInput, SurgeonError, counted, listed, require_known, shape_text
 from onnxsurgeon.graph.values import Array
 
-# A file; arrays by input name; one array for the only input; or a list of samples, each by name, or of texts.
-Data = str | os.PathLike[str] | Mapping[str, Any] | Array | Sequence[Mapping[str, Any]] | Sequence[str]
+# A file or a DataFrame; arrays by input name; one array for the only input; or a list of samples, each by name, or of texts.
+Data = (
+    str
+    | os.PathLike[str]
+    | Labelled
+    | Mapping[str, Any]
+    | Array
+    | Sequence[Mapping[str, Any]]
+    | Sequence[str]
+)
 Interfaces = Sequence[Sequence[Input]]
 
 
 def read_samples(data: Data, interfaces: Interfaces) -> list[Tensors]:
     """The data may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first."""
+    if is_table(data):
+        columns = Columns(data, inputs := min(interfaces, key=len))
+        return _by_name(columns.where, columns.values(), [inputs])
     if isinstance(data, str | os.PathLike):
         return _samples(str(data), read_content(Path(data)), interfaces)
     if not isinstance(data, np.ndarray | Mapping | Sequence):
@@ -33,7 +45,18 @@ def read_samples(data: Data, interfaces: Interfaces) -> list[Tensors]:
 
 
 def files_of(data: Data) -> set[Path]:
+    if isinstance(data, Labelled):
+        return files_of(data.table)
     return {Path(data)} if isinstance(data, str | os.PathLike) else set()
+
+
+def chosen(samples: Sequence[Tensors], number: int | None) -> Tensors:
+    if (number is None and len(samples) > 1) or (number or 0) not in range(len(samples)):
+        raise BadInput(
+            f"the data holds {counted(len(samples), 'sample')}, and one is needed.",
+            f"Choose it with --sample, from 0 to {len(samples) - 1}.",
+        )
+    return samples[int(number or 0)]
 
 
 def read_one(path: Path, interfaces: Interfaces) -> Tensors:
@@ -47,6 +70,10 @@ def read_texts(
     data: Data, inputs: Sequence[Input], tokenizer: str, answers_last: bool
 ) -> tuple[list[Tensors], list[str]]:
     """A sample per line, or per as many lines as the batch has rows, and remarks on them. A tab sets a pair apart."""
+    if isinstance(data, Labelled):
+        raise BadInput(
+            "--label and --tokenizer do not go together.", "Give a text file with a sample on each line."
+        )
     where, lines = (
         (str(data), _lines(Path(data))) if isinstance(data, str | os.PathLike) else ("the data", list(data))
     )

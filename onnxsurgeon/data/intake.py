@@ -1,15 +1,18 @@
 """How a circuit takes its user's data: the original's inputs, the tables of embeddings outside, and pinned values."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx_ir import DataType
 
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.data.columns import Columns, is_table
 from onnxsurgeon.data.datasets import Data, read_samples, read_texts
 from onnxsurgeon.data.embeddings import Lookup, look_up
+from onnxsurgeon.errors import counted
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.graph.values import Array, Shape
 
 
@@ -30,6 +33,7 @@ class StoredIntake:
     lookups: list[StoredLookup]
     pinned: dict[str, Array]
     last_token: list[str]
+    legend: Legend
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,20 @@ class Intake:
     lookups: Sequence[Lookup]
     pinned: Tensors
     last_token: list[str]  # the outputs that hold the last position only
+    legend: Legend
 
     @classmethod
     def of(cls, stored: StoredIntake) -> "Intake":
         lookups = [Lookup(x.input, x.shape, x.ids, x.offset, x.table.view) for x in stored.lookups]
-        return cls(stored.taken, stored.known, stored.order, lookups, stored.pinned, stored.last_token)
+        return cls(
+            stored.taken, stored.known, stored.order, lookups, stored.pinned, stored.last_token, stored.legend
+        )
 
     def stored(self) -> StoredIntake:
         lookups = [StoredLookup(x.input, x.shape, x.ids, x.offset, x.table()) for x in self.lookups]
-        return StoredIntake(self.taken, self.known, self.order, lookups, self.pinned, self.last_token)
+        return StoredIntake(
+            self.taken, self.known, self.order, lookups, self.pinned, self.last_token, self.legend
+        )
 
     def read(
         self, data: Data, tokenizer: str | None, lenient: bool = False
@@ -67,10 +76,28 @@ class Intake:
             for name, pin in self.pinned.items()
             if any(not np.array_equal(x.get(name, pin), pin) for x in samples)
         ]
+        unknown = {
+            x.name: sum(int((s[x.name] == len(x.names)).sum()) for s in samples)
+            for x in self.taken
+            if x.names
+        }
         return samples, [
-            f"{name} is pinned in the circuit, so its other values in the data do not count"
-            for name in ignored
+            *(
+                f"{name} is pinned in the circuit, so its other values in the data do not count"
+                for name in ignored
+            ),
+            *(
+                f"{name} holds {counted(n, 'string')} that the model does not know"
+                for name, n in unknown.items()
+                if n
+            ),
         ]
+
+    def remembering(self, data: Data) -> "Intake":
+        """With the names of a table's columns, so that a later one may reorder them."""
+        names = Columns(data, self.taken).names if is_table(data) else {}
+        taken = [replace(x, columns=names.get(x.name, ())) for x in self.taken]
+        return replace(self, taken=taken)
 
     def inputs_among(self, names: Collection[str]) -> list[Input]:
         """As a model with those inputs takes them: a fixed one may take rows in place of ids."""
@@ -86,5 +113,5 @@ class Intake:
         return {name: found[name].astype(like.dtype, copy=False) for name, like in others.items()}
 
     def feeds(self, sample: Tensors) -> Tensors:
-        found = look_up(self.lookups, sample)
+        found = self.legend.flagged(look_up(self.lookups, sample))
         return {name: found[name] for name in self.order}

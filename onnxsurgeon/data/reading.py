@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.errors import BadInput, counted, shape_text
 from onnxsurgeon.graph.values import Array
 
-FORMATS = 'Give an .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input. Text needs --tokenizer.'
+FORMATS = 'Give a CSV or .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input. Text needs --tokenizer.'
 
 
 def read_content(path: Path) -> list[Any] | dict[str, Any]:
@@ -49,7 +50,18 @@ def as_tensor(where: str, x: Input, values: Any) -> Array:
         given = np.asarray(values)
     except ValueError:
         raise wrong("has rows of different lengths", expected) from None
-    if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
+    if x.names and given.dtype.kind in "OSU":
+        places = {name: at for at, name in enumerate(x.names)}
+        given = np.vectorize(lambda word: places.get(word, len(places)), [np.int64])(given.astype(str))
+    elif x.names and not np.isin(given, range(len(x.names) + 1)).all():
+        raise wrong("holds a number that is no category's index", f"Give strings, such as {x.names[0]}.")
+    elif given.dtype.kind == "O" and x.may_be_missing:  # JSON's null
+        with suppress(ValueError, TypeError):
+            given = given.astype(np.float64)
+    if (
+        given.dtype.kind not in "biuf"
+        or not (np.isfinite(given) | (np.isnan(given) & x.may_be_missing)).all()
+    ):
         raise wrong("holds something other than finite numbers", expected)
     long_axes = [n for n in given.shape if n != 1]
     if given.size != math.prod(x.shape):
@@ -58,7 +70,7 @@ def as_tensor(where: str, x: Input, values: Any) -> Array:
         raise wrong(f"has the shape {shape_text(given.shape)}", expected)
     with np.errstate(all="ignore"):
         typed = given.astype(x.type.numpy()).reshape(x.shape)
-    unfit = ~np.isfinite(typed) if x.type.is_floating_point() else typed != given.reshape(x.shape)
+    unfit = np.isinf(typed) if x.type.is_floating_point() else typed != given.reshape(x.shape)
     if unfit.any():
         raise wrong(f"holds {given.reshape(x.shape)[unfit][0]}, which its type cannot", expected)
     if x.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS) and x.limit:

@@ -54,7 +54,9 @@ class Legend:
 
     def spelt(self, feeds: Tensors) -> Tensors:
         """For a model that takes strings."""
-        return {name: _spelt(x, self.strings[name]) if name in self.strings else x for name, x in feeds.items()}
+        return {
+            name: _spelt(x, self.strings[name]) if name in self.strings else x for name, x in feeds.items()
+        }
 
     def numbered(self, outputs: Mapping[str, Any]) -> Tensors:
         """From a model that gives strings, and lists of maps."""

@@ -53,7 +53,9 @@ def _classes(graph: onnx.GraphProto) -> dict[str, list[str]]:
         labels = [attr for name, attr in given.items() if name.startswith("classlabels_")]
         scores_pairs = node.op_type == "SVMClassifier" and "prob_a" not in given
         if labels and not scores_pairs and (node.op_type == "ZipMap" or len(node.output) > 1):
-            found[node.output[-1]] = [name for x in labels for name in (*_texts(x.strings), *map(str, x.ints))]
+            found[node.output[-1]] = [
+                name for x in labels for name in (*_texts(x.strings), *map(str, x.ints))
+            ]
         elif node.op_type in ("Cast", "Identity", "Normalizer") and node.input[0] in found:
             found[node.output[0]] = found[node.input[0]]
     return {value.name: found[value.name] for value in graph.output if value.name in found}
@@ -123,7 +125,9 @@ class _Vocabularies:
         words: dict[str, dict[str, None]] = {}
         for name, own in self._words:
             words.setdefault(self._find(name), {}).update(dict.fromkeys(own))
-        return {name: list(words[leader]) for name in self._leader if (leader := self._find(name)) not in unfit}
+        return {
+            name: list(words[leader]) for name in self._leader if (leader := self._find(name)) not in unfit
+        }
 
     def _follow(self, node: NodeProto) -> None:
         given = {attr.name: attr for attr in node.attribute}
@@ -141,7 +145,11 @@ class _Vocabularies:
         for name in WRITTEN.keys() & given.keys():
             default = [given["default_string"].s] if "default_string" in given else []
             self._add(node.output[0], [*given[name].strings, *default])
-        if node.op_type == "Constant" and "value" in given and given["value"].t.data_type == TensorProto.STRING:
+        if (
+            node.op_type == "Constant"
+            and "value" in given
+            and given["value"].t.data_type == TensorProto.STRING
+        ):
             self._add(node.output[0], given["value"].t.string_data)
 
     def _is_constant(self, *names: str) -> bool:

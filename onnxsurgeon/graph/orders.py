@@ -1,9 +1,11 @@
 """Floats as integers that compare as they do. Neighbouring floats get neighbouring integers, and both zeros get 0."""
 
+from typing import Any
+
 import numpy as np
 import numpy.typing as npt
 
-from onnxsurgeon.graph.values import Array
+Array = npt.NDArray[Any]  # a verifier needs this module, and no graph
 
 
 def ordinals(numbers: Array) -> Array:

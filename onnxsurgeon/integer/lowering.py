@@ -30,6 +30,7 @@ from onnxsurgeon.integer import curves, inverses, weights
 from onnxsurgeon.integer.fixed import Arithmetic, Fixed
 from onnxsurgeon.integer.grids import Channels, Grid, Precision, grid_for, whole_range
 from onnxsurgeon.integer.operators import Operand, Operators
+from onnxsurgeon.integer.orders import OrderPlan, Orders
 from onnxsurgeon.integer.program import Encoding, Ints, Program, Tensor, TooWide
 from onnxsurgeon.integer.statistics import Statistics
 
@@ -38,6 +39,7 @@ FACTOR_BITS = 24
 NARROW_ENOUGH = 2  # bits beyond its grid, at which a tensor is not worth rounding
 STEP_BITS = 10  # more, for an input to a comparison or a rounding, where a small error has a large effect
 MOST_MORE_BITS = 12
+COMPARED_WHOLE = 2**31  # the range of a whole input that is only compared, such as a category
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,22 @@ class Blueprint:
         self._checks = checks
         every = list(upstream(outputs, is_constant))
         self.curves = curves.find_curves(every)
+        self.orders = OrderPlan(inputs, every, outputs)
         self.more_bits: dict[Value, int] = {}
         self.nodes: list[Node] = []
         needed = set(outputs)
         for node in reversed(every):
             if (y := result(node)) in needed:
                 self.nodes.insert(0, node)
+                if node in self.orders.comparisons:
+                    needed.update(self.orders.other_operands(node))
+                    continue
                 read = [self.curves[y]] if y in self.curves else operands(node)
                 needed.update(read)
                 for x in filter(lambda x: not is_constant(x), read):
                     wanted = min(self._more_bits(node, x), MOST_MORE_BITS)
                     self.more_bits[x] = max(self.more_bits.get(x, 0), wanted)
+        self.needed = needed
         self.roots = {self.curves[y] for y in needed if y in self.curves}
 
     def origin(self, node: Node) -> str:
@@ -123,23 +130,33 @@ class Lowering:
         self._plan, self._precision, self._ints = blueprint, precision, Ints()
         self._math = Arithmetic(self._ints, precision.bits)
         self._operators = Operators(self._math, precision)
+        self._orders = Orders(self._math, self._exact, self._operators.checks)
         self._wide: dict[Value, Fixed] = {}
         self._narrow: dict[Value, Fixed] = {}
 
     def run(self, public_inputs: bool = False) -> Lowered:
-        for value, described in self._plan.inputs.items():
-            self._ints.origin = f"the input {value.name}"
-            self._wide[value] = self._narrow[value] = self._input(value, described)
+        inputs = [self._enter(value, described) for value, described in self._plan.inputs.items()]
         for node in self._plan.nodes:
             self._ints.origin = self._plan.origin(node)
             if result(node) not in self._wide:
                 self._wide[result(node)] = self._fitting(node)
-        inputs = [self._wide[value].ints for value in self._plan.inputs]
         outputs, encodings = zip(*map(self._output, self._plan.outputs))
         published = [*outputs, *inputs] if public_inputs else outputs
         return Lowered(
             self._ints.program(inputs, published, self._operators.checks), list(encodings), self._wide
         )
+
+    def _enter(self, value: Value, described: Input) -> Tensor:
+        self._ints.origin = f"the input {value.name}"
+        if value not in self._plan.orders.inputs:
+            self._wide[value] = self._narrow[value] = self._input(value, described)
+            return self._wide[value].ints
+        places = self._orders.input(value)
+        if value in self._plan.needed:
+            self._wide[value] = self._narrow[value] = self._orders.number(
+                value, self._grid(value, Channels.EACH)
+            )
+        return places
 
     def _input(self, value: Value, described: Input) -> Fixed:
         if is_float(value):
@@ -154,6 +171,10 @@ class Lowering:
             high = described.limit - 1
         elif described.role is Role.MASK:
             low, high = 0, 1
+        elif described.role is Role.CATEGORIES:
+            low, high = 0, len(described.names)
+        elif value in self._plan.orders.only_compared:
+            low, high = int(max(-COMPARED_WHOLE, of_type.low)), int(min(COMPARED_WHOLE - 1, of_type.high))
         low, high = min(low, int(seen.low.min())), max(high, int(seen.high.max()))
         return Fixed.of(self._ints.input(shape(value), low, high, Encoding(np.array(1.0), np.array(0))))
 
@@ -182,6 +203,8 @@ class Lowering:
 
     def _lowered(self, node: Node, operand: Operand) -> Fixed:
         y, (x, *others) = result(node), operands(node)
+        if node in self._plan.orders.comparisons:
+            return self._orders.compare(node)
         if y in self._plan.curves:
             return self._curve(y, self._plan.curves[y], operand)
         if node.op_type == "MatMul" and _is_matrix(others[0]) and not interval(y).whole:

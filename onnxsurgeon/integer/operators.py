@@ -12,6 +12,7 @@ from onnxsurgeon.graph.evaluate import array, kept_by_slice
 from onnxsurgeon.graph.reductions import reduced_axes
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
+    Fact,
     attribute,
     axis_of,
     describe,
@@ -28,6 +29,7 @@ from onnxsurgeon.integer.program import Array, Tensor, numbered
 from onnxsurgeon.integer.weights import quantized
 
 SIGN_SLOTS = 5  # per element, which a table saves
+LEAF_BITS = 30  # of a tree's tables, whose sums decide a label and are rounded only once
 
 Operand = Callable[[Value], Fixed]
 
@@ -163,7 +165,8 @@ class Operators:
         index = math_.whole(operand(indices))
         if node.op_type == "Gather" and is_constant(data):
             entries = np.moveaxis(array(data), axis, 0).reshape(shape(data)[axis], -1)
-            table = self._stored(entries if entries.shape[1] > 1 else entries.ravel())
+            bits = LEAF_BITS if _follows_a_decision(indices) else None
+            table = self._stored(entries if entries.shape[1] > 1 else entries.ravel(), bits)
             index = ints.reshape(index, (-1,))
         else:
             whole = math_.moved([operand(data)], lambda a: a.reshape(-1))
@@ -190,12 +193,22 @@ class Operators:
             [y], lambda a: np.moveaxis(a.reshape(shape(indices) + others), own, [axis + i for i in own])
         )
 
-    def _stored(self, numbers: Array) -> Fixed:
+    def _stored(self, numbers: Array, bits: int | None = None) -> Fixed:
         return quantized(
             self._ints,
             numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False),
-            self._precision.bits + 1,
+            bits or self._precision.bits + 1,
         )
+
+
+@Fact
+def _follows_a_decision(x: Value) -> bool:
+    node = x.producer()
+    if node is None or is_constant(x):
+        return False
+    return (has(node, Trait.COMPARES) and is_float(operands(node)[0])) or any(
+        map(_follows_a_decision, operands(node))
+    )
 
 
 def _move(node: Node) -> Callable[[Array], Array]:

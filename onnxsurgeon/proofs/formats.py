@@ -30,8 +30,11 @@ class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Port(Record, frozen=True):
-    """An input or an output of the model. A float in it is (integer - zero) * scale."""
+class Port(Record, frozen=True, omit_defaults=True):
+    """An input or an output of the model. A float in it is (integer - zero) * scale.
+
+    Defaults are not written, so that a new field leaves the digests of earlier keys as they are.
+    """
 
     name: str
     type: ElementType
@@ -40,6 +43,8 @@ class Port(Record, frozen=True):
     scale: list[float]
     zero: list[Integer]
     labels: list[str] = []  # of the last axis
+    names: list[str] = []  # the strings that its integers stand for
+    ordered: bool = False  # an integer is then a float's place in the order of all floats
 
     def __post_init__(self) -> None:
         fits = all(own in (1, full) for own, full in zip(self.scale_shape[::-1], self.shape[::-1]))
@@ -49,6 +54,10 @@ class Port(Record, frozen=True):
             raise ValueError("its scales do not fill their shape")
         if self.labels and self.shape[-1:] != [len(self.labels)]:
             raise ValueError("its labels do not fit its last axis")
+        if (self.names and self.type != "int64") or (
+            self.ordered and self.type not in ("float32", "float64")
+        ):
+            raise ValueError("its type does not fit its meaning")
 
     @property
     def size(self) -> int:

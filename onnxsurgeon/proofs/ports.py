@@ -16,11 +16,14 @@ SCORES = ("logit", "prob", "score")
 def port(name: str, kind: np.dtype[np.generic], shape: Shape, encoding: Encoding) -> Port:
     scale, zero = np.broadcast_arrays(encoding.scale, encoding.zero)
     numbers = scale.ravel().tolist(), zero.ravel().tolist()
-    return Port(name, cast(ElementType, kind.name), list(shape), list(scale.shape), *numbers)
+    element_type = cast(ElementType, encoding.order_of or kind.name)
+    return Port(name, element_type, list(shape), list(scale.shape), *numbers, ordered=bool(encoding.order_of))
 
 
-def with_labels(port: Port, labels: list[str]) -> Port:
-    return msgspec.structs.replace(port, labels=labels)
+def described(port: Port, labels: Sequence[str], names: Sequence[str]) -> Port:
+    """Labels that do not fit its last axis are of something else."""
+    fitting = labels if port.shape[-1:] == [len(labels)] else []
+    return msgspec.structs.replace(port, labels=list(fitting), names=list(names))
 
 
 def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
@@ -32,12 +35,23 @@ def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
     }
 
 
+def spelt(ports: Sequence[Port], values: dict[str, Array]) -> dict[str, Array]:
+    """With strings in place of their indices."""
+    return values | {
+        port.name: np.asarray(np.array(port.names)[values[port.name]]) for port in ports if port.names
+    }
+
+
 def _encoding(port: Port) -> Encoding:
+    if port.ordered:
+        return Encoding.by_order(port.type)
     return Encoding(np.reshape(port.scale, port.scale_shape), np.reshape(port.zero, port.scale_shape))
 
 
 def scored(ports: Sequence[Port]) -> list[Port]:
-    """The outputs in which the largest entry of a row names a class or a token."""
+    """The outputs in which the largest entry of a row names a class or a token, unless another output does that."""
+    if any("label" in port.name.lower() and not port.type.startswith("float") for port in ports):
+        return []
     rows = [port for port in ports if port.type.startswith("float") and port.shape[-1:] > [1]]
     named = [port for port in rows if port.labels or any(word in port.name.lower() for word in SCORES)]
     return named or [port for port in rows if len(ports) == 1 and port.size == port.shape[-1]]

@@ -8,7 +8,7 @@ from onnxsurgeon.backends.child import BackendFailure, Job, one_line, require_ex
 from onnxsurgeon.errors import Rejected, counted
 from onnxsurgeon.integer.program import LIMIT, Array
 from onnxsurgeon.proofs import ports
-from onnxsurgeon.proofs.formats import POINT_BYTES, Key, PartKey, PartProof, Proof, Source, read
+from onnxsurgeon.proofs.formats import POINT_BYTES, Key, PartKey, PartProof, Port, Proof, Source, read
 
 SECONDS, SECONDS_PER_PART = 30, 2
 
@@ -17,10 +17,17 @@ class Statement(dict[str, Array]):
     """The outputs by name, and what else a proof shows. All of it comes from the key and from what the proofs bind."""
 
     def __init__(self, key: Key, published: Array) -> None:
-        super().__init__(ports.decoded(key.outputs, published))
+        super().__init__(_readable(key.outputs, published))
         self.key, self.model = key, key.digest
-        self.inputs = ports.decoded(key.public_inputs, published[sum(port.size for port in key.outputs) :])
+        self.inputs = _readable(key.public_inputs, published[sum(port.size for port in key.outputs) :])
         self.labels = ports.winners(key.outputs, self)
+
+
+def _readable(listed: list[Port], integers: Array) -> dict[str, Array]:
+    values = ports.decoded(listed, integers)
+    if any(port.names and not np.isin(values[port.name], range(len(port.names))).all() for port in listed):
+        raise Rejected("the proof shows an index for which the key has no string.")
+    return ports.spelt(listed, values)
 
 
 def verify(proof: Source, key: Source, trial_srs: bool = False) -> Statement:

@@ -54,7 +54,7 @@ def account(
         sizes=[*binding.symbols.values(), *binding.notes.values()],
         inputs=list(starmap(_tensor, model.inputs.items())),
         outputs=list(starmap(_tensor, model.outputs.items())),
-        changes=interface_changes(surgery),
+        changes=[*interface_changes(surgery), *_encoded(surgery)],
         rules=[
             RuleUse(rule.name, count, rule.safety, rule.assumes, rule.bound, rule.checks)
             for rule, count in uses.items()
@@ -103,7 +103,7 @@ def _beyond_one_machine(model: StaticModel, logrows: int) -> str:
 
 
 def interface_changes(surgery: Surgery) -> list[str]:
-    return [*surgery.source.repairs, *_reshaped(surgery), *_encoded(surgery), *_dropped(surgery)]
+    return [*surgery.source.repairs, *_reshaped(surgery), *_dropped(surgery)]
 
 
 def _reshaped(surgery: Surgery) -> Iterator[str]:
@@ -116,6 +116,7 @@ def _reshaped(surgery: Surgery) -> Iterator[str]:
 
 
 def _encoded(surgery: Surgery) -> Iterator[str]:
+    """What a user of the file must know. The commands of a circuit do these for their user."""
     model, legend = surgery.model, surgery.model.legend or Legend()
     for name, strings in legend.strings.items():
         if name in model.inputs or name in model.outputs:

@@ -53,12 +53,17 @@ class Interface:
         return from_text(self.inputs, rows, load_tokenizer(tokenizer), seed, self._answers_last)
 
     def read(self, path: Path) -> Tensors:
-        return read_one(path, [self._own, self.inputs])
+        return read_one(path, self._interfaces)
 
     def read_all(self, data: Data, tokenizer: str | None) -> list[Tensors]:
         if tokenizer:
             return read_texts(data, self.inputs, tokenizer, self._answers_last)[0]
-        return read_samples(data, [self._own, self.inputs])
+        return read_samples(data, self._interfaces)
+
+    @property
+    def _interfaces(self) -> list[list[Input]]:
+        """Errors speak of the first."""
+        return [self.inputs, self._own] if self._legend.missing else [self._own, self.inputs]
 
 
 def static_interface(source: Source) -> Interface:

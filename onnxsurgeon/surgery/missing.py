@@ -34,7 +34,10 @@ def is_declared(model: onnx.ModelProto) -> bool:
     return any(
         node.op_type == "IsNaN"
         or (attr.name == "nodes_missing_value_tracks_true" and any(attr.ints))
-        or (attr.name in ("replaced_value_float", "keys_floats") and any(map(math.isnan, [attr.f, *attr.floats])))
+        or (
+            attr.name in ("replaced_value_float", "keys_floats")
+            and any(map(math.isnan, [attr.f, *attr.floats]))
+        )
         for node in model.graph.node
         for attr in node.attribute or [onnx.AttributeProto()]
     )

@@ -136,4 +136,14 @@ def save_rows(surgery: Surgery) -> None:
     surgery.rewriter.run(surgery.model.graph, up_to=Purpose.FUSION)
 
 
-PASSES: tuple[Pass, ...] = (fold, carry_missing_values, find_roles, mend, change_interface, admit, keep_precision, save_rows, admit)
+PASSES: tuple[Pass, ...] = (
+    fold,
+    carry_missing_values,
+    find_roles,
+    mend,
+    change_interface,
+    admit,
+    keep_precision,
+    save_rows,
+    admit,
+)

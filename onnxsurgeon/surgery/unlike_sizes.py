@@ -31,13 +31,17 @@ def warnings(model: StaticModel) -> Iterator[str]:
     if found and max(found)[0] > WIDEST_RATIO * min(found)[0]:
         (small, first), (large, second) = min(found), max(found)
         yield f"the features differ in size: {second} is near {large:.2g}, and {first} near {small:.2g}. {ADVICE}"
-    elif large_outputs := [(peak, name) for name in model.outputs if (peak := _offset(model, name)) > LARGEST_OUTPUT]:
+    elif large_outputs := [
+        (peak, name) for name in model.outputs if (peak := _offset(model, name)) > LARGEST_OUTPUT
+    ]:
         yield "{1} reaches about {0:,.0f}. ".format(*max(large_outputs)) + ADVICE
 
 
 def _offset(model: StaticModel, name: str) -> float:
     """The largest constant that is added to an output, or looked up for it."""
     nodes = upstream([model.outputs[name]], lambda x: not (is_float(x) and made_by(x, *SUMMING)))
-    constants = (x for node in nodes for x in operands(node) if is_constant(x) and is_float(x) and not is_large(x))
+    constants = (
+        x for node in nodes for x in operands(node) if is_constant(x) and is_float(x) and not is_large(x)
+    )
     peaks = (float(np.abs(array(x)).max(initial=0)) for x in constants)
     return max((peak for peak in peaks if peak < 2**40), default=0.0)  # the rest are a mask's fills

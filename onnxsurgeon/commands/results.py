@@ -1,0 +1,107 @@
+"""What `run` makes of its results: their accuracy, and a CSV file."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.errors import BadInput, listed
+from onnxsurgeon.files.atomic import staged
+from onnxsurgeon.proofs import ports
+from onnxsurgeon.proofs.formats import Port
+
+Truth = tuple[str, float | None]  # as it is written, and as a number
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Over the rows that have a truth and a result."""
+
+    output: str
+    measure: str  # "accuracy", or for a number "mean absolute error"
+    rows: int
+    circuit: float
+    original: float | None  # with `against`
+
+
+def accuracy(
+    outputs: Sequence[Port],
+    truths: Sequence[Truth],
+    results: Mapping[int, Tensors],
+    originals: Mapping[int, Tensors] | None,
+    samples: int,
+) -> Accuracy | None:
+    """Results are by sample, with their strings spelt out. A sample may be a batch of rows."""
+    batch = len(truths) // samples
+    whole = [y for y in outputs if not y.type.startswith("float") and y.size == batch]
+    scores = [y for y in ports.scored(outputs) if y.size == batch * y.shape[-1]]
+    port = next(iter([*whole, *scores, *(y for y in outputs if y.size == batch)]), None)
+    if port is None:
+        raise BadInput("no output gives one label or number for each row.", "Leave out --label.")
+    is_label = port in whole or port in scores
+
+    def errors(answers: Mapping[int, Tensors]) -> Iterator[float]:
+        for at, found in answers.items():
+            given = (
+                ports.winners([port], found)[port.name]
+                if port in scores
+                else found[port.name].ravel().tolist()
+            )
+            for answer, (text, number) in zip(given, truths[at * batch :]):
+                if text and is_label:
+                    yield str(answer).casefold() != text.casefold() and answer != number
+                elif number is not None:
+                    yield abs(answer - number)
+
+    def figure(answers: Mapping[int, Tensors]) -> float:
+        mean = float(np.mean(list(errors(answers))))
+        return 1 - mean if is_label else mean
+
+    _require_comparable(port, truths, is_label)
+    if not (rows := len(list(errors(results)))):
+        return None
+    measure = "accuracy" if is_label else "mean absolute error"
+    return Accuracy(port.name, measure, rows, figure(results), figure(originals) if originals else None)
+
+
+def _require_comparable(port: Port, truths: Sequence[Truth], is_label: bool) -> None:
+    names = {name.casefold() for name in port.names or port.labels} if is_label else set()
+    if not any(
+        text.casefold() in names or (number is not None and not port.names) for text, number in truths
+    ):
+        seen = listed(dict.fromkeys(text for text, _ in truths if text), 3) or "nothing"
+        given = listed(port.names or port.labels) if names else "numbers"
+        raise BadInput(f"the column of truths holds {seen}, and {port.name} gives {given}.", "Check --label.")
+
+
+def write_csv(
+    path: Path, outputs: Sequence[Port], results: Sequence[Tensors | None], refused: Mapping[int, str]
+) -> None:
+    header = [name for port in outputs for name in _column_names(port)]
+    with staged(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, ["sample", *header, "refused"]))
+        for at, found in enumerate(results):
+            values = [x for y in found.values() for x in y.ravel()] if found else [""] * len(header)
+            writer.writerow(
+                [at, *(_inert(x) if isinstance(x, str) else x for x in values), _inert(refused.get(at, ""))]
+            )
+
+
+def _column_names(port: Port) -> list[str]:
+    if port.size == 1:
+        return [port.name]
+    return [
+        f"{port.name}[{key}]" for key in (port.labels if len(port.labels) == port.size else range(port.size))
+    ]
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would take it for a formula."""
+    return (
+        f"'{text}" if re.match(r"\s*[=+@-]|[\t\r]", text) and not re.fullmatch(r"[+-][0-9.]+", text) else text
+    )
