@@ -185,6 +185,9 @@ def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock_ro
         options = {"shape": {k: x.shape for k, x in feeds.items()}, "data": original.with_name("data.npz")}
         np.savez(options["data"], **feeds)
     fixed = onnxsurgeon.fix(original, path := original.with_name("fixed.onnx"), verify=False, **options)
+    if not options:  # strings, which have become indices
+        interface = static_interface(load(path))
+        feeds = interface.feeds(*interface.read_all(feeds, None))
     feeds = {x.name: feeds[x.name] for x in fixed.report.inputs}
     expected = {y.name: expected[y.name] for y in fixed.report.outputs}
     verdict, fault = verdict_of_ezkl(path, feeds, expected, fixed.report.rows.after_cost_rules <= mock_rows)

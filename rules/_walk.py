@@ -64,7 +64,8 @@ def _asked(op: Builder, x: Value, forest: Forest) -> tuple[dict[int, tuple[Quest
     tracer, by_feature = Tracer(x), defaultdict(list)
     for at, branch in forest.branches.items():
         by_feature[branch.feature].append(at)
-    features, asked = {column: tracer.feature(column) for column in sorted(by_feature)}, {}
+    features = {column: tracer.feature(column) for column in sorted(by_feature)}
+    asked: dict[int, tuple[Question, bool]] = {}
     for column, feature in features.items():
         asked |= zip(
             by_feature[column], questions(feature, [forest.branches[at] for at in by_feature[column]])

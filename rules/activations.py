@@ -7,6 +7,7 @@ from onnxsurgeon.rulekit import (
     WORKING_SCALE,
     Builder,
     Node,
+    Purpose,
     Replacement,
     Value,
     attribute,
@@ -16,6 +17,7 @@ from onnxsurgeon.rulekit import (
     optional,
     rule,
     scalar,
+    shape,
 )
 
 from ._patterns import both_orders, source, with_constant
@@ -76,6 +78,24 @@ def stable_softplus(node: Node, op: Builder) -> Replacement:
     positive = op.Relu(x)
     minus_size = op.Sub(op.Sub(x, positive), positive)
     return op.Add(positive, op.Log(op.Add(op.Exp(minus_size), 1)))
+
+
+@rule(
+    "Reciprocal",
+    purpose=Purpose.TIDY,
+    example="""(float[4] x) => (y) <float one = {1}> {
+        grown = Exp(x)
+        divisor = Add(grown, one)
+        y = Reciprocal(divisor)
+    }""",
+    near_misses=[{"{1}": "{2}"}, {"Exp": "Cosh"}, {"Add(grown, one)": "Add(grown, grown)"}],
+)
+def sigmoid_from_exp(node: Node, op: Builder) -> Replacement:
+    """1 / (1 + exp(x)), as scikit-learn's converter writes it, overflows where a Sigmoid is flat."""
+    pair = with_constant(made_by(operands(node)[0], "Add"))
+    if pair is None or scalar(pair[1]) != 1 or (x := source(pair[0], "Exp")) is None:
+        return None
+    return op.reshape(op.Sigmoid(op.Neg(x)), shape(operands(node)[0]))
 
 
 @rule(

@@ -156,8 +156,6 @@ def _without_vectors(op: Builder, node: Node) -> list[Value]:
     if len(rho) == 1 and len(labels) == 2:
         is_sure = op.GreaterOrEqual(top, 0.5) if (weights >= 0).all() else op.Greater(top, 0)
         label = op.Where(is_sure, int(labels[1]), label)
-    elif len(rho) == 1:
-        label = op.cast(op.Greater(top, 0), DataType.INT64)
     return [label, transformed(op, scores, transform_of(node))]
 
 

@@ -48,7 +48,13 @@ def tree_regressor(node: Node, op: Builder) -> Replacement:
         scores = leaves.extreme(weights, 1 if aggregate == "MAX" else -1)
     else:
         scores = leaves.total(weights / (len(forest.roots) if aggregate == "AVERAGE" else 1))
-    scores = transformed(op, _plus(op, scores, numbers(node, "base_values")), transform_of(node))
+    scores = _plus(op, scores, bases := numbers(node, "base_values"))
+    if len(bases) > 1 or aggregate in (
+        "MIN",
+        "MAX",
+    ):  # a target of which no leaf speaks is 0, whatever its base
+        scores = op.Mul(scores, op.cast(leaves.have_spoken(weights), scores))
+    scores = transformed(op, scores, transform_of(node))
     return op.cast(scores, operands(node)[0]) if node.op_type == "TreeEnsemble" else scores
 
 
@@ -112,10 +118,10 @@ class _Leaves:
         return op.concat(sums, 1)
 
     def extreme(self, weights: Array, side: int) -> Value:
-        """The greatest for a side of 1 and the least for -1, and 0 for a target of which no leaf speaks."""
+        """The greatest for a side of 1 and the least for -1."""
         op, signed = self._op, side * weights
         found = op.ReduceMax(self._looked_up(np.nan_to_num(signed, nan=np.nanmin(signed))), [1], keepdims=0)
-        return op.Mul(op.times(found, side), op.cast(self.have_spoken(weights), found))
+        return op.times(found, side)
 
     def have_spoken(self, weights: Array) -> Value:
         if self._always_speak(weights).all():
@@ -165,7 +171,7 @@ def _of_two_scores(
     op: Builder, leaves: _Leaves, weights: Array, bases: Array, labels: Array, transform: str
 ) -> list[Value]:
     """No common exporter writes these forms, which onnxruntime treats in ways of its own."""
-    has_first, has_second = ~np.isnan(weights).all(0)
+    has_first, has_second = (not np.isnan(column).all() for column in weights.T)
     scores = leaves.total(weights)
     first, second = op.take(scores, 1, [0]), op.take(scores, 1, [1])
     if len(bases) == 2 and has_second:

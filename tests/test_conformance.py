@@ -12,7 +12,8 @@ from onnxsurgeon.backends.child import BackendFailure
 
 CASES = {
     **dict.fromkeys(
-        """attention_4d_causal averagepool_2d_dilations basic_conv_with_padding clip_example
+        """ai_onnx_ml_label_encoder_string_int ai_onnx_ml_tree_ensemble_single_tree
+        attention_4d_causal averagepool_2d_dilations basic_conv_with_padding clip_example
         cumsum_2d_axis_1 div_int32_trunc dynamicquantizelinear_min_adjusted_expanded
         edge_pad gather_negative_indices gelu_tanh_1 layer_normalization_2d_axis1
         logsoftmax_axis_1 mod_mixed_sign_int64 onehot_with_axis reduce_l2_keep_dims_example rms_normalization_2d_axis1

@@ -40,9 +40,9 @@ UNREAD = {
 }
 
 
-def objections(graph: ir.Graph) -> Iterator[tuple[Node, str]]:
+def objections(graph: ir.Graph, largest_constant: float) -> Iterator[tuple[Node, str]]:
     for node in graph:
-        if cause := _to_operator(node) or _to_form(node) or _to_constants(node):
+        if cause := _to_operator(node) or _to_form(node) or _to_constants(node, largest_constant):
             yield node, cause
 
 
@@ -82,7 +82,7 @@ def _to_form(node: Node) -> str | None:
     return None
 
 
-def _to_constants(node: Node) -> str | None:
+def _to_constants(node: Node, largest: float) -> str | None:
     for index, value in enumerate(node.inputs):
         if (
             value is None
@@ -92,7 +92,7 @@ def _to_constants(node: Node) -> str | None:
         ):
             continue
         elements = array(value)
-        if is_float(value) and not (np.abs(elements.astype(np.float64)) < LARGEST_CONSTANT).all():
+        if is_float(value) and not (np.abs(elements.astype(np.float64)) < largest).all():
             worst = elements.ravel()[np.abs(elements).argmax()]
             return f"its constant holds {worst:.3g}, beyond fixed point, and is no attention mask that a rule knows"
         if not is_float(value) and (elements.astype(np.float32).astype(np.float64) != elements).any():

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from onnxsurgeon.cli.arguments import Json, Model, Target
 from onnxsurgeon.cli.terminal import columns, command, print_json, say, section, warn
 from onnxsurgeon.cli.wording import tensor_lines
 
+if TYPE_CHECKING:
+    from onnxsurgeon.commands.inspect import Inspection
+
 BAR_WIDTH, MOST_BARS = 30, 16
 
 
 def inspect(model: Model, target: Target = "ezkl", as_json: Json = False) -> None:
-    """Show a model's interface and obstacles, and a fix command to paste.
+    """Show a model's interface and obstacles, and the next command to paste.
 
     \b
     Examples:
@@ -46,10 +50,21 @@ def inspect(model: Model, target: Target = "ezkl", as_json: Json = False) -> Non
     for warning in found.warnings:
         warn(warning)
     say()
+    _next_steps(found)
+
+
+def _next_steps(found: "Inspection") -> None:
     if found.command is None:
         say("No fix command can be suggested; see the last obstacle.")
-    else:
-        say("Next, with your own sizes in place of these:" if found.symbols else "Next:")
+        return
+    sizes = ", with your own sizes in place of these" if len(found.command) > 3 and found.symbols else ""
+    if found.is_ready:
+        say("Nothing is wrong with this model: it needs no fix.", "bold green")
+    if found.compile_command:
+        say(f"For a proof, given samples of your own{sizes}:")
+        say(command(found.compile_command), "bold")
+    if not found.is_ready:
+        say(f"For a model that {'ezkl itself' if found.compile_command else 'tract'} takes{sizes}:")
         say(command(found.command), "bold")
 
 

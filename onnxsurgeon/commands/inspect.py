@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 
+from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.circuit import cost, profile
 from onnxsurgeon.engine.rule import EZKL
@@ -17,7 +18,14 @@ from onnxsurgeon.report import Tensor
 from onnxsurgeon.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
 from onnxsurgeon.sizes.conventions import BATCH
 from onnxsurgeon.surgery.guessing import at_guessed_sizes, false_annotations, flags_of
-from onnxsurgeon.surgery.obstacles import NO_CURE, Obstacle, file_obstacles, graph_obstacles
+from onnxsurgeon.surgery.obstacles import (
+    NO_CURE,
+    Obstacle,
+    file_obstacles,
+    foreign_obstacles,
+    graph_obstacles,
+)
+from onnxsurgeon.surgery.passes import Surgery
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Inspection:
     false_annotations: list[str] = field(default_factory=list)
     rows: RowProfile | None = None  # for a static model
     command: list[str] | None = None  # None where no sizes were found, or fix would refuse the model
+    compile_command: list[str] | None = None  # for ezkl, likewise
+    is_ready: bool = False  # nothing is wrong with it, so it needs no fix
 
 
 def inspect(model: StrPath, target: str = EZKL) -> Inspection:
@@ -61,10 +71,14 @@ def inspect(model: StrPath, target: str = EZKL) -> Inspection:
     )
     try:
         surgery = at_guessed_sizes(source, Options(target=target))
+        inspection.warnings += surgery.model.warnings
         inspection.false_annotations = false_annotations(surgery)
         inspection.obstacles += graph_obstacles(surgery)
     except CannotFix as error:
-        inspection.obstacles.append(Obstacle(error.message, "", 1, error.advice))
+        inspection.obstacles += [
+            *foreign_obstacles(source, target),
+            Obstacle(error.message, "", 1, error.advice),
+        ]
         return inspection
     if not symbolic_sizes(source.inputs) and target == EZKL:
         static = surgery.model.graph
@@ -75,10 +89,32 @@ def inspect(model: StrPath, target: str = EZKL) -> Inspection:
     if all(obstacle.cure != NO_CURE for obstacle in inspection.obstacles):
         path = f"./{source.path}" if str(source.path).startswith("-") else str(source.path)
         inspection.command = ["onnxsurgeon", "fix", path, *flags_of(surgery.options)]
+        inspection.is_ready = not inspection.obstacles and not inspection.false_annotations
+        if target == EZKL:
+            data = _data_flags(surgery, Path(path))
+            inspection.compile_command = [
+                "onnxsurgeon",
+                "compile",
+                *inspection.command[2:],
+                "-o",
+                "circuit",
+                *data,
+            ]
     return inspection
 
 
+def _data_flags(surgery: Surgery, model: Path) -> list[str]:
+    if surgery.model.legend is not None:
+        return ["--data", "train.csv"]
+    takes_tokens = any(x.role is Role.TOKENS for x in surgery.model.original_inputs)
+    if takes_tokens and (tokenizer := model.with_name("tokenizer.json")).exists():
+        return ["--data", "texts.txt", "--tokenizer", str(tokenizer)]
+    return ["--data", "samples.npz"]
+
+
 def _declared(value: onnx.ValueInfoProto) -> Tensor:
+    if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
+        return Tensor(value.name, str(kind).removesuffix("_type"), ["..."])
     code, dims = value.type.tensor_type.elem_type, declared_shape(value)
     element_type = (
         onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else "?"

@@ -55,7 +55,7 @@ def accuracy(
                 if text and is_label:
                     yield str(answer).casefold() != text.casefold() and answer != number
                 elif number is not None:
-                    yield abs(answer - number)
+                    yield abs(float(answer) - number)
 
     def figure(answers: Mapping[int, Tensors]) -> float:
         mean = float(np.mean(list(errors(answers))))

@@ -131,7 +131,7 @@ class Columns:
             fits = abs(number) <= float(kind.max) * (1 + 2**-25)  # as far as the largest one's decimal form
         else:
             low, high = (kind.min, kind.max) if kind.is_integer() else (0, 1)
-            fits = low <= number <= high and number == int(number)
+            fits = int(low) <= number <= int(high) and number == int(number)
         if not fits or math.isinf(number):
             raise self._table.bad_cell(
                 row, column, f"does not fit {x.name}, which is {kind.name.lower()}", "Correct it."

@@ -40,9 +40,8 @@ def static_model(source: Source, options: Options) -> Surgery:
         if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY)
         and rule.name not in (*STILL_USEFUL, *options.enable)
     ]
-    surgery = Surgery(source, replace(options, skip=[*options.skip, *needless]))
-    surgery.flags_every_tree = True
-    spell_in_primitives(surgery.run().model.graph, surgery.rewriter.pool)
+    surgery = Surgery(source, replace(options, skip=[*options.skip, *needless]), to_compile=True).run()
+    spell_in_primitives(surgery.model.graph, surgery.rewriter.pool)
     return surgery
 
 
@@ -102,7 +101,9 @@ class Calibration:
             value: roles.get(name) or describe_input(value) for name, value in self._model.inputs.items()
         }
         checks = {node.rpartition(" (")[0]: rule.checks for rule, node in self._model.firings if rule.checks}
-        return Blueprint(inputs, list(self._model.outputs.values()), seen, checks)
+        return Blueprint(
+            inputs, list(self._model.outputs.values()), seen, checks, self._model.legend is not None
+        )
 
     def outcome(self, lowered: Lowered, tolerance: float) -> Outcome:
         program, live = lowered.program, set(lowered.program.tensors)

@@ -11,6 +11,7 @@ from onnxsurgeon.integer.program import Array, Encoding, Ints, Shape, Tensor, To
 SPARE_BITS = 2  # by which a rounded constant is finer than the values that it meets
 ON_GRID = 1e-9  # of a step
 WIDEST_SUM = 56  # bits
+WIDEST_UNALIGNED = 28  # so that it still fits with a factor as wide as itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +181,17 @@ class Arithmetic:
 
     def narrow(self, x: Fixed, step: Array, zero: int, width: int, exact_step: bool = False) -> Fixed:
         """Rounded to `width` bits, at about that step. An input that leaves them is refused."""
+        try:
+            return self._narrow(x, step, zero, width, exact_step)
+        except TooWide:  # its scales lie too far apart to be aligned, unless it first loses its lowest bits
+            if (spare := x.ints.width - WIDEST_UNALIGNED) < 1:
+                raise
+        coarse = Fixed.of(self.ints.floor(x.ints, spare), x.scale * 2**spare, x.offset)
+        return self._narrow(coarse, step, zero, width, exact_step, coarse.ints.width + SPARE_BITS)
+
+    def _narrow(
+        self, x: Fixed, step: Array, zero: int, width: int, exact_step: bool, most_bits: int = 2**10
+    ) -> Fixed:
         sizes = np.where(x.scale == 0, step, np.abs(x.scale))
         if exact_step and (np.log2(sizes / step) % 1).any():
             bits = max(math.ceil(np.log2(step / sizes).max()), 0) + width + SPARE_BITS
@@ -187,6 +199,7 @@ class Arithmetic:
             bits = max(math.ceil(np.log2(step / sizes).max() - ON_GRID), 0)
             if not exact_step:  # one that is a power of two of x's own needs no rounded factor
                 step = sizes * 2.0 ** np.ceil(np.log2(step / sizes) - ON_GRID)
+        bits = min(bits, most_bits)
         scaled, offset = self._scaled(x, unit := compact(np.asarray(step * 2.0**-bits)))
         raised = self.ints.plus(scaled, np.rint(offset / unit) + (zero << bits) + (1 << bits) // 2)
         encoding = Encoding(compact(np.asarray(step)), np.array(zero))

@@ -38,6 +38,7 @@ WIDEST = 52  # bits of a result whose operands could have been rounded first
 FACTOR_BITS = 24
 NARROW_ENOUGH = 2  # bits beyond its grid, at which a tensor is not worth rounding
 STEP_BITS = 10  # more, for an input to a comparison or a rounding, where a small error has a large effect
+LABEL_BITS = 4  # more, for the scores that decide a small model's label, where they cost little
 MOST_MORE_BITS = 12
 COMPARED_WHOLE = 2**31  # the range of a whole input that is only compared, such as a category
 
@@ -58,12 +59,13 @@ class Blueprint:
         outputs: list[Value],
         seen: Mapping[Value, Statistics],
         checks: Mapping[str, str],
+        is_classical: bool,
     ) -> None:
         self.inputs, self.outputs, self.seen = inputs, outputs, seen
-        self._checks = checks
+        self._checks, self._is_classical = checks, is_classical
         every = list(upstream(outputs, is_constant))
         self.curves = curves.find_curves(every)
-        self.orders = OrderPlan(inputs, every, outputs)
+        self.orders = OrderPlan(inputs, every, outputs, is_classical)
         self.more_bits: dict[Value, int] = {}
         self.nodes: list[Node] = []
         needed = set(outputs)
@@ -103,8 +105,9 @@ class Blueprint:
             or has(reader, Trait.ROUNDS)
             or reader.op_type in ("ArgMax", "ArgMin", "Sign")
         ):
-            return STEP_BITS if _origin(x).producer() is None else 0
-        return self.more_bits.get(y, 0) if passes_on(reader) else 0
+            return STEP_BITS if _origin(x).producer() is None else LABEL_BITS if self._is_classical else 0
+        is_linear = self._is_classical and reader.op_type in ("MatMul", "Relu", "Where")
+        return self.more_bits.get(y, 0) if passes_on(reader) or is_linear else 0
 
 
 def passes_on(node: Node) -> bool:

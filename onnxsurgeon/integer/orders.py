@@ -19,13 +19,20 @@ EXPONENTS = 32  # below the largest; a smaller number counts as 0 there
 
 
 class OrderPlan:
-    """Which inputs enter by their order, and which nodes work on those integers."""
+    """Which inputs enter by their order, and which nodes work on those integers.
+
+    Those that are only compared do. In a classical model, whose data often lies on a threshold, so do the others that are.
+    """
 
     def __init__(
-        self, inputs: Mapping[Value, Input], nodes: Sequence[Node], outputs: Sequence[Value]
+        self,
+        inputs: Mapping[Value, Input],
+        nodes: Sequence[Node],
+        outputs: Sequence[Value],
+        is_classical: bool,
     ) -> None:
         origins = {x: {x} for x, described in inputs.items() if described.role is Role.NUMBERS}
-        compared, computed_with, in_trees = set[Value](), set[Value](), set[Value]()
+        compared, computed_with = set[Value](), set[Value]()
         for node in nodes:
             data = [x for x in _data(node) if not is_constant(x)]
             own = {start for x in data for start in origins.get(x, ())}
@@ -34,15 +41,13 @@ class OrderPlan:
                 compared |= own
             elif is_pure and _only_chooses(node):
                 origins[result(node)] = own
-                in_trees |= own if node.op_type == "Gather" and not is_constant(operands(node)[1]) else set()
             else:
                 computed_with |= own
             computed_with.update(*(origins.get(x, ()) for x in operands(node) if x not in _data(node)))
         computed_with.update(*(origins.get(y, ()) for y in outputs))
         self.only_compared = compared - computed_with
-        self.inputs = {
-            x for x in self.only_compared | (compared & in_trees) if dtype(x).numpy().name in DROPPED_BITS
-        }
+        wanted = compared if is_classical else self.only_compared
+        self.inputs = {x for x in wanted if dtype(x).numpy().name in DROPPED_BITS}
         ordered = set(self.inputs)
         for node in nodes:
             if result(node) in origins and is_float(result(node)) and node.op_type != "Cast":

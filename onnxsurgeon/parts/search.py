@@ -115,9 +115,12 @@ class Search:
         limit, free = quickest.seconds * NO_SLOWER[0] + NO_SLOWER[1], []
 
         def is_slower(more: int) -> bool:
-            best = [
-                x for x in self._plans(more, memory)[:1] if x[1].seconds <= limit and len(x[1].parts) == 1
-            ]
+            try:
+                best = [
+                    x for x in self._plans(more, memory)[:1] if x[1].seconds <= limit and len(x[1].parts) == 1
+                ]
+            except CannotFix:  # so many bits no longer fit the integers
+                return True
             free.extend(best)
             return not best
 

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 
+import onnx
+
 from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import OPSET, Source, opset_of
 from onnxsurgeon.files.protos import all_nodes, label
 from onnxsurgeon.graph import control
+from onnxsurgeon.options import Options
 from onnxsurgeon.sizes.bind import symbolic_sizes
+from onnxsurgeon.surgery.catalogue import select
 from onnxsurgeon.surgery.passes import Surgery, mend
 from onnxsurgeon.surgery.refusals import file_refusals, refusals
 
@@ -26,10 +31,17 @@ def file_obstacles(source: Source, target: str) -> list[Obstacle]:
     symbolic, opset = symbolic_sizes(source.inputs), opset_of(source.model)
     shapes = [node for node in all_nodes(source.model.graph.node) if node.op_type in ("Shape", "Size")]
     unrolled = [node for node in source.model.graph.node if control.handles(node, [])]
+    legend, nodes = source.legend or Legend(), source.model.graph.node
     found = [
         ("sizes are symbolic", symbolic, "the size flags bind them"),
         ("shapes are computed at run time", [label(node) for node in shapes if symbolic], "folding"),
         ("control flow and sequences", [label(node) for node in unrolled], "folding"),
+        (
+            "strings",
+            [name for name in legend.strings if source.has_strings_or_maps],
+            "each becomes its index",
+        ),
+        ("maps", [label(node) for node in nodes if node.op_type == "ZipMap"], "each becomes a tensor"),
         ("operators are misspelt", source.repairs, "corrected on reading"),
         (f"opset {opset} is newer than {OPSET}", ["the file"] if opset > OPSET else [], "lowered on reading"),
         (
@@ -39,6 +51,19 @@ def file_obstacles(source: Source, target: str) -> list[Obstacle]:
         ),
     ]
     return [Obstacle(what, places[0], len(places), cure) for what, places, cure in found if places]
+
+
+def foreign_obstacles(source: Source, target: str) -> list[Obstacle]:
+    """Each operator that opset 18 lacks, for a model that one of them keeps from being folded."""
+    rules, places = select(Options(target=target))[0], dict[str, list[str]]()
+    for node in all_nodes(source.numeric.graph.node):
+        if node.domain or not onnx.defs.has(node.op_type):
+            places.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(label(node))
+    cures = {operator: f"rule {rule.name}" for rule in reversed(rules) for operator in rule.operators}
+    return [
+        Obstacle(f"{target} lacks {operator}", nodes[0], len(nodes), cures.get(operator, NO_CURE))
+        for operator, nodes in places.items()
+    ]
 
 
 def graph_obstacles(surgery: Surgery) -> list[Obstacle]:

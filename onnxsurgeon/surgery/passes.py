@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxsurgeon.analysis.roles import describe_feature, describe_input
 from onnxsurgeon.circuit import cost
+from onnxsurgeon.circuit.support import LARGEST_CONSTANT
 from onnxsurgeon.engine.rewrite import Rewriter
 from onnxsurgeon.engine.rule import EZKL, Purpose
 from onnxsurgeon.errors import CannotFix
@@ -22,7 +23,7 @@ from onnxsurgeon.sizes.positions import check_position_tables
 from onnxsurgeon.sizes.resize import Resize, resize
 from onnxsurgeon.sizes.solve import Solution, Solver
 from onnxsurgeon.surgery import embeddings_outside, last_token, missing, unlike_sizes
-from onnxsurgeon.surgery.catalogue import select
+from onnxsurgeon.surgery.catalogue import built_in, select
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.refusals import refusals
 
@@ -36,11 +37,15 @@ class Surgery:
     solution: Solution
     resize: Resize | None = None
     rows_before_cost_rules = 0
-    flags_every_tree = False  # and not only those that were told where a missing value goes
 
-    def __init__(self, source: Source, options: Options, fuel: float = math.inf) -> None:
+    def __init__(
+        self, source: Source, options: Options, fuel: float = math.inf, to_compile: bool = False
+    ) -> None:
         self.source, self.options = source, options
+        # `compile` compares a classical model's floats exactly, so none is too large, and none is a mask's fill.
+        self.has_exact_thresholds = to_compile and source.legend is not None
         rules, self.missed_rules = select(options)
+        rules = [rule for rule in rules if not (self.has_exact_thresholds and rule in built_in()["masks"])]
         self.rewriter = Rewriter(rules, Pool(), fuel)
         self._done = 0
 
@@ -79,14 +84,14 @@ def fold(surgery: Surgery) -> None:
 
 
 def carry_missing_values(surgery: Surgery) -> None:
-    """tract has NaN, and ezkl gets flags."""
+    """tract has NaN, and ezkl gets flags. `fix` adds those only to a model that was told where a missing value goes."""
     model, source = surgery.model, surgery.source
     if model.legend is None or not (inputs := missing.tested_inputs(model)):
         return
     if surgery.options.target != EZKL:
         model.legend = replace(model.legend, missing={str(x.name): "" for x in inputs})
         return
-    is_wanted = surgery.flags_every_tree or missing.is_declared(source.model)
+    is_wanted = surgery.has_exact_thresholds or missing.is_declared(source.model)
     flags = missing.flag(model, inputs, surgery.rewriter.pool) if is_wanted else {}
     model.legend = replace(model.legend, missing=flags)
 
@@ -121,7 +126,8 @@ def change_interface(surgery: Surgery) -> None:
 def admit(surgery: Surgery) -> None:
     """Refuse what ezkl still cannot take. Up to here, no weight has been read."""
     if surgery.options.target == EZKL:
-        for refusal in refusals(surgery.model, surgery.missed_rules, surgery.rewriter.pool):
+        largest = math.inf if surgery.has_exact_thresholds else LARGEST_CONSTANT
+        for refusal in refusals(surgery.model, surgery.missed_rules, surgery.rewriter.pool, largest):
             raise refusal
 
 

@@ -18,14 +18,16 @@ class Refusal(CannotFix):
         self.where, self.cause = where, cause
 
 
-def refusals(model: StaticModel, missed: Sequence[Rule], pool: Pool) -> Iterator[Refusal]:
+def refusals(
+    model: StaticModel, missed: Sequence[Rule], pool: Pool, largest: float = support.LARGEST_CONSTANT
+) -> Iterator[Refusal]:
     for rule, node in Rewriter(missed, pool).proposals(model.graph):
         yield Refusal(
             describe(node),
             f"without the rule {rule.name}, ezkl would refuse it or get it wrong",
             f"Drop --skip {rule.name}, or mend the node with a rule of your own (--rules FILE.py).",
         )
-    for node, cause in support.objections(model.graph):
+    for node, cause in support.objections(model.graph, largest):
         yield Refusal(
             describe(node),
             cause,
