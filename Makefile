@@ -14,8 +14,9 @@ endif
 .PHONY: help demo test lint docs conformance bench bench-costs bench-proofs bench-real bench-rows test-slow test-real fuzz clean
 
 help:
-	@echo "make demo          ezkl refuses a GPT-2 export; fix it; ezkl accepts it"
-	@echo "make proof         from that export to a verified proof (docs/pipeline.md)"
+	@echo "make demo          fix an export that ezkl refuses; compile, prove and verify a trained model"
+	@echo "make verify        from MODEL or HF, CALIBRATION and DATA to a verified proof (docs/pipeline.md)"
+	@echo "make proof         the same through fix and ezkl's own stages"
 	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
@@ -28,6 +29,7 @@ $(ENV): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
+LOANS := examples/loans
 demo: $(ENV)
 	@echo "== ezkl on the raw export"
 	! $(BIN)/python examples/gen_settings.py examples/models/gpt2-2024.onnx
@@ -35,6 +37,9 @@ demo: $(ENV)
 	$(ONNXSURGEON) fix examples/models/gpt2-2024.onnx --seq 4 --past 4 -o $(BUILD)/demo/gpt2.onnx
 	@echo "== ezkl on the result"
 	$(BIN)/python examples/gen_settings.py $(BUILD)/demo/gpt2.onnx
+	@echo "== a trained model: compile it, try it on unseen rows, prove one, and verify that"
+	$(MAKE) --no-print-directory run verify BUILD=$(BUILD)/demo MODEL=$(LOANS)/model.onnx SEQ= PAST= \
+	    CALIBRATION=$(LOANS)/train.csv DATA=$(LOANS)/test.csv LABEL=decision SAMPLE=0 TRIAL_SRS=1
 
 # The tests start hundreds of processes, which would each compile the source where Python writes no bytecode.
 test: $(ENV)

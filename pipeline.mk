@@ -1,14 +1,18 @@
 # From an ONNX export to a verified proof. Copy this file into your project and include it,
 # or run it as it is:
 #
+#     make -f pipeline.mk verify MODEL=model.onnx CALIBRATION=train.csv DATA=test.csv SAMPLE=0
 #     make -f pipeline.mk proof MODEL=model.onnx SEQ=4 PAST=4
 #
-# Goals: fixed, settings, witness, mock, proof. docs/pipeline.md lists the variables.
+# Goals through `onnxsurgeon compile`: compile, run, setup, prove, verify.
+# Goals through `onnxsurgeon fix`: fixed, settings, witness, mock, proof.
+# docs/pipeline.md lists the variables.
 # Each stage is a file under $(BUILD) that appears only once it is whole.
 
 BUILD ?= build
 ONNXSURGEON ?= onnxsurgeon
 PYTHON ?= python3
+TOLERANCE_GIVEN := $(TOLERANCE)
 TOLERANCE ?= 0.02
 EXPORTER_PACKAGES ?= optimum-onnx[onnxruntime]==0.1.0 transformers==4.57.6 torch==2.13.0 accelerate
 EXPORTER ?= $(BUILD)/exporter/bin/optimum-cli
@@ -31,14 +35,16 @@ override TEXT := $(value TEXT)
 export TEXT
 
 size_flags = $(if $(BATCH),--batch $(BATCH)) $(if $(SEQ),--seq $(SEQ)) $(if $(PAST),--past $(PAST))
-input_flags = $(if $(DATA),--data $(DATA)) $(if $(TEXT),--text "$$TEXT" $(if $(TOKENIZER),--tokenizer $(TOKENIZER)))
+label_flag = $(if $(LABEL),--label '$(LABEL)')
+sample_flag = $(if $(SAMPLE),--sample $(SAMPLE))
+input_flags = $(if $(DATA),--data $(DATA) $(label_flag) $(sample_flag)) $(if $(TEXT),--text "$$TEXT" $(if $(TOKENIZER),--tokenizer $(TOKENIZER)))
 samples = $(or $(CALIBRATION),$(BUILD)/input.json)
 verified_input = $(if $(DATA)$(TEXT),$(BUILD)/input.verified)
 srs_flag = $(if $(SRS),--srs $(SRS))
 srs_file = $(or $(SRS),$(BUILD)/trial.srs)
 
 .DELETE_ON_ERROR:
-.PHONY: fixed settings witness mock proof always
+.PHONY: fixed settings witness mock proof compile run setup prove verify always
 
 fixed: $(BUILD)/model.onnx
 settings: $(BUILD)/settings.json
@@ -51,7 +57,7 @@ proof: $(BUILD)/proof.json
 # checksum of all that it reads, and is rewritten only when those change. It may hold the secret text.
 $(BUILD)/export.flags: export STAGE_FLAGS = $(HF) $(HF_TASK)
 $(BUILD)/fix.flags: export STAGE_FLAGS = $(MODEL) $(size_flags) $(FIX_FLAGS)
-$(BUILD)/input.flags: export STAGE_FLAGS = $(DATA) $(TOKENIZER) $(SEED) $(TEXT)
+$(BUILD)/input.flags: export STAGE_FLAGS = $(DATA) $(TOKENIZER) $(SEED) $(TEXT)$(label_flag)$(sample_flag)
 $(BUILD)/tune.flags: export STAGE_FLAGS = $(TOLERANCE) $(TUNE_FLAGS)
 $(BUILD)/witness.flags: export STAGE_FLAGS = $(TOLERANCE)
 $(patsubst %,$(BUILD)/%.flags,again compile mock srs setup prove): export STAGE_FLAGS =
@@ -108,7 +114,7 @@ $(BUILD)/input.verified: $(BUILD)/again.flags
 	@mv $@.part $@
 
 $(BUILD)/settings.json: $(BUILD)/tune.flags
-	$(ONNXSURGEON) tune $(BUILD)/model.onnx -o $@ $(addprefix --data ,$(samples)) --tolerance $(TOLERANCE) $(TUNE_FLAGS)
+	$(ONNXSURGEON) tune $(BUILD)/model.onnx -o $@ $(addprefix --data ,$(samples)) $(if $(CALIBRATION),$(label_flag)) --tolerance $(TOLERANCE) $(TUNE_FLAGS)
 
 $(BUILD)/model.compiled: $(BUILD)/compile.flags
 	$(ONNXSURGEON) ezkl compile $(BUILD)
@@ -130,3 +136,45 @@ $(BUILD)/vk.key: $(BUILD)/pk.key ;
 
 $(BUILD)/proof.json: $(BUILD)/prove.flags
 	$(ONNXSURGEON) ezkl prove $(BUILD) $(srs_flag)
+
+# The way through `onnxsurgeon compile`.
+CIRCUIT := $(BUILD)/circuit
+data_flags = --data $(1) $(if $(filter %.txt,$(1)),--tokenizer $(or $(TOKENIZER),$(dir $(MODEL))tokenizer.json))
+calibration = $(or $(CALIBRATION),$(error Name samples like those that you will prove: CALIBRATION=file))
+secret = $(if $(TEXT),$(BUILD)/text.txt,$(DATA))
+given_secret = $(or $(secret),$(error Name the input: DATA=file or TEXT="..."))
+trial_flag = $(if $(TRIAL_SRS),--trial-srs)
+circuit_flags = $(size_flags) $(label_flag) $(addprefix --tolerance ,$(TOLERANCE_GIVEN)) $(FIX_FLAGS) $(COMPILE_FLAGS)
+
+compile: $(CIRCUIT)/circuit.json
+run: $(CIRCUIT)/circuit.json $(secret)
+	$(ONNXSURGEON) run $(CIRCUIT) $(call data_flags,$(given_secret)) $(label_flag) --against $(MODEL)
+setup: $(CIRCUIT)/verifier.key
+prove: $(BUILD)/circuit.proof.json
+verify: $(BUILD)/circuit.proof.json
+	$(ONNXSURGEON) verify $< --key $(CIRCUIT)/verifier.key $(trial_flag)
+
+$(BUILD)/circuit.flags: export STAGE_FLAGS = $(MODEL) $(TOKENIZER) $(circuit_flags)
+$(BUILD)/keys.flags: export STAGE_FLAGS = $(SRS) $(TRIAL_SRS)
+$(BUILD)/text.flags: export STAGE_FLAGS = $(TEXT)
+$(BUILD)/secret.flags: export STAGE_FLAGS = $(secret) $(SAMPLE) $(TOKENIZER)
+
+$(BUILD)/circuit.flags: $(CALIBRATION) | $(MODEL) $(PIPELINE_NEEDS)
+$(BUILD)/keys.flags: $(CIRCUIT)/circuit.json $(SRS)
+$(BUILD)/secret.flags: $(CIRCUIT)/verifier.key $(secret)
+
+circuit_digest = $(fix_digest)
+circuit_reads = $(fix_reads) $(subst =, ,$(COMPILE_FLAGS)) $(input_reads) $(addprefix $(dir $(MODEL)),config.json tokenizer.json)
+
+$(BUILD)/text.txt: $(BUILD)/text.flags
+	@umask 077 && printf '%s' "$$TEXT" | tr '\n' ' ' > $@
+
+$(CIRCUIT)/circuit.json: $(BUILD)/circuit.flags
+	$(ONNXSURGEON) compile $(MODEL) -o $(CIRCUIT) $(call data_flags,$(calibration)) $(circuit_flags)
+	@touch $@
+
+$(CIRCUIT)/verifier.key: $(BUILD)/keys.flags
+	$(ONNXSURGEON) setup $(CIRCUIT) $(or $(srs_flag),$(trial_flag)) $(CLUSTER:%=--cluster %)
+
+$(BUILD)/circuit.proof.json: $(BUILD)/secret.flags
+	$(ONNXSURGEON) prove $(CIRCUIT) $(call data_flags,$(given_secret)) $(sample_flag) -o $@ $(CLUSTER:%=--cluster %)

@@ -1,4 +1,4 @@
-"""`compile` beside `fix` and `tune`, at one tolerance and in one run; and its labels on unseen digits.
+"""`compile` beside `fix` and `tune`, at one tolerance and in one run; its labels on unseen digits; classical models.
 
 python benchmarks/proofs.py DIGITS [NAME ...]    # the folder that train_digits.py wrote
 """
@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import estimators
 import numpy as np
 from example_models import OPTIONS, path_of
 from speed import BIN, Usage, run
@@ -18,6 +19,7 @@ from onnxsurgeon.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
 PROGRAM, TOLERANCE, SAMPLES = BIN / "onnxsurgeon", 0.01, 32
+NAMES = ("logistic", "forest", "labels", "gpt2", "bert", "cnn")
 
 
 def through_tune(folder: Path, samples: list[Any]) -> tuple[Usage, str]:
@@ -52,6 +54,26 @@ def race(name: str, model: Path, options: dict[str, Any], images: Any) -> None:
     )
 
 
+def classical(name: str) -> None:
+    """On the breast-cancer data. Each time is of a whole command."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, proof = Path(scratch, "circuit"), Path(scratch, "proof.json")
+        model, train, test = estimators.write(name, Path(scratch))
+        commands = {
+            "compile": [model, "-o", folder, "--data", train, "--label", estimators.LABEL],
+            "setup": [folder, "--trial-srs"],
+            "prove": [folder, "--data", test, "--sample", 0, "-o", proof],
+            "verify": [proof, "--key", folder / "verifier.key", "--trial-srs"],
+        }
+        used = {command: run([PROGRAM, command, *words]) for command, words in commands.items()}
+        ahead = onnxsurgeon.load(folder).forecast
+    times = ", ".join(f"{command} {usage.seconds:.1f} s" for command, usage in used.items())
+    print(
+        f"{name}: {ahead.parts} part at logrows {ahead.logrows}; {times}; {used['prove'].mib:,.0f} MiB",
+        flush=True,
+    )
+
+
 def labels(model: Path) -> None:
     circuit = onnxsurgeon.compile(model, data=model.with_name("known.npz"))
     done = circuit.run(model.with_name("unseen.npz"), against=model)
@@ -67,9 +89,11 @@ def labels(model: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("digits", type=Path)
-    parser.add_argument("only", nargs="*", metavar="NAME", help="labels, gpt2, bert or cnn")
+    parser.add_argument("only", nargs="*", metavar="NAME", help=", ".join(NAMES))
     arguments = parser.parse_args()
-    chosen, digits = arguments.only or ["labels", "gpt2", "bert", "cnn"], arguments.digits
+    chosen, digits = arguments.only or NAMES, arguments.digits
+    for name in [name for name in ("logistic", "forest") if name in chosen]:
+        classical(name)
     for name in ("cnn", "lstm") if "labels" in chosen else ():
         labels(digits / f"{name}.onnx")
     print("| model | route | logrows | error | seconds | peak MiB | ratios | predicted |")

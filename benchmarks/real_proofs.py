@@ -179,10 +179,10 @@ def cluster(workers: int, scratch: Path) -> Iterator[str]:
 
 
 def workers(_: Path, scratch: Path, __: int | None) -> None:
-    prove, seconds = layers_of(16, 0.05, scratch), []
+    """Each cluster is new, so its workers also make their keys."""
+    prove, seconds = layers_of(40, 0.05, scratch), []
     for count in (1, 2):
         with cluster(count, scratch) as address:
-            run([*prove, "--cluster", address])  # in which the workers make their keys
             seconds.append(run([*prove, "--cluster", address]).seconds)
     print(
         f"  one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} times as fast"

@@ -10,6 +10,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from circuits import classifier, rows
 from example_models import path_of
 from helpers import PROGRAM, ROOT, assert_close, cli, model, normal, quick, run, saved, with_weights
 
@@ -170,3 +171,19 @@ def test_tune_names_the_node_that_no_setting_serves(tmp_path):
     done = cli("tune", saved(proto, tmp_path), "-o", tmp_path / "settings.json", code=1)
     assert "at lost (Mul)" in done.stderr
     assert not (tmp_path / "settings.json").exists()
+
+
+def test_from_compile_to_verify(tmp_path):
+    saved(classifier(), tmp_path)
+    for name, seed in (("known.csv", 0), ("new.csv", 1)):
+        np.savetxt(tmp_path / name, rows(32, seed=seed), delimiter=",")
+    words = ["MODEL=model.onnx", "CALIBRATION=known.csv", "DATA=new.csv", "TRIAL_SRS=1"]
+    assert "CALIBRATION=file" in make(tmp_path, "compile", words[0], code=2).stderr
+    done = make(tmp_path, "verify", "SAMPLE=0", *words)
+    assert stages(done) == ["compile", "setup", "prove", "verify"]
+    assert "the proof is valid" in done.stdout
+    assert stages(make(tmp_path, "prove", "SAMPLE=0", *words)) == []
+    assert stages(make(tmp_path, "run", "prove", "SAMPLE=1", *words)) == ["run", "prove"]
+    np.savetxt(tmp_path / "known.csv", 4 * rows(32), delimiter=",")
+    backdated(tmp_path / "known.csv")
+    assert stages(make(tmp_path, "setup", *words)) == ["compile", "setup"]

@@ -95,7 +95,9 @@ class Circuit:
             self._compare_witnesses(samples, published)
         results = {at: ports.decoded(self.outputs, integers) for at, integers in published.items()}
         answers = None if against is None else self._answers(against, samples, results)
-        fidelity = answers.fidelity(results, [y.name for y in ports.scored(self.outputs)]) if answers else None
+        fidelity = (
+            answers.fidelity(results, [y.name for y in ports.scored(self.outputs)]) if answers else None
+        )
         ours, theirs = self._spelt(results), self._spelt(answers.expected) if answers else None
         truths = Columns(data, self.inputs).truths() if label is not None else []
         done = Run(

@@ -227,4 +227,5 @@ def _moved(tensor: Tensor, move: Callable[[Array], Array]) -> Encoding | None:
     if tensor.encoding is None:
         return None
     parts = tensor.encoding.scale, tensor.encoding.zero
-    return Encoding(*(compact(move(np.broadcast_to(x, tensor.shape))) for x in parts))
+    scale, zero = (compact(move(np.broadcast_to(x, tensor.shape))) for x in parts)
+    return Encoding(scale, zero, tensor.encoding.order_of)
