@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/installed
+SOLC := $(VENV)/solc/node_modules/solc/package.json
 ONNXSURGEON := $(BIN)/onnxsurgeon
 PIPELINE_NEEDS := $(ENV)
 
@@ -11,7 +12,7 @@ SEQ ?= 4
 PAST ?= 4
 endif
 
-.PHONY: help demo test lint docs conformance bench bench-costs bench-proofs bench-real bench-rows test-slow test-real fuzz clean
+.PHONY: help demo solc test lint docs conformance bench bench-costs bench-gas bench-proofs bench-real bench-rows test-slow test-real fuzz clean
 
 help:
 	@echo "make demo          ezkl refuses a GPT-2 export; fix it; ezkl accepts it"
@@ -19,7 +20,7 @@ help:
 	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
-	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-rows | fuzz | docs"
+	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-gas | bench-rows | fuzz | docs"
 
 include pipeline.mk
 
@@ -27,6 +28,12 @@ $(ENV): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
+
+# The compiler for the tests of contracts, as its makers publish it. Without npm, those tests are skipped.
+$(SOLC): | $(ENV)
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(VENV)/solc solc@0.8.30
+
+solc: $(ENV) $(SOLC)
 
 demo: $(ENV)
 	@echo "== ezkl on the raw export"
@@ -37,7 +44,7 @@ demo: $(ENV)
 	$(BIN)/python examples/gen_settings.py $(BUILD)/demo/gpt2.onnx
 
 # The tests start hundreds of processes, which would each compile the source where Python writes no bytecode.
-test: $(ENV)
+test: $(ENV) $(if $(shell command -v npm),$(SOLC))
 	$(BIN)/python -m compileall -q onnxsurgeon rules
 	$(BIN)/pytest --numprocesses auto --dist loadgroup --quiet
 
@@ -92,6 +99,9 @@ bench-real: $(ENV) $(addprefix $(REAL)/,tinybert minilm sst2 distilgpt2)
 
 bench-costs: $(ENV)
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/proof_costs.py
+
+bench-gas: $(ENV) $(SOLC)
+	PYTHONPATH=tests $(BIN)/python benchmarks/gas.py
 
 bench-rows: $(ENV)
 	$(BIN)/python benchmarks/rows.py

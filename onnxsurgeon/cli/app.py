@@ -17,6 +17,7 @@ from onnxsurgeon.cli import (
     inputs,
     inspect,
     rules,
+    solidity,
     stages,
     terminal,
     tune,
@@ -65,6 +66,7 @@ app.command()(circuit.run)
 app.command()(circuit.setup)
 app.command()(circuit.prove)
 app.command()(verify.verify)
+app.command()(solidity.solidity)
 app.command()(inspect.inspect)
 app.command()(check.check)
 app.command()(inputs.inputs)

@@ -98,6 +98,10 @@ def prove(
     ] = None,
     tokenizer: Tokenizer = None,
     cluster: Cluster = None,
+    calldata: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also write the call for the contract of `solidity`, in hex."),
+    ] = None,
 ) -> None:
     """Prove the circuit's outputs for one input. After an interruption, the same command goes on.
 
@@ -110,8 +114,17 @@ def prove(
 
     circuit = load(folder)
     with _watcher() as watcher:
-        circuit.prove(data, output, sample=sample, tokenizer=tokenizer, cluster=cluster, watcher=watcher)
-    say(f"wrote {output} ({byte_text(output.stat().st_size)})", "bold green")
+        circuit.prove(
+            data,
+            output,
+            sample=sample,
+            tokenizer=tokenizer,
+            cluster=cluster,
+            calldata=calldata,
+            watcher=watcher,
+        )
+    for path in filter(None, [output, calldata]):
+        say(f"wrote {path} ({byte_text(path.stat().st_size)})", "bold green")
     trial = ["--trial-srs"] if read(circuit.key_path, Key).srs == "trial" else []
     section(
         "next", [command(["onnxsurgeon", "verify", output, "--key", folder / circuit.key_path.name, *trial])]

@@ -26,10 +26,13 @@ from onnxsurgeon.options import StrPath
 from onnxsurgeon.parts.gates import flat
 from onnxsurgeon.proofs import ports
 from onnxsurgeon.proofs import srs as reference_string
+from onnxsurgeon.proofs.calldata import encoded as as_calldata
 from onnxsurgeon.proofs.folder import KEY, CircuitFolder
 from onnxsurgeon.proofs.forecast import Forecast, forecast
+from onnxsurgeon.proofs.one_part import require_one_part
 from onnxsurgeon.proofs.prover import Prover
 from onnxsurgeon.proofs.resume import Notebook
+from onnxsurgeon.proofs.solidity import Contracts, contracts
 from onnxsurgeon.surgery.guessing import at_sizes_of
 
 WITNESSES_AT_ONCE = 16
@@ -119,11 +122,20 @@ class Circuit:
         sample: int | None = None,
         tokenizer: StrPath | None = None,
         cluster: str | None = None,
+        calldata: StrPath | None = None,
         watcher: Watcher | None = None,
     ) -> dict[str, Any]:
-        """The proof, as JSON's lists and dictionaries. With `output` it is written too, and an interrupted call resumes."""
+        """The proof, as JSON's lists and dictionaries. With `output` it is written too, and an interrupted call resumes.
+
+        `calldata` names a file for the same proof as a call of the contract that `solidity` writes.
+        """
         require_extra("ezkl", "ezkl")
         prover, path = self._prover, Path(output) if output else None
+        if calldata:
+            require_one_part(self._folder)
+            used = files_of(data) | self._folder.files | {Path(x) for x in (output, tokenizer) if x}
+            refuse_overwriting(Path(calldata), used, "--calldata")
+            require_place(Path(calldata))
         (trace,) = self._traces([_chosen(self._read(data, tokenizer), sample)], prover.crossing)
         if trace.refusal:
             raise CannotFix(f"this input has no proof: {trace.refusal}.", OUT_OF_RANGE)
@@ -139,12 +151,24 @@ class Circuit:
             new_keys = [] if cluster else prover.shapes_without_keys(srs)
             ahead = forecast(self._folder, workers.count, new_keys, done=notebook.parts).fitting(self.path)
             _follow(prover.prove(trace, srs, workers, notebook), ahead, len(notebook.parts), watcher)
-            content = msgspec.json.encode(prover.finished(key, notebook, self._published(trace)))
+            content = msgspec.json.encode(proof := prover.finished(key, notebook, self._published(trace)))
             if path:
                 with staged(path) as draft:
                     draft.write_bytes(content + b"\n")
+            if calldata:
+                with staged(Path(calldata)) as draft:
+                    draft.write_text(f"0x{as_calldata(proof.parts[0]).hex()}\n")
             notebook.discard()
         return dict(msgspec.json.decode(content))
+
+    def solidity(self, folder: StrPath) -> Contracts:
+        """Write contracts that verify this circuit's proofs on an EVM chain. It must be set up, and one part."""
+        require_extra("ezkl", "ezkl")
+        require_one_part(self._folder)
+        written = contracts(self._prover.key()[0])
+        written.write(Path(folder))
+        self.warnings = written.warnings
+        return written
 
     def _read(self, data: Data, tokenizer: StrPath | None) -> list[Tensors]:
         samples, self.warnings = self._intake.read(data, str(tokenizer) if tokenizer else None, lenient=True)

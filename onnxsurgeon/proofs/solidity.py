@@ -1,0 +1,188 @@
+"""Contracts that accept what `verifier.py` does, for a key of one part. docs/chain.md describes them."""
+
+import itertools
+import re
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from onnxsurgeon.backends import evm
+from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.files.atomic import staged
+from onnxsurgeon.integer.program import LIMIT
+from onnxsurgeon.parts.gates import FIELD
+from onnxsurgeon.proofs.formats import Key, Port
+
+OURS, EZKLS = "ModelVerifier.sol", "Halo2Verifier.sol"
+CODE_LIMIT = 24_576  # bytes, by EIP-170
+MARGIN = 1.03  # for the error of the estimates
+MANTISSA_BITS = 53
+HIGHEST_EXPONENT = 78  # 63 bits of an integer, a mantissa and 60 bits of 10**18 leave that many of an int256
+
+# Bytes of optimized code, fitted to solc's. `benchmarks/gas.py` prints both.
+EZKL_START, EZKL_PER_CALL, EZKL_REUSABLE = -3840, 12.6, 10_900
+OUR_START, OUR_PER_STATEMENT = 5000, 130
+
+TRIAL_NOTICE = "//\n// FOR TRIALS ONLY. The key is from a trial SRS, whose maker can forge proofs.\n"
+REGISTRATION = """
+    constructor() {{
+        verifier.registerVka(_circuit());
+    }}
+
+    /// ezkl's verifying key, as data for its reusable verifier.
+    function _circuit() private pure returns (bytes32[] memory) {{
+        return abi.decode({words}, (bytes32[]));
+    }}
+"""
+
+
+@dataclass(frozen=True)
+class Contracts:
+    model: str  # the key's digest
+    sources: dict[str, str]  # by file name
+    code_bytes: dict[str, int]  # of each once it is compiled, estimated
+    warnings: list[str]
+
+    def write(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise BadInput(f"cannot write the contracts to {folder}: it is a file.", "Name a folder.")
+        with staged(folder / OURS) as draft:
+            draft.write_text(self.sources[OURS])
+            draft.with_name(EZKLS).write_text(self.sources[EZKLS])
+
+
+def contracts(key: Key, reusable: bool | None = None) -> Contracts:
+    """By default ezkl's verifier is the reusable one only where its plain one would be too large to deploy."""
+    (part,) = key.parts
+    files = key.shapes[part.shape].key, key.shapes[part.shape].settings, key.srs_points
+    try:
+        source, words = call(evm.verifier_source, *files, False), b""
+        proof_bytes, code_bytes = _proof_bytes(source), EZKL_START + EZKL_PER_CALL * _calls(source)
+        if _is_too_large(code_bytes) if reusable is None else reusable:
+            source, words = call(evm.verifier_source, *files, True), call(evm.key_words, *files)
+            code_bytes = EZKL_REUSABLE
+    except BackendFailure as failure:
+        raise CannotFix(
+            f"ezkl cannot write a verifier for this key: {failure.message}.", "Run `onnxsurgeon setup` again."
+        ) from None
+    ours, our_bytes = _our_contract(key, proof_bytes, words)
+    sizes = {OURS: our_bytes, EZKLS: round(code_bytes)}
+    return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, list(_warnings(key, our_bytes, words)))
+
+
+def _proof_bytes(source: str) -> int:
+    """The plain verifier checks the length. The reusable one does not, so ours does."""
+    if not (found := re.search(r"eq\((0x[0-9a-f]+), proof\.length\)", source)):
+        raise CannotFix("ezkl's verifier is not of the form that this release knows.", "Install ezkl 23.0.5.")
+    return int(found[1], 16)
+
+
+def _calls(source: str) -> int:
+    return len(re.findall(r"\w\(", source))
+
+
+def _is_too_large(code_bytes: float) -> bool:
+    return code_bytes * MARGIN > CODE_LIMIT
+
+
+def _warnings(key: Key, our_bytes: int, words: bytes) -> Iterator[str]:
+    if key.srs == "trial":
+        yield "the key is from a trial SRS, whose maker can forge proofs: let nothing of value rely on this contract"
+    if words:
+        yield "the contract uses ezkl's reusable verifier, which fits large circuits but which ezkl calls experimental"
+    if _is_too_large(our_bytes):
+        yield (
+            f"{OURS} will take about {our_bytes:,} bytes of code, and Ethereum deploys at most {CODE_LIMIT:,}. "
+            "It holds the names, labels and scales"
+            + (f", and {len(words):,} bytes of the circuit" * bool(words))
+        )
+    if key.embeddings_outside:
+        yield "nothing in a proof shows that the rows which it takes belong to any tokens"
+
+
+def _our_contract(key: Key, proof_bytes: int, words: bytes) -> tuple[str, int]:
+    """Its source, and about how many bytes of code that gives."""
+    (part,), literals = key.parts, _Literals()
+    statements = list(_decoding(key, literals))
+    array = (32).to_bytes(32) + (len(words) // 32).to_bytes(32) + words
+    template = Template(resources.files(__package__).joinpath(f"{OURS}.in").read_text())
+    source = template.substitute(
+        notice=TRIAL_NOTICE if key.srs == "trial" else "",
+        verifier="Halo2VerifierReusable" if words else "Halo2Verifier",
+        digest=key.digest,
+        is_trial=str(key.srs == "trial").lower(),
+        field=FIELD,
+        limit=LIMIT,
+        proof_bytes=proof_bytes,
+        zeros=part.zeros,
+        published=part.published,
+        weights=literals.data(b"".join(part.constants)),
+        registration=REGISTRATION.format(words=literals.data(array)) if words else "",
+        outputs=len(key.outputs),
+        inputs=len(key.public_inputs),
+        decoding="\n".join(f"        {statement};" for statement in statements),
+        arguments="proof, instances, _circuit()" if words else "proof, instances",
+    )
+    return source, OUR_START + OUR_PER_STATEMENT * len(statements) + literals.size
+
+
+class _Literals:
+    """The only way by which a model's text gets into the source. It counts the bytes that they take."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def data(self, content: bytes) -> str:
+        self.size += len(content)
+        return f'hex"{content.hex()}"'
+
+    def sizes(self, numbers: Iterable[int]) -> str:
+        return self.data(b"".join(number.to_bytes(4) for number in numbers))
+
+    def text(self, text: str) -> str:
+        self.size += len(content := text.encode())
+        return '"' + re.sub(rb"[^\w .-]", lambda byte: rb"\x%02x" % byte[0][0], content).decode() + '"'
+
+    def texts(self, texts: Sequence[str]) -> str:
+        """Two arguments: all of them in a row, and where each ends."""
+        ends = itertools.accumulate(len(text.encode()) for text in texts)
+        return f"{self.text(''.join(texts))}, {self.sizes(ends)}"
+
+
+def _decoding(key: Key, literals: _Literals) -> Iterator[str]:
+    start = key.parts[0].zeros
+    for side, ports in {"outputs": key.outputs, "inputs": key.public_inputs}.items():
+        for at, port in enumerate(ports):
+            tensor, elements = f"{side}[{at}]", f"instances[{start}:{start + port.size}]"
+            yield f"{tensor} = _tensor({literals.text(port.name)}, {literals.sizes(port.shape)}, {elements})"
+            if not getattr(port, "ordered", False):
+                yield from _scaling(tensor, port, literals)
+            if names := getattr(port, "names", []):
+                yield f"_labelIntegers({tensor}, {literals.texts(names)})"
+            elif port.labels:
+                yield f"_labelRows({tensor}, {literals.texts(port.labels)})"
+            start += port.size
+
+
+def _scaling(tensor: str, port: Port, literals: _Literals) -> Iterator[str]:
+    pairs = list(zip(port.zero, port.scale)) if port.type.startswith("float") else [(0, 1.0)]
+    if len(set(pairs)) == 1:
+        pairs, shape = pairs[:1], [1] * len(port.shape)
+    else:
+        shape = [1] * (len(port.shape) - len(port.scale_shape)) + port.scale_shape
+    scales = [(zero, *_mantissa_and_exponent(scale)) for zero, scale in pairs]
+    packed = b"".join(struct.pack(">qqh", *scale) for scale in scales)
+    yield f"_scale({tensor}, {literals.sizes(shape)}, {literals.data(packed)})"
+    if all(exponent <= HIGHEST_EXPONENT for *_, exponent in scales):
+        yield f"_evaluate({tensor})"
+
+
+def _mantissa_and_exponent(scale: float) -> tuple[int, int]:
+    """Exact, with the mantissa as short as a double's bits allow: 1.0 is (1, 0)."""
+    numerator, denominator = scale.as_integer_ratio()
+    spare = max(abs(numerator).bit_length() - MANTISSA_BITS, 0)
+    return numerator >> spare, spare - (denominator.bit_length() - 1)
