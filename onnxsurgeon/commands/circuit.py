@@ -165,7 +165,7 @@ class Circuit:
         """Write contracts that verify this circuit's proofs on an EVM chain. It must be set up, and one part."""
         require_extra("ezkl", "ezkl")
         require_one_part(self._folder)
-        written = contracts(self._prover.key()[0])
+        written = contracts(self._prover.verifier_key())
         written.write(Path(folder))
         self.warnings = written.warnings
         return written

@@ -4,7 +4,9 @@ import math
 from collections import Counter
 
 from onnxsurgeon.errors import CannotFix, byte_text, counted
+from onnxsurgeon.integer.program import Program, Tensor
 from onnxsurgeon.parts.layout import BYTES, Demand, longest_column
+from onnxsurgeon.parts.packing import PACKED_BITS
 from onnxsurgeon.parts.split import LOGROWS, SAFE, SPARE_SALTS
 from onnxsurgeon.proofs.folder import CircuitFolder
 
@@ -42,9 +44,7 @@ def enough_memory(folder: CircuitFolder) -> float:
     for wiring, count in wirings:
         for entries, results in Demand.of(wiring).tables:
             lookups[entries] += count * results
-    # A table that was cut is whole again, and it is not known which pieces belong together.
-    pieces = {x.operands[0] for x in folder.program.tensors if x.op == "lookup"}
-    tables = [*lookups.items(), *([(sum(x.size for x in pieces), 1)] if pieces else [])]
+    tables = [*lookups.items(), *((entries, 1) for entries in _joined_tables(folder.program))]
     slots = sum(layout.slots for layout in folder.layouts())
     demand = Demand([(slots, 1)], tables, sum(count * len(wiring.public) for wiring, count in wirings))
     cells = sum(count * len(column) for wiring, count in wirings for column in wiring.columns)
@@ -54,6 +54,18 @@ def enough_memory(folder: CircuitFolder) -> float:
         for layout in demand.layouts(logrows, 2 + cells // longest_column(logrows), SPARE_SALTS + 1)
     )
     return HEADROOM * min(costs, default=math.inf) / SAFE
+
+
+def _joined_tables(program: Program) -> list[int]:
+    """Their lengths, as if all were pieces of one that was cut. A table of rows is one for each cell of a packed row."""
+    pieces = {x.operands[0] for x in program.tensors if x.op == "lookup"}
+    entries = sum(x.shape[0] for x in pieces)
+    cells = sum(x.shape[0] * math.ceil(x.size / x.shape[0] / (PACKED_BITS // _bits(x))) for x in pieces)
+    return [entries] * math.ceil(cells / max(entries, 1))
+
+
+def _bits(table: Tensor) -> int:
+    return max(table.high.bit_length(), 1)
 
 
 def _flag(memory: float) -> str:

@@ -45,7 +45,7 @@ class Prover:
     def workers(self, cluster: str | None, stack: ExitStack) -> Workers:
         return ClusterWorkers(cluster, stack) if cluster else LocalWorkers(self.home, self._memory)
 
-    def key(self) -> tuple[Key, reference.Srs]:
+    def verifier_key(self) -> Key:
         self._folder.require_unchanged()
         if not (path := self._folder.path / KEY).exists():
             raise BadInput(f"the circuit in {self._folder.path} has no keys.", SET_UP)
@@ -56,6 +56,10 @@ class Prover:
             len(manifest.parts),
         ):
             raise BadInput(f"{path} is the key of another circuit.", SET_UP)
+        return key
+
+    def key(self) -> tuple[Key, reference.Srs]:
+        key = self.verifier_key()
         srs = reference.stored(self.home, key.srs, self.logrows)
         if srs is None or srs.verifier_points != key.srs_points:
             raise BadInput(f"{self.home} lacks the SRS that {KEY} was made with.", SET_UP)

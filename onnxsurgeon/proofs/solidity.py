@@ -11,31 +11,38 @@ from string import Template
 
 from onnxsurgeon.backends import evm
 from onnxsurgeon.backends.child import BackendFailure, call
-from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files.atomic import staged
 from onnxsurgeon.integer.program import LIMIT
 from onnxsurgeon.parts.gates import FIELD
+from onnxsurgeon.proofs.calldata import WORD
 from onnxsurgeon.proofs.formats import Key, Port
 
 OURS, EZKLS = "ModelVerifier.sol", "Halo2Verifier.sol"
-CODE_LIMIT = 24_576  # bytes, by EIP-170
-MARGIN = 1.03  # for the error of the estimates
+CODE_LIMIT, CREATION_LIMIT = 24_576, 49_152  # bytes, by EIP-170 and EIP-3860
+MARGIN = 1.03  # for the error of the estimate
 MANTISSA_BITS = 53
 HIGHEST_EXPONENT = 78  # 63 bits of an integer, a mantissa and 60 bits of 10**18 leave that many of an int256
 
 # Bytes of optimized code, fitted to solc's. `benchmarks/gas.py` prints both.
 EZKL_START, EZKL_PER_CALL, EZKL_REUSABLE = -3840, 12.6, 10_900
-OUR_START, OUR_PER_STATEMENT = 5000, 130
+OUR_START, OUR_PER_STATEMENT = 4600, 62  # on the high side
 
 TRIAL_NOTICE = "//\n// FOR TRIALS ONLY. The key is from a trial SRS, whose maker can forge proofs.\n"
 REGISTRATION = """
-    constructor() {{
-        verifier.registerVka(_circuit());
-    }}
+    // ezkl's reusable verifier takes the circuit as data. That is kept as a contract's code, which is cheap to read.
+    address private immutable circuit;
 
-    /// ezkl's verifying key, as data for its reusable verifier.
-    function _circuit() private pure returns (bytes32[] memory) {{
-        return abi.decode({words}, (bytes32[]));
+    constructor() {{
+        bytes memory data = hex"{data}";
+        // Ten bytes of code that return what follows them. The data begins with 0, so a call of it only stops.
+        bytes memory creation = abi.encodePacked(hex"61", uint16(data.length), hex"80600a3d393df3", data);
+        address made;
+        assembly ("memory-safe") {{
+            made := create(0, add(creation, 32), mload(creation))
+        }}
+        circuit = made;
+        verifier.registerVka(abi.decode(made.code, (bytes32[])));
     }}
 """
 
@@ -60,18 +67,19 @@ def contracts(key: Key, reusable: bool | None = None) -> Contracts:
     (part,) = key.parts
     files = key.shapes[part.shape].key, key.shapes[part.shape].settings, key.srs_points
     try:
-        source, words = call(evm.verifier_source, *files, False), b""
+        source, circuit = call(evm.verifier_source, *files, False), b""
         proof_bytes, code_bytes = _proof_bytes(source), EZKL_START + EZKL_PER_CALL * _calls(source)
-        if _is_too_large(code_bytes) if reusable is None else reusable:
-            source, words = call(evm.verifier_source, *files, True), call(evm.key_words, *files)
-            code_bytes = EZKL_REUSABLE
+        if code_bytes * MARGIN > CODE_LIMIT if reusable is None else reusable:
+            source, code_bytes = call(evm.verifier_source, *files, True), EZKL_REUSABLE
+            circuit = _as_array(call(evm.key_words, *files))
     except BackendFailure as failure:
         raise CannotFix(
             f"ezkl cannot write a verifier for this key: {failure.message}.", "Run `onnxsurgeon setup` again."
         ) from None
-    ours, our_bytes = _our_contract(key, proof_bytes, words)
+    ours, our_bytes = _our_contract(key, proof_bytes, circuit)
     sizes = {OURS: our_bytes, EZKLS: round(code_bytes)}
-    return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, list(_warnings(key, our_bytes, words)))
+    warnings = [*_caveats(key, bool(circuit)), *_excesses(sizes, len(circuit))]
+    return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, warnings)
 
 
 def _proof_bytes(source: str) -> int:
@@ -85,34 +93,37 @@ def _calls(source: str) -> int:
     return len(re.findall(r"\w\(", source))
 
 
-def _is_too_large(code_bytes: float) -> bool:
-    return code_bytes * MARGIN > CODE_LIMIT
+def _as_array(words: bytes) -> bytes:
+    return WORD.to_bytes(WORD) + (len(words) // WORD).to_bytes(WORD) + words
 
 
-def _warnings(key: Key, our_bytes: int, words: bytes) -> Iterator[str]:
+def _caveats(key: Key, is_reusable: bool) -> Iterator[str]:
     if key.srs == "trial":
         yield "the key is from a trial SRS, whose maker can forge proofs: let nothing of value rely on this contract"
-    if words:
+    if is_reusable:
         yield "the contract uses ezkl's reusable verifier, which fits large circuits but which ezkl calls experimental"
-    if _is_too_large(our_bytes):
-        yield (
-            f"{OURS} will take about {our_bytes:,} bytes of code, and Ethereum deploys at most {CODE_LIMIT:,}. "
-            "It holds the names, labels and scales"
-            + (f", and {len(words):,} bytes of the circuit" * bool(words))
-        )
     if key.embeddings_outside:
-        yield "nothing in a proof shows that the rows which it takes belong to any tokens"
+        yield f"nothing shows that the rows of {listed(key.embeddings_outside)} belong to any tokens"
 
 
-def _our_contract(key: Key, proof_bytes: int, words: bytes) -> tuple[str, int]:
+def _excesses(sizes: dict[str, int], circuit_bytes: int) -> Iterator[str]:
+    for what, size, limit, cure in (
+        (OURS, sizes[OURS], CODE_LIMIT, "fewer --outputs, labels or public inputs"),
+        ("the circuit's data", circuit_bytes, CODE_LIMIT, "a smaller model or a larger --tolerance"),
+        ("the whole deployment", sum(sizes.values()) + circuit_bytes, CREATION_LIMIT, "a smaller model"),
+    ):
+        if size > limit:
+            yield f"{what} takes about {size:,} bytes, and Ethereum deploys at most {limit:,}: try {cure}"
+
+
+def _our_contract(key: Key, proof_bytes: int, circuit: bytes) -> tuple[str, int]:
     """Its source, and about how many bytes of code that gives."""
     (part,), literals = key.parts, _Literals()
     statements = list(_decoding(key, literals))
-    array = (32).to_bytes(32) + (len(words) // 32).to_bytes(32) + words
     template = Template(resources.files(__package__).joinpath(f"{OURS}.in").read_text())
     source = template.substitute(
         notice=TRIAL_NOTICE if key.srs == "trial" else "",
-        verifier="Halo2VerifierReusable" if words else "Halo2Verifier",
+        verifier="Halo2VerifierReusable" if circuit else "Halo2Verifier",
         digest=key.digest,
         is_trial=str(key.srs == "trial").lower(),
         field=FIELD,
@@ -121,11 +132,11 @@ def _our_contract(key: Key, proof_bytes: int, words: bytes) -> tuple[str, int]:
         zeros=part.zeros,
         published=part.published,
         weights=literals.data(b"".join(part.constants)),
-        registration=REGISTRATION.format(words=literals.data(array)) if words else "",
+        registration=REGISTRATION.format(data=circuit.hex()) if circuit else "",
         outputs=len(key.outputs),
         inputs=len(key.public_inputs),
         decoding="\n".join(f"        {statement};" for statement in statements),
-        arguments="proof, instances, _circuit()" if words else "proof, instances",
+        arguments="proof, instances" + (", abi.decode(circuit.code, (bytes32[]))" if circuit else ""),
     )
     return source, OUR_START + OUR_PER_STATEMENT * len(statements) + literals.size
 
