@@ -117,8 +117,20 @@ def is_installed(module: str) -> bool:
 def require_extra(module: str, extra: str) -> None:
     if not is_installed(module):
         raise BadInput(
-            f"this needs {module}; install it with `pip install '.[{extra}]'` in onnxsurgeon's folder."
+            f"this needs {module}; install it with `pip install '{_requirement(module)}'`, "
+            f"or as the extra with `pip install '.[{extra}]'` in onnxsurgeon's folder."
         )
+
+
+def _requirement(module: str) -> str:
+    """With its versions. Who installed from a wheel or a URL has no folder to name the extra in."""
+    from importlib import metadata
+
+    with suppress(metadata.PackageNotFoundError):
+        for line in metadata.requires("onnxsurgeon") or []:
+            if re.match(rf"{module}[<>=!~]", line):
+                return line.partition(";")[0]
+    return module
 
 
 def _working_directory() -> Path:
