@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/installed
+SOLC := $(VENV)/solc/node_modules/solc/package.json
 ONNXSURGEON := $(BIN)/onnxsurgeon
 PIPELINE_NEEDS := $(ENV)
 
@@ -11,7 +12,7 @@ SEQ ?= 4
 PAST ?= 4
 endif
 
-.PHONY: help demo test lint docs conformance bench bench-costs bench-proofs bench-real bench-rows test-slow test-real fuzz clean
+.PHONY: help demo solc test lint docs conformance bench bench-costs bench-gas bench-proofs bench-real bench-rows test-slow test-real fuzz clean
 
 help:
 	@echo "make demo          fix an export that ezkl refuses; compile, prove and verify a trained model"
@@ -20,7 +21,7 @@ help:
 	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
-	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-rows | fuzz | docs"
+	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-gas | bench-rows | fuzz | docs"
 
 include pipeline.mk
 
@@ -28,6 +29,12 @@ $(ENV): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
+
+# The compiler for the tests of contracts, as its makers publish it. Without npm, those tests are skipped.
+$(SOLC): | $(ENV)
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $(VENV)/solc solc@0.8.30
+
+solc: $(ENV) $(SOLC)
 
 LOANS := examples/loans
 demo: $(ENV)
@@ -42,7 +49,7 @@ demo: $(ENV)
 	    CALIBRATION=$(LOANS)/train.csv DATA=$(LOANS)/test.csv LABEL=decision SAMPLE=0 TRIAL_SRS=1
 
 # The tests start hundreds of processes, which would each compile the source where Python writes no bytecode.
-test: $(ENV)
+test: $(ENV) $(if $(shell command -v npm),$(SOLC))
 	$(BIN)/python -m compileall -q onnxsurgeon rules
 	$(BIN)/pytest --numprocesses auto --dist loadgroup --quiet
 
@@ -97,6 +104,9 @@ bench-real: $(ENV) $(addprefix $(REAL)/,tinybert minilm sst2 distilgpt2)
 
 bench-costs: $(ENV)
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/proof_costs.py
+
+bench-gas: $(ENV) $(SOLC)
+	PYTHONPATH=tests $(BIN)/python benchmarks/gas.py
 
 bench-rows: $(ENV)
 	$(BIN)/python benchmarks/rows.py
