@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import onnx
 import pytest
@@ -130,6 +131,20 @@ def test_generated_docs_are_current(page):
 def test_the_readme_leads_to_a_verified_proof(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     commands = re.findall(
-        r"^onnxsurgeon ((?:compile|setup|prove|verify) .*)", (ROOT / "README.md").read_text(), re.M
+        r"^onnxsurgeon ((?:compile|run|setup|prove|verify) .*)", (ROOT / "README.md").read_text(), re.M
     )
     assert "the proof is valid" in [cli(*words.split(), cwd=tmp_path) for words in commands][-1].stdout
+
+
+def test_the_tutorial_leads_to_an_approval(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = {**os.environ, "PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"}
+    programs = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"]}
+    for language, code in re.findall(
+        r"```(python|sh)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.S
+    ):
+        done = subprocess.run(
+            [*programs[language], code], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+    assert re.search(r"the proof is valid.*output_label +1 +approve", done.stdout, re.S)

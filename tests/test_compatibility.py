@@ -31,7 +31,14 @@ def test_stored_embedding_tables_and_notes_still_open(tmp_path):
 
 def test_a_stored_legend_still_encodes_strings_and_missing_values(tmp_path):
     (tmp_path / "row.csv").write_text("income,debt_ratio,years_employed,home\n50000,0.2,,rent\n")
-    cli("inputs", RELEASED / "0.2.0" / "loans.fixed.onnx", "--data", tmp_path / "row.csv", "-o", tmp_path / "x.npz")
+    cli(
+        "inputs",
+        RELEASED / "0.2.0" / "loans.fixed.onnx",
+        "--data",
+        tmp_path / "row.csv",
+        "-o",
+        tmp_path / "x.npz",
+    )
     found = np.load(tmp_path / "x.npz")
     assert (found["home"].item(), found["years_employed_missing"].item()) == (2, True)
 
@@ -42,7 +49,8 @@ def test_the_metadata_keys_are_those_released():
 
 
 @pytest.mark.parametrize(
-    ("proof", "key"), [("proof.json", "circuit/verifier.key"), ("parts.json", "parts.key"), ("loan.json", "loan.key")]
+    ("proof", "key"),
+    [("proof.json", "circuit/verifier.key"), ("parts.json", "parts.key"), ("loan.json", "loan.key")],
 )
 def test_a_proof_that_verified_still_shows_the_same(proof, key):
     stored = RELEASED / "0.2.0"

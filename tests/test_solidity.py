@@ -219,9 +219,9 @@ def test_every_kind_of_port_is_decoded_exactly(key, proof, tmp_path):
         Port("tiny", "float64", [1], [], [5e-324], [-(2**61)]),
         Port("", "float32", [1], [], [1.0], [0]),
         Port("class", "int64", [1], [], [1.0], [0], names=LABELS),
+        Port("rows", "float64", [1, 2, 2], [2, 1], scales, zeros, ["first", "second"]),
     ]
     inputs = [
-        Port("rows", "float64", [1, 2, 2], [2, 1], scales, zeros, ["first", "second"]),
         Port("keys", "float32", [2], [], [1.0], [0], ordered=True),
     ]
     contracts(replace(key, outputs=outputs, public_inputs=inputs)).write(tmp_path)
