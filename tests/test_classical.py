@@ -212,3 +212,13 @@ def test_fix_tells_when_one_scale_will_not_do(factors, bias, warning):
     said = " ".join(quick(original).report.warnings)
     assert warning in said
     assert ("onnxsurgeon compile" in said) == bool(warning)
+
+
+@pytest.mark.parametrize("other", ["Neg", "ArgMax"])
+def test_a_missing_value_that_the_model_passes_on_has_no_result(other):
+    imputer = ml("Imputer", replaced_value_float=np.nan, imputed_value_floats=[1.0])
+    original = model_of(imputer, onnx.helper.make_node(other, ["x"], ["z"]), shape=(3,))
+    circuit = onnxsurgeon.compile(original, data=normal(16, 3))
+    (refused,) = circuit.run(np.float32([[0.1, 0.2, 0.3], [0.1, np.nan, 0.3]])).refused.items()
+    assert refused[0] == 1
+    assert "missing only where" in refused[1]

@@ -97,6 +97,8 @@ def test_a_circuit_remembers_its_columns():
     truths = np.argmax(expected, -1).ravel()
     truths[:10] += 1
     assert circuit.run(table.assign(y=truths), label="y").accuracy.circuit == 0.75
+    circuit.run(table.assign(y=["1."] * 39 + ["cat"]), label="y")
+    assert circuit.warnings == ["the model gives nothing like these truths: cat"]
     assert "holds cat" in refusal(onnxsurgeon.BadInput, circuit.run, table.assign(y="cat"), label="y")
 
 

@@ -109,6 +109,8 @@ class Circuit:
             fidelity,
             accuracy(self.outputs, truths, ours, theirs, len(samples)) if truths else None,
         )
+        if done.accuracy and (unknown := listed(done.accuracy.unknown_truths)):
+            self.warnings.append(f"the model gives nothing like these truths: {unknown}")
         if output is not None:
             write_csv(Path(output), self.outputs, done.outputs, done.refused)
         return done

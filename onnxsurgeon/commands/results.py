@@ -26,6 +26,7 @@ class Accuracy:
     rows: int
     circuit: float
     original: float | None  # with `against`
+    unknown_truths: list[str]  # that no output could equal
 
 
 def accuracy(
@@ -61,21 +62,28 @@ def accuracy(
         mean = float(np.mean(list(errors(answers))))
         return 1 - mean if is_label else mean
 
-    _require_comparable(port, truths, is_label)
+    unknown = _unknown(port, truths, is_label)
     if not (rows := len(list(errors(results)))):
         return None
     measure = "accuracy" if is_label else "mean absolute error"
-    return Accuracy(port.name, measure, rows, figure(results), figure(originals) if originals else None)
+    return Accuracy(
+        port.name, measure, rows, figure(results), figure(originals) if originals else None, unknown
+    )
 
 
-def _require_comparable(port: Port, truths: Sequence[Truth], is_label: bool) -> None:
+def _unknown(port: Port, truths: Sequence[Truth], is_label: bool) -> list[str]:
     names = {name.casefold() for name in port.names or port.labels} if is_label else set()
-    if not any(
-        text.casefold() in names or (number is not None and not port.names) for text, number in truths
-    ):
-        seen = listed(dict.fromkeys(text for text, _ in truths if text), 3) or "nothing"
+    written = {text: number for text, number in truths if text}
+    unknown = [
+        x for x, number in written.items() if x.casefold() not in names and (number is None or port.names)
+    ]
+    if len(unknown) == len(written):
         given = listed(port.names or port.labels) if names else "numbers"
-        raise BadInput(f"the column of truths holds {seen}, and {port.name} gives {given}.", "Check --label.")
+        raise BadInput(
+            f"the column of truths holds {listed(unknown, 3) or 'nothing'}, and {port.name} gives {given}.",
+            "Check --label.",
+        )
+    return unknown
 
 
 def write_csv(

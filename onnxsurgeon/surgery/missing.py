@@ -1,5 +1,6 @@
 """Missing values. Models of ai.onnx.ml take NaN for them; a circuit has no NaN, and takes a flag beside each number."""
 
+import functools
 import math
 
 import numpy as np
@@ -17,6 +18,7 @@ from onnxsurgeon.graph.values import (
     describe,
     is_constant,
     is_float,
+    is_used,
     made_by,
     operands,
     result,
@@ -26,7 +28,6 @@ from onnxsurgeon.graph.values import (
 from onnxsurgeon.surgery.model import StaticModel
 
 SPREADING = ("Add", "Cast", "Div", "Mul", "Neg", "Sub")  # with constants, these give NaN where they take it
-FLAGS = "flags"
 
 
 def is_declared(model: onnx.ModelProto) -> bool:
@@ -69,23 +70,33 @@ def flag(model: StaticModel, inputs: list[Value], pool: Pool) -> dict[str, str]:
             continue
         if node.op_type == "IsNaN":
             result(node).replace_all_uses_with(flags[operands(node)[0]], replace_graph_outputs=True)
-        elif _passes_on(node) and not any(y.is_graph_output() for y in node.outputs):
+        elif _passes_on(node):
             flags |= zip(node.outputs, _passed_on(op, node, flags))
             graph.insert_after(node, op.nodes)
         else:
-            node.meta[FLAGS] = [flags[x] for x in operands(node) if x in flags]
-            model.firings.append(Firing(refuse_missing_value, describe(node)))
-            Patch(node, refuse_missing_value.function(node, op), op.nodes).apply(graph)
+            marks = [flags[x] for x in operands(node) if x in flags]
+            _refuse_missing(model, node, list(filter(is_used, node.outputs)), marks, op)
+    for y in [y for y in dict.fromkeys(graph.outputs) if y in flags]:
+        op = Builder(pool, str(y.name))
+        checked = op.required(y, op.Not(flags[y]))
+        graph.extend(op.nodes)
+        graph.outputs[:] = [checked if output is y else output for output in graph.outputs]
+        model.firings.append(Firing(refuse_missing_value, describe(op.nodes[0])))
     return {str(x.name): str(flags[x].name) for x in inputs}
+
+
+def _refuse_missing(
+    model: StaticModel, node: Node, results: list[Value], marks: list[Value], op: Builder
+) -> None:
+    checked = {y: functools.reduce(op.required, map(op.Not, marks), y) for y in results}
+    Patch(node, checked, op.nodes).apply(model.graph)
+    model.firings.append(Firing(refuse_missing_value, describe(node)))
 
 
 @rule(example="", checks="a value is missing only where the model provides for that")
 def refuse_missing_value(node: Node, op: Builder) -> Replacement:
-    """Here the original would go on with NaN."""
-    y = result(node)
-    for marks in node.meta[FLAGS]:
-        y = op.required(y, op.Not(marks))
-    return {result(node): y}
+    """Names that check in the summary. Only `flag` knows where the original would go on with NaN."""
+    return None
 
 
 def _passes_on(node: Node) -> bool:
