@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-from sklearn import compose, datasets, ensemble, impute, linear_model, neural_network, preprocessing, svm
+from sklearn import (
+    compose,
+    datasets,
+    ensemble,
+    impute,
+    linear_model,
+    naive_bayes,
+    neural_network,
+    preprocessing,
+    svm,
+)
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
@@ -85,6 +95,7 @@ OTHERS: dict[str, Recipe] = {
     "mlp-3": lambda: (neural_network.MLPClassifier(random_state=0), iris()),
     "svc": lambda: (scaled(svm.SVC()), cancer()),
     "svc-3": lambda: (svm.SVC(probability=True, random_state=0), iris()),
+    "bayes": lambda: (naive_bayes.GaussianNB(), cancer()),
     "ridge": lambda: (linear_model.Ridge(), prices()),
 }
 TREES: dict[str, Recipe] = {

@@ -7,6 +7,8 @@ import numpy as np
 
 from onnxsurgeon.rulekit import (
     Array,
+    Builder,
+    DataType,
     Node,
     Trait,
     Value,
@@ -17,6 +19,7 @@ from onnxsurgeon.rulekit import (
     interval,
     is_constant,
     is_float,
+    is_integer,
     made_by,
     moved,
     operands,
@@ -27,6 +30,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._forest import Branch
+from ._patterns import source
 
 ARITHMETIC = {"Add": np.add, "Div": np.divide, "Mul": np.multiply, "Sub": np.subtract}
 NEAR_ZERO = 2.0**-20  # as LightGBM's thresholds of 1e-35 are
@@ -51,8 +55,8 @@ class Question(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, rows: Value) -> None:
-        self._rows, self._origins = rows, dict[Node, Array | None]()
+    def __init__(self, op: Builder, rows: Value) -> None:
+        self._op, self._rows, self._origins = op, rows, dict[Node, Array | None]()
 
     def feature(self, column: int) -> Feature:
         found = Feature(self._rows, np.arange(column, size(self._rows), shape(self._rows)[1]), ())
@@ -61,6 +65,9 @@ class Tracer:
             if (earlier := self._before_move(node, found) if moves else _before_step(node, found)) is None:
                 break
             found = earlier
+        if (whole := source(found.base, "Cast")) and is_integer(whole) and interval(whole).peak > 2**24:
+            rounding = _cast_to(found.base)  # a double holds it as it is
+            return Feature(self._op.cast(whole, DataType.DOUBLE), found.places, (rounding, *found.steps))
         return found
 
     def _before_move(self, node: Node, feature: Feature) -> Feature | None:
@@ -78,10 +85,14 @@ class Tracer:
         return None if others else Feature(parts[owner], places - starts[owner], feature.steps)
 
 
+def _cast_to(like: Value) -> Step:
+    return lambda numbers: numbers.astype(dtype(like).numpy())
+
+
 def _before_step(node: Node, feature: Feature) -> Feature | None:
     y, values = result(node), operands(node)
     if node.op_type == "Cast" and is_float(x := values[0]):
-        return Feature(x, feature.places, (lambda numbers: numbers.astype(dtype(y).numpy()), *feature.steps))
+        return Feature(x, feature.places, (_cast_to(y), *feature.steps))
     if node.op_type == "Where" and (test := made_by(values[0], "IsNaN")) and test.inputs[0] is values[2]:
         values = values[1:]
     elif node.op_type not in ARITHMETIC:

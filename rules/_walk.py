@@ -5,10 +5,11 @@ from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 
-from onnxsurgeon.rulekit import Builder, DataType, Value, dtype, interval, shape, size
+from onnxsurgeon.rulekit import Builder, DataType, Value, dtype, interval, is_float, shape, size
 
 from ._features import Feature, Question, Tracer, questions
 from ._forest import Forest
+from ._patterns import source
 
 Tests = dict[Question, tuple[int, float]]  # the column that answers each, by being at most this number
 
@@ -61,7 +62,7 @@ def _asked(op: Builder, x: Value, forest: Forest) -> tuple[dict[int, tuple[Quest
 
     One table holds one kind of number. Questions about the other kinds are answered beforehand.
     """
-    tracer, by_feature = Tracer(x), defaultdict(list)
+    tracer, by_feature = Tracer(op, x), defaultdict(list)
     for at, branch in forest.branches.items():
         by_feature[branch.feature].append(at)
     features = {column: tracer.feature(column) for column in sorted(by_feature)}
@@ -101,9 +102,15 @@ def _columns(op: Builder, features: Mapping[int, Feature], kind: Collection[Ques
         beyond = [
             _below(own) if missing else -_below(np.negative(own)) for (_, _, missing), own in edges.items()
         ]
-        columns = op.Where(op.IsNaN(signed), op.const(np.clip(beyond, -most, most), plain), signed)
+        columns = signed
+        if not all(_was_whole(features[column].base) for column in chosen):
+            columns = op.Where(op.IsNaN(signed), op.const(np.clip(beyond, -most, most), plain), signed)
     places = {key: at for at, key in enumerate(edges)}
     return columns, {q: (places[q.sign, q.feature, q.missing], q.edge) for q in kind}
+
+
+def _was_whole(x: Value) -> bool:
+    return (given := source(x, "Cast")) is not None and not is_float(given)
 
 
 def _below(edges: Collection[float]) -> float:

@@ -154,7 +154,7 @@ def encode_one_hot(node: Node, op: Builder) -> Replacement:
     near_misses=[{"zeros = 0": "zeros = 1"}, {"cats_int64s = [1, 2, 5], ": ""}],
 )
 def encode_known_category(node: Node, op: Builder) -> Replacement:
-    """The same for an encoder that fails on an unknown category."""
+    """Compare with each category, for an encoder that fails on an unknown one."""
     if attribute(node, "zeros", 1) or "cats_int64s" not in node.attributes:
         return None
     matches = _matches(op, node)
@@ -173,7 +173,7 @@ def _matches(op: Builder, node: Node) -> Value:
     example="""(int64[3] x) => (y) {
         y = ai.onnx.ml.LabelEncoder<keys_int64s = [1, 2, 5], values_floats = [0.5, -1.0, 2.0]>(x)
     }""",
-    near_misses=[{"keys_int64s = [1, 2, 5], ": ""}],
+    near_misses=[{"keys_int64s = [1, 2, 5], ": ""}, {", values_floats = [0.5, -1.0, 2.0]": ""}],
 )
 def encode_labels(node: Node, op: Builder) -> Replacement:
     """Compare with each key, and look up the value of the one that is equal."""

@@ -32,7 +32,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from ._absorbing import HEALTHY_WEIGHT, MOST_HALVINGS, Upstream, halved, shift_for, times
-from ._patterns import both_orders, mean_axes, source, squared, with_constant
+from ._patterns import both_orders, is_guard, mean_axes, source, squared, with_constant
 from ._thresholds import is_lost, marked, tables, tiny_threshold
 
 SMALL_WEIGHT = 2.0**-7  # rounded to scale 12, such weights are 1% off
@@ -208,6 +208,8 @@ def _is_uneven(x: Value, depth: int = 6) -> bool:
 def invert_before_shrinking(node: Node, op: Builder) -> Replacement:
     """A value that a constant has made small has few digits left. Invert the two apart."""
     x, shrinkage = operands(node)[0], 1.0
+    if (check := made_by(x, "Where")) and is_guard(operands(check)[0]):
+        x = operands(check)[1]  # guard-divisor then checks the new divisor
     guard = made_by(x, "Where")  # a constant often stands in for a divisor of 0
     computed = [side for side in operands(guard)[1:] if not is_constant(side)] if guard else []
     x = computed[0] if len(computed) == 1 else x

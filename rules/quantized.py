@@ -69,13 +69,13 @@ def float32_inside(node: Node, op: Builder) -> Replacement:
     }""",
     near_misses=[
         {"Tanh": "Neg"},
-        "(double[2,3] x) => (y) { y = Concat<axis = 0>(x, x) }",
+        "(double[2,3] x) => (y) { both = Concat<axis = 0>(x, x) minus = Neg(both) y = Less(both, minus) }",
         "(int64[4] i) => (y) <double by = {0.3}> { x = Cast<to = 11>(i) y = Mod<fmod = 1>(x, by) }",
     ],
 )
 def float32_for_double(node: Node, op: Builder) -> Replacement:
     """The same for doubles: fixed point has fewer digits than either, and tract lacks some operators for them."""
-    if _only_selects_or_compares(node):  # a tree's thresholds keep every digit
+    if _only_selects_or_compares(node) and _ends_in_comparisons(node):  # a tree's thresholds keep every digit
         return None
     if _is_plain_throughout(node):  # the casts would only add rows
         return None
@@ -97,11 +97,21 @@ def float32_for_tract(node: Node, op: Builder) -> Replacement:
 @Fact
 def _is_selected(x: Value) -> bool:
     node = x.producer()
-    return node is None or is_constant(x) or dtype(x) != DataType.DOUBLE or _only_selects_or_compares(node)
+    if node is None or is_constant(x) or dtype(x) != DataType.DOUBLE:
+        return True
+    return _only_selects_or_compares(node) or (node.op_type == "Cast" and not is_float(operands(node)[0]))
 
 
 def _only_selects_or_compares(node: Node) -> bool:
     return node.op_type in SELECTING_DOUBLES and all(map(_is_selected, operands(node)))
+
+
+def _ends_in_comparisons(node: Node) -> bool:
+    if has(node, Trait.COMPARES):
+        return True
+    return any(
+        other.op_type in SELECTING_DOUBLES and _ends_in_comparisons(other) for other in readers(result(node))
+    )
 
 
 def _needs_every_digit(x: Value, divisor: Value) -> bool:

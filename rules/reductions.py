@@ -95,6 +95,35 @@ def mean_by_sum(node: Node, op: Builder) -> Replacement:
 
 
 @rule(
+    "ReduceLogSumExp",
+    targets=ALL_TARGETS,
+    example="""(float[2,3] x) => (y) <int64[1] axes = {1}> {
+        total = ReduceLogSumExp(x, axes)
+        share = Sub(x, total)
+        y = Exp(share)
+    }""",
+    near_misses=[
+        {"Exp(share)": "Neg(share)"},
+        {"Sub(x, total)": "Sub(total, x)"},
+        {"Sub": "Add"},
+        {"{1}": "{0}"},
+    ],
+)
+def softmax_from_log_sum(node: Node, op: Builder) -> Replacement:
+    """exp(x - log(sum(exp(x)))), as naive Bayes ends, subtracts two large numbers that were rounded apart."""
+    x, total = operands(node)[0], result(node)
+    while reshape := only_reader(total, "Reshape"):
+        total = result(reshape)
+    difference = only_reader(total, "Sub")
+    if difference is None or difference.inputs[0] is not x:
+        return None
+    exponential = only_reader(result(difference), "Exp")
+    if exponential is None or (reduced_axes(node), shape(total)) != ([rank(x) - 1], (*shape(x)[:-1], 1)):
+        return None
+    return {result(exponential): op.Softmax(x, axis=-1)}
+
+
+@rule(
     "ReduceL1",
     "ReduceL2",
     "ReduceLogSum",
@@ -133,7 +162,7 @@ def compound_reduction(node: Node, op: Builder) -> Replacement:
     example="(float[2,3] x) => (y) <int64[1] axes = {1}> { y = ReduceLogSumExp(x, axes) }",
 )
 def log_sum_exp_for_tract(node: Node, op: Builder) -> Replacement:
-    """tract leaves the maximum in, so that the sum of a naive Bayes classifier underflows."""
+    """tract leaves the maximum in, so that the sum can underflow."""
     return compound_reduction.function(node, op)
 
 

@@ -92,7 +92,7 @@ def support_vector_classifier(node: Node, op: Builder) -> Replacement:
     near_misses=[CLASSIFIER, {"classlabels_ints = [3, 5, 8],": ""}],
 )
 def support_vector_probabilities(node: Node, op: Builder) -> Replacement:
-    """The same, with each pair's score turned into a probability, and those coupled into one per class."""
+    """Turn the score of each pair of classes into a probability, and couple those into one per class."""
     classes = len(class_labels(node))
     if not _has_probabilities(node) or classes < 2:
         return None

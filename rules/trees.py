@@ -1,11 +1,13 @@
 """The tree ensembles of ai.onnx.ml, as scikit-learn, XGBoost and LightGBM export them."""
 
+import functools
 import math
 
 import numpy as np
 
 from onnxsurgeon.rulekit import (
     ALL_TARGETS,
+    TRACT,
     Array,
     Builder,
     DataType,
@@ -24,6 +26,10 @@ from ._scores import best_label, both_scores, class_labels, label_at, numbers, t
 from ._walk import reached_leaves
 
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # in the order of TreeEnsemble's codes
+WHOLE_SHARE = (
+    0.25  # of the leaves' votes; in a forest with fewer whole ones, a tie is no likelier than any other sum
+)
+MOST_UNITS = 2**37.5
 TREE = """nodes_treeids = [0, 0, 0, 0, 0], nodes_nodeids = [0, 1, 2, 3, 4], nodes_featureids = [0, 0, 1, 0, 0],
         nodes_modes = ["BRANCH_LEQ", "LEAF", "BRANCH_LT", "LEAF", "LEAF"], nodes_values = [0.25, 0.0, -0.5, 0.0, 0.0],
         nodes_truenodeids = [1, 0, 3, 0, 0], nodes_falsenodeids = [2, 0, 4, 0, 0]"""
@@ -60,6 +66,51 @@ def tree_regressor(node: Node, op: Builder) -> Replacement:
 
 @rule(
     "ai.onnx.ml.TreeEnsembleClassifier",
+    targets=(TRACT,),
+    example=f"""(float[3,2] x) => (label, scores) {{
+        label, scores = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [3, 7], {TREE},
+        class_treeids = [0, 0, 0], class_nodeids = [1, 3, 4], class_ids = [0, 0, 0], class_weights = [1.0, 0.3, 1.0]>(x)
+    }}""",
+    near_misses=[
+        {"0.3": "0.0"},
+        {"0.3": "-0.3"},
+        {"0.3": "1e-9"},
+        {"class_ids = [0, 0, 0]": "class_ids = [1, 1, 1]"},
+        {"[3, 7]": "[3]"},
+    ],
+)
+def add_votes_in_turn(node: Node, op: Builder) -> Replacement:
+    """Where some leaves of a forest split their vote, float32's rounding decides a tie. Add them in the original's order.
+
+    `compile` uses this too, and rounds as float32 does. For that, the votes are scaled to whole numbers.
+    """
+    forest, labels = Forest.of(node), class_labels(node)
+    weights = forest.weights(len(labels))
+    weights = weights[:, :1] if len(labels) == 2 and np.isnan(weights[:, 1]).all() else weights
+    if weights.shape[1] == 2 or len(labels) < 2 or not _has_split_votes(node, weights):
+        return None
+    unit = float(np.spacing(np.float32(weights[weights > 0].min())))
+    if weights.max() * len(forest.roots) / unit > MOST_UNITS:
+        return None
+    votes = _Leaves(op, node, forest).in_turn(weights / unit)
+    if len(labels) > 2:
+        return [best_label(op, labels, votes), op.Mul(votes, unit)]
+    return [
+        label_at(op, labels, op.Greater(votes, 0.5 / unit)),
+        both_scores(op, op.Mul(votes, unit), "NONE", True),
+    ]
+
+
+def _has_split_votes(node: Node, weights: Array) -> bool:
+    is_forest = (
+        (weights >= 0).all() and transform_of(node) == "NONE" and not numbers(node, "base_values").any()
+    )
+    given = weights[weights > 0]
+    return bool(is_forest and given.size and WHOLE_SHARE < np.mean(given == given.max()) < 1)
+
+
+@rule(
+    "ai.onnx.ml.TreeEnsembleClassifier",
     targets=ALL_TARGETS,
     example=f"""(float[3,2] x) => (label, scores) {{
         label, scores = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [3, 7], {TREE},
@@ -73,7 +124,7 @@ def tree_regressor(node: Node, op: Builder) -> Replacement:
     ],
 )
 def tree_classifier(node: Node, op: Builder) -> Replacement:
-    """The same, and the class with the highest score. A forest's votes are counted in whole numbers, so ties stay ties."""
+    """Walk each tree through tables, and take the class with the highest score. A forest's votes are counted in whole numbers, so ties stay ties."""
     forest, labels, transform = Forest.of(node), class_labels(node), transform_of(node)
     if len(labels) < 2:
         return None
@@ -116,6 +167,10 @@ class _Leaves:
             own = op.take(found, 1, trees) if len(trees) else op.const(np.zeros((shape(found)[0], 1)), found)
             sums.append(op.ReduceSum(own, [1]))
         return op.concat(sums, 1)
+
+    def in_turn(self, weights: Array) -> Value:
+        op, found = self._op, self._looked_up(weights)
+        return functools.reduce(op.Add, (op.pick(found, 1, tree) for tree in range(shape(found)[1])))
 
     def extreme(self, weights: Array, side: int) -> Value:
         """The greatest for a side of 1 and the least for -1."""
@@ -192,7 +247,7 @@ def _one_vote(weights: Array) -> float:
     given = weights[weights > 0]
     return (
         float(given.max())
-        if given.size and np.mean(given == given.max()) > 0.25 and given.max() > 2**-20
+        if given.size and np.mean(given == given.max()) > WHOLE_SHARE and given.max() > 2**-20
         else 1.0
     )
 

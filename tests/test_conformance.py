@@ -22,7 +22,6 @@ CASES = {
     ),
     **dict.fromkeys(["det_2d", "nonzero_example", "string_concat"], conformance.REFUSED),
     "isnan": conformance.OUT_OF_RANGE,
-    "attention_23_fullymasked_qk_matmul_output_mode3_zero": conformance.CHECKED,
 }
 
 

@@ -46,7 +46,7 @@ def read(text, inputs, folder, label=None):
         "Unnamed: 0,a,b,c\n7,1.5,-2,30000\n3,0.25,,1.125\n",
         ",0,1,2\n0,1.5,-2.0,30000.0\n1,0.25,,1.125\n",
         "a, b, c\n 1.5, -2, 30000 \n0.25, , 1.125\n",
-        "X_2,X_0,X_1,other\n30000,1.5,-2,9\n1.125,0.25,,9\n",
+        "x3,x1,x2\n1.5,-2,30000\n0.25,,1.125\n",
     ],
 )
 def test_ways_to_save_one_table(text, tmp_path):
@@ -72,7 +72,15 @@ def test_columns_go_to_inputs_by_name(tmp_path):
         ('a,b,c\n1,"2,3\n', ROW, "Check the quotes"),
         ("a,b,c,y\n1,2,3,0\n", ROW, "--label"),
         ("a,b,c\n", ROW, "no rows"),
-        ("\n,,\n", ROW, "is empty"),
+        ("\n,,\n", ROW, "no rows"),
+        ("a;b;c\n52.000;40;0\n", ROW, "may be a fraction or thousands"),
+        ("a,b,c\n52,000,40,\n", ROW, "may be the thousands of the cell before it"),
+        ("a,b,c\n1,2,3\n52,500,40,\n4,5,6\n", ROW, "row 3 has 4 cells"),
+        ("0,1,2\n5,6,7\n", ROW, "may be a header or a sample"),
+        ("?,?,5\n5,6,7\n", ROW, "row 1, column 1"),
+        ("$52000,40y,0.5\n5,6,7\n", ROW, "row 1, column 1"),
+        ("net_income_2,kids,city\n1,2,Rome\n", NAMED, "has no column net_income"),
+        ("a\n1\n2\n3\n", [Input("x", DataType.FLOAT, (2, 1), Role.NUMBERS)], "a multiple of 2"),
         ("a,b,c\n1,2,3\n".encode("utf-16"), ROW, "not text in UTF-8"),
         ("net_incme,kids,city\n1,2,Rome\n", NAMED, "Did you mean net_incme?"),
         ("net_income,kids,city\n,2,Rome\n", NAMED, 'row 2, column net_income: "" is missing'),
@@ -84,6 +92,16 @@ def test_columns_go_to_inputs_by_name(tmp_path):
 )
 def test_what_cannot_be_read_is_named(text, inputs, cause, tmp_path):
     assert cause in refusal(onnxsurgeon.BadInput, read, text, inputs, tmp_path)
+
+
+def test_a_frame_keeps_its_rows():
+    values = [[0, 1, 2], [np.nan] * 3, [3, 4, 5]]
+    np.testing.assert_array_equal([x["X"][0] for x in read_samples(pd.DataFrame(values), [ROW])], values)
+
+
+def test_a_wide_input_among_several_has_numbered_columns(tmp_path):
+    text = "X_2,kids,x_0,X 1\n3,4,1,2\n"
+    np.testing.assert_array_equal(read(text, [*ROW, NAMED[1]], tmp_path), [[1, 2, 3, 4]])
 
 
 def test_a_circuit_remembers_its_columns():

@@ -7,6 +7,8 @@ from classical import after, ml, model_of, random_trees, weights
 from helpers import assert_close, quick, refusal, run, witness
 
 import onnxsurgeon
+from onnxsurgeon.integer.simulator import encoded, simulate
+from onnxsurgeon.proofs.folder import CircuitFolder
 
 MODES = ["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"]
 THRESHOLDS = np.float32([0, 0.1, -2.5, 3, 1e-35, -1e-35, 81234.57, np.inf, -3e38])
@@ -189,3 +191,36 @@ def test_sets_of_opset_5():
 
 def test_a_cycle_is_refused():
     assert "leads back into itself" in refusal(onnxsurgeon.CannotFix, quick, of_opset_5(false_branch=0))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_split_votes_are_added_as_in_float32(classes):
+    (branches, leaves), rng = random_trees(0, [0.5, 1.5, 2.5], ["LEQ"], trees=10), np.random.default_rng(0)
+    shares = np.array([[1, 0, 0], [0, 1, 0]] * 3 + [[1 / 3, 2 / 3, 0], [2 / 3, 0, 1 / 3], [0.5, 0.5, 0]])
+    own = weights(
+        "class", leaves, lambda _: dict(enumerate(rng.choice(shares)[: 1 if classes == 2 else 3] / 10))
+    )
+    original = model_of(ml("TreeEnsembleClassifier", 2, classlabels_int64s=range(classes), **branches, **own))
+    rows = np.indices((4, 4, 4), np.float32).reshape(3, 1, -1).T
+    circuit = onnxsurgeon.compile(original, data=rows[:16])
+    for row, found in zip(rows, circuit.run(rows).outputs):
+        label, scores = run(original, x=row)
+        assert (found["y"], found["scores"][0, 1]) == (label, scores[0, 1])
+    assert not circuit.run(rows[:2], witness=True).refused
+
+
+def test_large_integers_are_compared_as_their_floats_are():
+    edges = np.float32([1.7e9, 3, 2**24 + 2])
+    cast = onnx.helper.make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.FLOAT)
+    original = model_of(*after(cast, telltale(0, edges)), kind=np.int64)
+    pool = (edges.astype(np.int64)[:, None] + [-65, -64, -1, 0, 1, 2, 64, 65]).ravel()
+    rows = np.random.default_rng(0).choice(pool, (200, 1, 3))
+    done = onnxsurgeon.compile(original, data=np.ones((8, 3), int)).run(rows)
+    np.testing.assert_array_equal([x["y"] for x in done.outputs], [run(original, x=row)[0] for row in rows])
+
+
+def test_a_public_value_that_is_missing_is_zero():
+    circuit = onnxsurgeon.compile(model_of(telltale(modes=["LEQ"])), data=np.ones((8, 3)), public_input=True)
+    program, flags = CircuitFolder(circuit.path).program, np.array([[False, True, False]])
+    samples = [encoded(program, [np.float32([[1, shown, 2]]), flags]) for shown in (0, 119)]
+    assert [trace.refusal is None for trace in simulate(program, samples, [])] == [True, False]

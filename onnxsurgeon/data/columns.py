@@ -1,8 +1,10 @@
 """From a table's columns to a model's inputs: by name, by the names that a circuit remembers, or in order."""
 
+import itertools
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from onnxsurgeon.analysis.roles import Input
-from onnxsurgeon.data.table import MISSING, SUFFIXES, Row, Table
+from onnxsurgeon.data.spreadsheets import SUFFIXES, from_frame, read_csv
+from onnxsurgeon.data.table import Row
 from onnxsurgeon.errors import BadInput, counted, listed, nearest
 from onnxsurgeon.graph.values import Array
 
@@ -40,14 +43,26 @@ class Columns:
     def __init__(self, data: Any, inputs: Sequence[Input]) -> None:
         source, label = (data.table, data.label) if isinstance(data, Labelled) else (data, None)
         words = {name for x in inputs for name in x.names}.difference(x.name for x in inputs)
-        if isinstance(source, str | os.PathLike):
-            self._table = Table.read(Path(source), words)
-        else:
-            self._table = Table("the data", source.to_csv(index=False), words)
+        is_file = isinstance(source, str | os.PathLike)
+        self._table = read_csv(Path(source), words) if is_file else from_frame(source)
         self.where, self._free = self._table.where, list(self._table.columns)
         self._label = None if label is None else self._required(label, "--label")
         self._free = [at for at in self._free if at != self._label]
-        self._chosen = {x: self._of(x, is_alone=len(inputs) == 1) for x in inputs}
+        own = self._of_only_input if len(inputs) == 1 else self._by_name
+        self._chosen = {x: self._remembered(x) or own(x) for x in inputs}
+        if twice := [
+            at for at, count in Counter(itertools.chain(*self._chosen.values())).items() if count > 1
+        ]:
+            raise BadInput(
+                f"in {self.where}, the column {self._table.name(twice[0])} would feed two inputs.",
+                "Give each input a column of exactly its name.",
+            )
+        for x, columns in self._chosen.items():
+            if len(self._table.rows) % (batch := math.prod(x.shape) // len(columns)):
+                raise BadInput(
+                    f"{self.where} has {counted(len(self._table.rows), 'row')}, and {x.name} takes {batch} at a time.",
+                    f"Give a multiple of {batch}.",
+                )
 
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
@@ -68,32 +83,30 @@ class Columns:
             for x, own in self._chosen.items()
         }
 
-    def _of(self, x: Input, is_alone: bool) -> list[int]:
-        table, size = self._table, math.prod(x.shape)
-        widths = {size, math.prod(x.shape[1:]) if len(x.shape) > 1 or not is_alone else size}
-        if x.columns and table.header:
-            return [self._required(name, "the circuit's calibration data") for name in x.columns]
-        if 1 in widths and (named := self._named(x.name)) is not None:
-            return [named]
-        numbered = [
-            at for at in self._free if re.fullmatch(rf"{_plain(x.name)}_?[0-9]+", _plain(table.name(at)))
-        ]
-        if table.header and len(numbered) in widths:
-            return sorted(numbered, key=lambda at: int(re.findall("[0-9]+", table.name(at))[-1]))
-        if not is_alone:
-            if not table.header:
-                raise BadInput(
-                    f"{self.where} has no header.", "Name each column after its input in the first row."
-                )
-            wanted = x.name if 1 in widths else f"{x.name}_0 to {x.name}_{min(widths) - 1}"
-            raise BadInput(f"{self.where} has no column {wanted}.", self._advice(x.name))
-        if len(self._free) not in widths:
-            has_more = len(self._free) > min(widths)
+    def _remembered(self, x: Input) -> list[int]:
+        names = x.columns if self._table.header else ()
+        return [self._required(name, "the circuit's calibration data") for name in names]
+
+    def _by_name(self, x: Input) -> list[int]:
+        if not self._table.header:
             raise BadInput(
-                f"{self.where} has {counted(len(self._free), 'column')} ({listed(map(table.name, self._free), 40)}), "
-                f"and the input {x.name} takes {min(widths):,}.",
+                f"{self.where} has no header.", "Name each column after its input in the first row."
+            )
+        width = math.prod(x.shape[1:] or x.shape)
+        if width == 1 or (len(x.shape) == 1 and self._named(x.name) is not None):
+            return [self._required(x.name, "the model")]
+        return [self._required(f"{x.name}_{at}", "the model") for at in range(width)]
+
+    def _of_only_input(self, x: Input) -> list[int]:
+        width = math.prod(x.shape[1:] or x.shape)
+        if (width == 1 or len(x.shape) == 1) and (named := self._named(x.name)) is not None:
+            return [named]
+        if len(self._free) not in (width, math.prod(x.shape)):
+            names = listed(map(self._table.name, self._free), 40)
+            raise BadInput(
+                f"{self.where} has {counted(len(self._free), 'column')} ({names}), and the input {x.name} takes {width:,}.",
                 "Name a column of truths with --label, and delete any other that the model does not take."
-                if has_more
+                if len(self._free) > width
                 else "Give the columns that the model was trained on, in their order.",
             )
         return self._free
@@ -140,9 +153,7 @@ class Columns:
 
     def _category(self, x: Input, row: Row, column: int) -> int:
         cell = row.cells[column]
-        stand_ins = (
-            ("nan", "None") if cell.strip().lower() in MISSING else ()
-        )  # as exporters name a missing one
+        stand_ins = ["nan"] if cell.strip().lower() in ("", "nan") else []  # as exporters name a missing one
         for form in (cell, cell.strip(), *stand_ins):
             if form in x.names:
                 return x.names.index(form)

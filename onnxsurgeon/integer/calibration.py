@@ -31,6 +31,7 @@ from onnxsurgeon.surgery.passes import Surgery
 
 HELD_OUT_EVERY = 4
 STILL_USEFUL = ("select-early",)  # the other rules for cost and accuracy work round ezkl's one scale
+ALSO_USEFUL = ("add-votes-in-turn",)  # of those for tract
 
 
 def static_model(source: Source, options: Options) -> Surgery:
@@ -40,7 +41,8 @@ def static_model(source: Source, options: Options) -> Surgery:
         if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY)
         and rule.name not in (*STILL_USEFUL, *options.enable)
     ]
-    surgery = Surgery(source, replace(options, skip=[*options.skip, *needless]), to_compile=True).run()
+    options = replace(options, skip=[*options.skip, *needless], enable=[*options.enable, *ALSO_USEFUL])
+    surgery = Surgery(source, options, to_compile=True).run()
     spell_in_primitives(surgery.model.graph, surgery.rewriter.pool)
     return surgery
 
@@ -101,9 +103,7 @@ class Calibration:
             value: roles.get(name) or describe_input(value) for name, value in self._model.inputs.items()
         }
         checks = {node.rpartition(" (")[0]: rule.checks for rule, node in self._model.firings if rule.checks}
-        return Blueprint(
-            inputs, list(self._model.outputs.values()), seen, checks, self._model.legend is not None
-        )
+        return Blueprint(inputs, list(self._model.outputs.values()), seen, checks, self._model.legend)
 
     def outcome(self, lowered: Lowered, tolerance: float) -> Outcome:
         program, live = lowered.program, set(lowered.program.tensors)

@@ -184,10 +184,12 @@ class Arithmetic:
         try:
             return self._narrow(x, step, zero, width, exact_step)
         except TooWide:  # its scales lie too far apart to be aligned, unless it first loses its lowest bits
-            if (spare := x.ints.width - WIDEST_UNALIGNED) < 1:
-                raise
-        coarse = Fixed.of(self.ints.floor(x.ints, spare), x.scale * 2**spare, x.offset)
+            coarse = self._trimmed(x, WIDEST_UNALIGNED)
         return self._narrow(coarse, step, zero, width, exact_step, coarse.ints.width + SPARE_BITS)
+
+    def _trimmed(self, x: Fixed, width: int) -> Fixed:
+        spare = max(x.ints.width - width, 0)
+        return Fixed.of(self.ints.floor(x.ints, spare), x.scale * 2**spare, x.offset)
 
     def _narrow(
         self, x: Fixed, step: Array, zero: int, width: int, exact_step: bool, most_bits: int = 2**10

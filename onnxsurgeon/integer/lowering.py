@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.analysis.interval import number_type
 from onnxsurgeon.analysis.ranges import circuit_interval, interval
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.graph.evaluate import array
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
@@ -30,7 +31,7 @@ from onnxsurgeon.integer import curves, inverses, weights
 from onnxsurgeon.integer.fixed import Arithmetic, Fixed
 from onnxsurgeon.integer.grids import Channels, Grid, Precision, grid_for, whole_range
 from onnxsurgeon.integer.operators import Operand, Operators
-from onnxsurgeon.integer.orders import OrderPlan, Orders
+from onnxsurgeon.integer.orders import OrderPlan, Orders, as_float32
 from onnxsurgeon.integer.program import Encoding, Ints, Program, Tensor, TooWide
 from onnxsurgeon.integer.statistics import Statistics
 
@@ -59,13 +60,18 @@ class Blueprint:
         outputs: list[Value],
         seen: Mapping[Value, Statistics],
         checks: Mapping[str, str],
-        is_classical: bool,
+        legend: Legend | None,
     ) -> None:
         self.inputs, self.outputs, self.seen = inputs, outputs, seen
-        self._checks, self._is_classical = checks, is_classical
+        self._checks, self.is_classical = checks, legend is not None
+        named = {described.name: value for value, described in inputs.items()}
+        missing = legend.missing if legend else {}
+        self.flags = {
+            named[name]: named[flag] for name, flag in missing.items() if {name, flag} <= named.keys()
+        }
         every = list(upstream(outputs, is_constant))
         self.curves = curves.find_curves(every)
-        self.orders = OrderPlan(inputs, every, outputs, is_classical)
+        self.orders = OrderPlan(inputs, every, outputs, self.is_classical)
         self.more_bits: dict[Value, int] = {}
         self.nodes: list[Node] = []
         needed = set(outputs)
@@ -105,8 +111,8 @@ class Blueprint:
             or has(reader, Trait.ROUNDS)
             or reader.op_type in ("ArgMax", "ArgMin", "Sign")
         ):
-            return STEP_BITS if _origin(x).producer() is None else LABEL_BITS if self._is_classical else 0
-        is_linear = self._is_classical and reader.op_type in ("MatMul", "Relu", "Where")
+            return STEP_BITS if _origin(x).producer() is None else LABEL_BITS if self.is_classical else 0
+        is_linear = self.is_classical and reader.op_type in ("MatMul", "Relu", "Where")
         return self.more_bits.get(y, 0) if passes_on(reader) or is_linear else 0
 
 
@@ -139,6 +145,8 @@ class Lowering:
 
     def run(self, public_inputs: bool = False) -> Lowered:
         inputs = [self._enter(value, described) for value, described in self._plan.inputs.items()]
+        if public_inputs:
+            self._hold_missing_to_zero(dict(zip(self._plan.inputs, inputs)))
         for node in self._plan.nodes:
             self._ints.origin = self._plan.origin(node)
             if result(node) not in self._wide:
@@ -161,6 +169,14 @@ class Lowering:
             )
         return places
 
+    def _hold_missing_to_zero(self, inputs: Mapping[Value, Tensor]) -> None:
+        """Or the prover could show any number beside a flag."""
+        for value, flag in self._plan.flags.items():
+            x, self._ints.origin = inputs[value], f"the missing values of {value.name}"
+            assert x.encoding is not None
+            shown = self._ints.mul(inputs[flag], self._ints.plus(x, -x.encoding.zero))
+            self._operators.checks.append(self._ints.within(shown, 0, 0))
+
     def _input(self, value: Value, described: Input) -> Fixed:
         if is_float(value):
             grid = self._grid(value, Channels.EACH)
@@ -177,7 +193,8 @@ class Lowering:
         elif described.role is Role.CATEGORIES:
             low, high = 0, len(described.names)
         elif value in self._plan.orders.only_compared:
-            low, high = int(max(-COMPARED_WHOLE, of_type.low)), int(min(COMPARED_WHOLE - 1, of_type.high))
+            reach = max(COMPARED_WHOLE, high + 1)
+            low, high = int(max(-reach, of_type.low)), int(min(reach - 1, of_type.high))
         low, high = min(low, int(seen.low.min())), max(high, int(seen.high.max()))
         return Fixed.of(self._ints.input(shape(value), low, high, Encoding(np.array(1.0), np.array(0))))
 
@@ -221,7 +238,10 @@ class Lowering:
         if node.op_type == "Sqrt":
             bits = self._precision.bits + self._plan.more_bits.get(y, 0) // 2
             return inverses.root(self._math, operand(x), self._plan.seen[x], bits)
-        return self._operators.lower(node, operand)
+        exact = self._operators.lower(node, operand)
+        if node.op_type == "Add" and self._plan.is_classical and dtype(y) == DataType.FLOAT:
+            return as_float32(self._math, exact)
+        return exact
 
     def _linear(self, node: Node) -> Fixed:
         """With the constants that are added next, so that its sums are rounded once."""
@@ -276,7 +296,8 @@ class Lowering:
             self._narrow[result(node)] = self._operators.lower(node, self._rounded)
         if is_constant(value) or value in self._narrow:
             return self._at_hand(value)
-        x, grid, origin = self._wide[value], self._grid(value, Channels.BULK), self._ints.origin
+        channels = Channels.EACH if self._plan.is_classical else Channels.BULK
+        x, grid, origin = self._wide[value], self._grid(value, channels), self._ints.origin
         self._ints.origin = describe(maker) if (maker := value.producer()) else origin
         if interval(value).whole and x.is_integral:
             low, high = whole_range(self._plan.seen[value], x.bounds)

@@ -9,7 +9,7 @@ from onnx_ir import Node, Value
 
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.graph.evaluate import array, kept_by_slice
-from onnxsurgeon.graph.reductions import reduced_axes
+from onnxsurgeon.graph.reductions import less_its_maximum, reduced_axes
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
     Fact,
@@ -47,6 +47,9 @@ class Operators:
         if has(node, Trait.REDUCES) or node.op_type in ("ArgMax", "ArgMin"):
             return self._reduction(node, operand(operands(node)[0]))
         given = list(map(operand, operands(node)))
+        shifted = less_its_maximum(result(node)) if given[0].scale.ndim or given[0].offset.ndim else None
+        if shifted and list(shifted[1]) == [rank(result(node)) - 1]:
+            return self._below_maximum(given[0])
         if node.op_type == "Concat":
             return self._concat(given, axis_of(node))
         if node.op_type == "MatMul":
@@ -108,6 +111,12 @@ class Operators:
                 gap = math_.subtract(x, y) if node.op_type.startswith("Greater") else math_.subtract(y, x)
                 return Fixed.of(math_.is_not_negative(gap, strictly=not node.op_type.endswith("OrEqual")))
         raise _unknown(node)
+
+    def _below_maximum(self, x: Fixed) -> Fixed:
+        """Unlike scales and offsets are aligned once, or the difference could be rounded to above 0."""
+        rows = self._math.ordered(x)
+        gaps = self._ints.sub(rows.ints, self._ints.maximum(rows.ints), (rows.ints.low - rows.ints.high, 0))
+        return Fixed.of(gaps, rows.scale)
 
     def _choice(self, condition: Fixed, a: Fixed, b: Fixed) -> Fixed:
         if condition.scale.any():

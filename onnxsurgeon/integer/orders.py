@@ -15,6 +15,7 @@ from onnxsurgeon.integer.grids import Grid
 from onnxsurgeon.integer.program import DROPPED_BITS, Encoding, Tensor, numbered
 
 MANTISSA_BITS = 23  # that a number keeps, where the model also computes with it
+WIDEST_VOTES, SHARED_TABLE_BITS = 38, 9
 EXPONENTS = 32  # below the largest; a smaller number counts as 0 there
 
 
@@ -147,3 +148,19 @@ class Orders:
         index = self._math.whole(self._exact(operands(node)[1]))
         self._checks.append(found := ints.lookup(data[0], ints.reshape(index, (-1,))))
         return ints.reshape(found, shape(value))
+
+
+def as_float32(arithmetic: Arithmetic, x: Fixed) -> Fixed:
+    """A forest's votes, if they are counted in large whole numbers, rounded as float32 does: to 24 bits, ties to even."""
+    ints, (low, high) = arithmetic.ints, x.bounds
+    if not (x.is_integral and low >= 0 and 2 ** (MANTISSA_BITS + 1) < high < 2**WIDEST_VOTES):
+        return x
+    total = arithmetic.whole(x)
+    top = ints.floor(total, MANTISSA_BITS + 1)
+    steps = 2 ** np.frexp(np.arange(2 ** (WIDEST_VOTES - MANTISSA_BITS - 1)))[1]
+    step = ints.lookup(ints.constant(steps[: 2 ** max(top.width, SHARED_TABLE_BITS)]), top)
+    # With y = total / step, that is floor(y / 2 + 1 / 4) + ceil(y / 2 - 1 / 4).
+    doubled, divisor = ints.times(total, 2), ints.times(step, 4)
+    halves = [ints.add(doubled, step), ints.plus(ints.add(doubled, ints.times(step, 3)), -1)]
+    count = ints.add(*(ints.quotient(half, divisor, MANTISSA_BITS + 1) for half in halves))
+    return Fixed.of(ints.mul(count, step, (0, total.high + (total.high >> MANTISSA_BITS))))

@@ -146,6 +146,10 @@ def _element_type(value: onnx.ValueInfoProto) -> DataType:
 def _pinned(value: Value, numbers: float | Sequence[float]) -> Array:
     assert value.dtype is not None
     given = np.asarray(numbers).ravel()
+    if given.dtype.kind not in "biuf" or np.isnan(given).any():
+        raise BadInput(
+            f"--pin cannot set {value.name} to {numbers}.", "Give numbers, and for a string its index."
+        )
     with np.errstate(all="ignore"):
         typed = given.astype(value.dtype.numpy())
     if given.size not in (1, math.prod(shape(value))):
