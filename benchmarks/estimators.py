@@ -95,7 +95,7 @@ OTHERS: dict[str, Recipe] = {
     "mlp-3": lambda: (neural_network.MLPClassifier(random_state=0), iris()),
     "svc": lambda: (scaled(svm.SVC()), cancer()),
     "svc-3": lambda: (svm.SVC(probability=True, random_state=0), iris()),
-    "bayes": lambda: (naive_bayes.GaussianNB(), cancer()),
+    "bayes": lambda: (naive_bayes.GaussianNB(), wine()),
     "ridge": lambda: (linear_model.Ridge(), prices()),
 }
 TREES: dict[str, Recipe] = {

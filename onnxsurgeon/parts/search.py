@@ -66,17 +66,21 @@ class Search:
                 if self._passes(precision):
                     lowered, outcome = self._lowered(precision), self._outcome(precision)
                     return Design(precision, lowered, chosen, outcome, self._is_widened)
-        raise self._blame()
+        raise self._blame(MOST_BITS)
 
     def _least_bits(self) -> int:
         """Each bit halves the error, so a trial shows about where to look."""
         bits, failed = FIRST_BITS, LEAST_BITS - 1
         while not self._passes(_usual(bits)):
             if bits == MOST_BITS:
-                raise self._blame()
+                raise self._blame(bits)
             excess = self._outcome(_usual(bits)).agreement.error / self._tolerance
             more = min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2
             bits, failed = min(bits + more, MOST_BITS), bits
+            try:
+                self._lowered(_usual(bits))
+            except CannotFix:  # so many no longer fit the integers
+                raise self._blame(failed) from None
         while bits - 1 > failed and self._outcome(_usual(bits)).agreement.error < 0.8 * self._tolerance:
             if not self._passes(_usual(bits - 1)):
                 break
@@ -141,8 +145,8 @@ class Search:
             f"The least that would do is about --memory {enough / 1e6:.0f}MB.",
         )
 
-    def _blame(self) -> CannotFix:
-        precision = _usual(MOST_BITS)
+    def _blame(self, bits: int) -> CannotFix:
+        precision = _usual(bits)
         outcome, lowered = self._outcome(precision), self._lowered(precision)
         causes = [
             f"sample {at} is refused, as {why}"
@@ -154,7 +158,7 @@ class Search:
             self._calibration.culprit(lowered, self._tolerance) or "",
         ]
         return CannotFix(
-            f"no precision up to {MOST_BITS} bits meets the tolerance: {'; '.join(filter(None, causes))}.",
+            f"no precision up to {bits} bits meets the tolerance: {'; '.join(filter(None, causes))}.",
             "Raise --tolerance, or leave out the outputs that need that node with --outputs.",
         )
 
