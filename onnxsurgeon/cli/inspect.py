@@ -57,14 +57,15 @@ def _next_steps(found: "Inspection") -> None:
     if found.command is None:
         say("No fix command can be suggested; see the last obstacle.")
         return
-    sizes = ", with your own sizes in place of these" if len(found.command) > 3 and found.symbols else ""
     if found.is_ready:
         say("Nothing is wrong with this model: it needs no fix.", "bold green")
+    elif found.symbols and len(found.command) > len(["onnxsurgeon", "fix", "MODEL"]):
+        say("Put your own sizes in place of these.")
     if found.compile_command:
-        say(f"For a proof, given samples of your own{sizes}:")
+        say("For a proof, given samples of your own:")
         say(command(found.compile_command), "bold")
     if not found.is_ready:
-        say(f"For a model that {'ezkl itself' if found.compile_command else 'tract'} takes{sizes}:")
+        say(f"For a model that {'ezkl itself' if found.compile_command else 'tract'} takes:")
         say(command(found.command), "bold")
 
 
