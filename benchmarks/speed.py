@@ -83,8 +83,8 @@ def against_peers(name: str, model: Path, out: Path, rounds: int) -> None:
         },
         rounds,
     )
-    fastest, leanest = (min(column) for column in zip(*(usage[peer] for peer in PEERS)))
-    for program, (seconds, mib) in usage.items():
+    fastest, leanest, _ = (min(column) for column in zip(*(usage[peer] for peer in PEERS)))
+    for program, (seconds, mib, _) in usage.items():
         print(
             f"| {name} | {program} | {seconds:.1f} | {seconds / fastest:.2f} | {mib:,.0f} | {mib / leanest:.2f} |",
             flush=True,
@@ -124,7 +124,7 @@ def scaling(real: Path, folder: Path, rounds: int) -> None:
     )
     growth("2,000 to 20,000 nodes", fix_chain(250, 8), fix_chain(2500, 8), rounds)
     growth("100 MB to 1 GB of weights", fix_chain(24, 1024), fix_chain(24, 3238), rounds)
-    seconds, mib = run(fix_chain(75, 4096, "--target=tract"))
+    seconds, mib, _ = run(fix_chain(75, 4096, "--target=tract"))
     print(f"| 5 GB, --target tract | {seconds:.1f} | | {mib:,.0f} | |")
 
 
