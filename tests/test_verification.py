@@ -155,3 +155,12 @@ def test_a_mask_that_is_true_for_padding_is_generated_so(tmp_path):
     interface = static_interface(load(quick(proto, output=tmp_path / "fixed.onnx").path))
     assert not interface.generate(seed=0)["padding"].any()
     assert interface.generate(seed=0, padded=True)["padding"][0, [0, -1]].tolist() == [False, True]
+
+
+def test_a_witness_that_never_matched_gets_a_warning():
+    original = model("""(float[2] x) => (y) <float[1] faint = {1e-12}> {
+        divisors = Concat<axis = 0>(x, faint)
+        zeros = Sub(divisors, divisors)
+        y = Mod<fmod = 1>(zeros, divisors)
+    }""")
+    assert "matched on no input" in " ".join(onnxsurgeon.fix(original).report.warnings)

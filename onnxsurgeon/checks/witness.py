@@ -64,6 +64,11 @@ class EzklCheck:
         shown = {x: got for x, got in found.items() if not (x.is_probe and isinstance(got, str))}
         faults = {x: fault for x, got in shown.items() if (fault := self._fault(x, got, REFERENCE_SCALE))}
         self._settle(faults, may_redraw)
+        if faults and len(faults) == len(shown) and not self.warnings:
+            self.warnings.append(
+                "ezkl's witness matched on no input, since rounding decides the result of each: "
+                f"{next(iter(faults.values()))}. Try your own inputs with `check --witness --data FILE`"
+            )
         matching = f"{len(shown) - len(faults)} of {len(found)} input sets"
         return Check("ezkl", True, f"parses it; its witness at scale {REFERENCE_SCALE} matches on {matching}")
 
