@@ -105,8 +105,13 @@ def _has_split_votes(node: Node, weights: Array) -> bool:
     is_forest = (
         (weights >= 0).all() and transform_of(node) == "NONE" and not numbers(node, "base_values").any()
     )
+    return bool(is_forest and WHOLE_SHARE < _whole_share(weights) < 1)
+
+
+def _whole_share(weights: Array) -> float:
+    """How many of the positive weights are the greatest, as a share."""
     given = weights[weights > 0]
-    return bool(is_forest and given.size and WHOLE_SHARE < np.mean(given == given.max()) < 1)
+    return float(np.mean(given == given.max())) if given.size else 0.0
 
 
 @rule(
@@ -244,12 +249,9 @@ def _of_two_scores(
 
 def _one_vote(weights: Array) -> float:
     """What a pure leaf of a forest weighs: the greatest weight, if it is a common one. Else 1."""
-    given = weights[weights > 0]
-    return (
-        float(given.max())
-        if given.size and np.mean(given == given.max()) > WHOLE_SHARE and given.max() > 2**-20
-        else 1.0
-    )
+    if _whole_share(weights) > WHOLE_SHARE and (greatest := float(np.nanmax(weights))) > 2**-20:
+        return greatest
+    return 1.0
 
 
 def _plus(op: Builder, scores: Value, bases: Array) -> Value:

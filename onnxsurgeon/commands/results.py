@@ -52,7 +52,7 @@ def accuracy(
                 if port in scores
                 else found[port.name].ravel().tolist()
             )
-            for answer, (text, number) in zip(given, truths[at * batch :]):
+            for answer, (text, number) in zip(given, truths[at * batch : (at + 1) * batch]):
                 if text and is_label:
                     yield str(answer).casefold() != text.casefold() and answer != number
                 elif number is not None:
