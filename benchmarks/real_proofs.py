@@ -24,7 +24,6 @@ import onnxsurgeon
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.backends.runtimes import run_onnxruntime
 from onnxsurgeon.integer.simulator import encoded, simulate
-from onnxsurgeon.parts.layout import SECONDS
 from onnxsurgeon.proofs import srs
 from onnxsurgeon.proofs.folder import CircuitFolder
 from onnxsurgeon.proofs.prover import Prover
@@ -98,39 +97,38 @@ class Trial:
         assert outputs == {name: y.tolist() for name, y in (self.done.outputs[self.sample] or {}).items()}
         return dict(outputs)
 
-    def prove_each_shape(self, most: int | None) -> None:
-        """The commonest first. Each key is deleted after its proof, since all of them could fill the disk."""
+    def prove_each_shape(self, record: Path) -> None:
+        """The commonest first. Each key is deleted after its proof, since all of them could fill the disk.
+
+        The record has the CPU seconds of the shapes that are done, by their digests, so a run can be resumed.
+        """
         folder = CircuitFolder(self.folder)
         prover, program, counts = Prover(folder), folder.program, Counter(part.shape for part in folder.parts)
         kits = prover.kits(srs.choose(prover.home, prover.logrows, None, is_trial=True).content)
         (trace,) = simulate(program, [encoded(program, self.feeds.values())], prover.crossing)
-        chosen = dict(counts.most_common(most))
-        values = {
-            part.shape: x
-            for part, x in zip(folder.parts, prover.values(trace, secrets.token_bytes()))
-            if part.shape in chosen
-        }
-        orders = ((shape, kits[shape], values[shape]) for shape in chosen)
-        seconds = dict(
-            LocalWorkers(prover.home, self.circuit.forecast.memory).run(proved_and_verified, orders)
+        values = {part.shape: x for part, x in zip(folder.parts, prover.values(trace, secrets.token_bytes()))}
+        seconds = json.loads(record.read_text()) if record.exists() else {}
+        orders = (
+            (at, kits[at], values[at]) for at, _ in counts.most_common() if kits[at].name not in seconds
         )
-        measured = sum(seconds[shape] * count for shape, count in chosen.items())
-        predicted = sum(kits[shape].layout.cost(SECONDS) * count for shape, count in chosen.items())
-        total = self.circuit.forecast.cpu_seconds * measured / predicted
+        for at, taken in LocalWorkers(prover.home, self.circuit.forecast.memory).run(
+            proved_and_verified, orders
+        ):
+            record.write_text(json.dumps(seconds := seconds | {kits[at].name: taken}))
+        total = sum(seconds[kits[at].name] * count for at, count in counts.items())
+        print(f"  proved and verified one part of each of {len(kits)} shapes")
         print(
-            f"  proved one part of {len(chosen)} of {len(kits)} shapes, which stand for {sum(chosen.values())} of {len(folder.parts)} parts"
-        )
-        print(
-            f"  they took {measured / predicted:.2f} of the prediction; by extrapolation, a proof takes {total / 3600:.1f} CPU hours",
+            f"  by extrapolation, a proof takes {total / 3600:.1f} CPU hours, "
+            f"{total / self.circuit.forecast.cpu_seconds:.2f} of the prediction",
             flush=True,
         )
 
 
-def tinybert(flags: str, real: Path, scratch: Path, _: int | None) -> None:
+def tinybert(flags: str, real: Path, scratch: Path) -> None:
     Trial(real / "tinybert", PAIRS, flags, scratch).prove()
 
 
-def minilm(real: Path, scratch: Path, _: int | None) -> None:
+def minilm(real: Path, scratch: Path) -> None:
     trial = Trial(real / "minilm", SENTENCES, "--embeddings-outside --tolerance 0.02", scratch)
     ((name, proved),), tokens = trial.prove().items(), trial.given["attention_mask"] == 1
     (original,) = call(run_onnxruntime, trial.model, [trial.given], [name])
@@ -139,8 +137,8 @@ def minilm(real: Path, scratch: Path, _: int | None) -> None:
         print(f"  cosine {what}: {(a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b):.5f}")
 
 
-def large(name: str, flags: str, real: Path, scratch: Path, shapes: int | None) -> None:
-    Trial(real / name, SENTENCES, flags, scratch).prove_each_shape(shapes)
+def large(name: str, flags: str, real: Path, scratch: Path) -> None:
+    Trial(real / name, SENTENCES, flags, scratch).prove_each_shape(real / name / "proved.json")
 
 
 def layers_of(count: int, tolerance: float, scratch: Path) -> list[object]:
@@ -156,7 +154,7 @@ def layers_of(count: int, tolerance: float, scratch: Path) -> list[object]:
     return [PROGRAM, "prove", circuit.path, "--data", scratch / "one.npz", "-o", scratch / "proof.json"]
 
 
-def layers(_: Path, scratch: Path, __: int | None) -> None:
+def layers(_: Path, scratch: Path) -> None:
     """At one tolerance a deeper model needs more bits, so the shallow one is also tried at a tighter one."""
     show("40 layers", many := run(layers_of(40, 0.05, scratch)))
     for tolerance in (0.05, 0.02):
@@ -178,7 +176,7 @@ def cluster(workers: int, scratch: Path) -> Iterator[str]:
         yield local.scheduler_address
 
 
-def workers(_: Path, scratch: Path, __: int | None) -> None:
+def workers(_: Path, scratch: Path) -> None:
     """Each cluster is new, so its workers also make their keys."""
     prove, seconds = layers_of(40, 0.05, scratch), []
     for count in (1, 2):
@@ -189,7 +187,7 @@ def workers(_: Path, scratch: Path, __: int | None) -> None:
     )
 
 
-RUNS: dict[str, Callable[[Path, Path, int | None], None]] = {
+RUNS: dict[str, Callable[[Path, Path], None]] = {
     "tinybert": partial(tinybert, ""),
     "tinybert-outside": partial(tinybert, "--embeddings-outside"),
     "minilm": minilm,
@@ -204,12 +202,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("real", type=Path)
     parser.add_argument("only", nargs="*", metavar="NAME", help=", ".join(RUNS))
-    parser.add_argument("--shapes", type=int, help="prove only so many shapes of sst2 and distilgpt2")
     arguments = parser.parse_args()
     for name in arguments.only or RUNS:
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            RUNS[name](arguments.real, Path(scratch), arguments.shapes)
+            RUNS[name](arguments.real, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
         convolution,
         einsum,
         weights_on_the_right,
+        repeated_rows_once,
         zero_padding,
         whole_power,
         top_k,
@@ -120,6 +121,19 @@ def weights_on_the_right(node: Node, op: Builder) -> Replacement:
     if is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
         return op.move_axis(op.MatMul(op.move_axis(b, -1, -2), op.move_axis(a, -1, -2)), -1, -2)
     return None
+
+
+@primitive("MatMul")
+def repeated_rows_once(node: Node, op: Builder) -> Replacement:
+    """For the sake of ezkl's own products, rules double a single row."""
+    a, b = operands(node)
+    gather = made_by(a, "Gather")
+    if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:
+        return None
+    rows, indices = operands(gather)
+    if not is_constant(indices) or rank(indices) != 1 or size(indices) <= shape(rows)[-2]:
+        return None
+    return op.take(op.MatMul(rows, b), -2, array(indices))
 
 
 @primitive("Pow")

@@ -150,6 +150,10 @@ class Ints:
         name = x.origin if x.op == "input" else None
         return self._made.setdefault((x.op, x.operands, x.shape, x.low, x.high, x.shift, content, name), x)
 
+    def append(self, x: Tensor) -> Tensor:
+        """Even if its like has been made."""
+        return self._made.setdefault(x, x)
+
     def input(self, shape: Shape, low: int, high: int, encoding: Encoding) -> Tensor:
         return self.make("input", [], shape, low, high, encoding=encoding)
 

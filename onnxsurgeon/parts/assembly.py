@@ -33,7 +33,7 @@ class Assembly:
             self.place(tensor, self._gates(tensor))
 
     def cells(self, tensor: Tensor) -> Array:
-        if tensor not in self._cells:
+        if tensor not in self._cells or (tensor.op == "constant" and tensor.size == 1):
             if tensor.op == "constant":
                 self.place(tensor, self.gadgets.deferred(tensor.shape, lambda: tensor.elements))
             else:

@@ -21,7 +21,6 @@ class Gadgets:
         self.limb = limb
         self.gates: list[Gate] = []
         self.constants: list[Callable[[], Array]] = []  # a part is often built only to be measured
-        self._numbers: dict[tuple[int, ...], Array] = {}
         self._ranges: list[tuple[Array, int]] = []
 
     @property
@@ -31,6 +30,10 @@ class Gadgets:
     @property
     def range_slots(self) -> int:
         return sum(np.size(cells) * (3 if count < SHORTEST_TABLE else 1) for cells, count in self._ranges)
+
+    @property
+    def range_tables(self) -> frozenset[int]:
+        return frozenset(count if count >= SHORTEST_TABLE else 2**self.limb for _, count in self._ranges)
 
     def gate(self, kind: Kind, operands: Sequence[Array], shape: Shape, lane_bits: int = 0) -> Array:
         self.gates.append(Gate(kind, tuple(map(np.asarray, operands)), self.cell_count, shape, lane_bits))
@@ -44,10 +47,8 @@ class Gadgets:
         return self.gate("constant", [], shape)
 
     def numbers(self, *elements: int) -> Array:
-        """Constants that follow from the part's shape, and so can be shared within it."""
-        if elements not in self._numbers:
-            self._numbers[elements] = self.constant(np.array(elements, object))
-        return self._numbers[elements]
+        """In new cells, even if others hold the same. Chance must not change a part's shape."""
+        return self.constant(np.array(elements, object))
 
     def pair(self, kind: Kind, a: Array, b: Array) -> Array:
         return self.gate(kind, [a, b], np.broadcast_shapes(np.shape(a), np.shape(b)))
@@ -171,13 +172,18 @@ class Gadgets:
         zeros = zeros if len(zeros) < min(room, FEW_ZEROS if has_lookups else MOST_ZEROS) else zeros[:0]
         needed[shown <= needed], needed[zeros] = unchecked, unchecked
         indices: dict[int, list[Array]] = defaultdict(list)
-        for count in np.unique(needed[needed != unchecked]).tolist():
-            cells = np.flatnonzero(needed == count)
-            if count >= SHORTEST_TABLE:
-                indices[count].append(cells)
-            else:  # neither x nor count - 1 - x is negative
-                mirrored = self.pair("sub", self.constant(count - 1), cells)
-                indices[2**self.limb] += [cells[shown[cells] == unchecked], mirrored]
+        short: list[tuple[Array, int]] = []
+        for cells, count in self._ranges:
+            if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
+                needed[own] = unchecked
+                if count >= SHORTEST_TABLE:
+                    indices[count].append(own)
+                else:
+                    short.append((own, count))
+        if short:  # neither x nor count - 1 - x is negative
+            cells, tops = flat([own for own, _ in short]), self.numbers(*(count - 1 for _, count in short))
+            mirrored = self.pair("sub", np.repeat(tops, [len(own) for own, _ in short]), cells)
+            indices[2**self.limb] += [cells[shown[cells] == unchecked], mirrored]
         for count, pieces in indices.items():
             self.lookup(np.repeat(zero, count), flat(pieces))
         return flat([zero, zeros])

@@ -1,11 +1,11 @@
-"""Shares a program out among parts that each fit in memory, and links them by the values that cross."""
+"""Splits a program into parts that each fit in memory, and links them by the values that cross."""
 
 import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from onnxsurgeon import limits
 from onnxsurgeon.integer.program import Array, Program, Tensor
@@ -20,17 +20,19 @@ from onnxsurgeon.parts.layout import (
     longest_column,
     usable_rows,
 )
+from onnxsurgeon.parts.load import FREE, Gauge
 from onnxsurgeon.parts.packing import cell_count
-from onnxsurgeon.parts.tiling import COMMITTED_CELL, FREE, Tiling, load_of, reads, sources
+from onnxsurgeon.parts.shares import Share, Sharing
+from onnxsurgeon.parts.slicing import Slicing
+from onnxsurgeon.parts.stages import Stages
+from onnxsurgeon.parts.tiling import Tiling
 
 LOGROWS = range(10, limits.LOGROWS + 1)
 SPARE_SALTS = 3  # beyond the proofs that open a column: its commitment uses up one
-SPLIT_LOGROWS, MOST_COLUMNS = 15, 32  # a longer table is cut; more columns only lengthen a proof
+SPLIT_LOGROWS = 15  # a longer table is cut
 MOST_PARTS = 10_000  # a proof of more would be past the verifier's limit
-FULL = 0.95
-LARGEST_SHARE = 2**19  # slots. Larger parts are no faster per slot, and their keys fill the disk
 SAFE = 0.9  # of the memory, since a part may take more than predicted
-SHRINK = 0.8
+AIMS = (1, 0.85, 0.7, 0.5)  # shares of the memory, in turn, while a part comes out larger than estimated
 
 
 @dataclass(frozen=True)
@@ -64,21 +66,14 @@ class Plan:
         return max(part.layout.cost(BYTES) for part in self.parts)
 
 
-@dataclass(eq=False)
-class Share:
-    computed: list[Tensor] = field(default_factory=list)
-    published: list[Tensor] = field(default_factory=list)
-    received: dict[Tensor, None] = field(default_factory=dict)
-    load: float = 0
-
-
 class NoFit(Exception):
     """No split keeps to the memory."""
 
 
 def plan(program: Program, limb: int, memory: float) -> Plan:
     """One part if that fits. Raises NoFit."""
-    memory, load = SAFE * memory, sum(load_of(x, limb) for x in program.tensors if x.op not in FREE)
+    memory, gauge = SAFE * memory, Gauge(limb, SPLIT_LOGROWS, memory)
+    load = sum(gauge.load(x).size for x in program.tensors if x.op not in FREE)
     whole = plans_of_one_part(program, limb) if load * BYTES.per_column < 2 * memory else []
     plans = [found for found in whole if found.memory <= memory]
     if not plans:
@@ -95,19 +90,18 @@ def plan(program: Program, limb: int, memory: float) -> Plan:
 
 
 def _split(program: Program, load: float, limb: int, memory: float, logrows: int) -> Plan | None:
-    rows = usable_rows(logrows)
-    if load / rows * PROOF_BYTES_PER_COLUMN > limits.PROOF_BYTES:
+    if load / usable_rows(logrows) * PROOF_BYTES_PER_COLUMN > limits.PROOF_BYTES:
         return None
-    fitting = (
-        n for n in range(MOST_COLUMNS, 0, -1) if Layout(logrows, 1, 0, n, 1, 1, 3).cost(BYTES) <= memory
-    )
-    capacity = min(next(fitting, 0) * rows, LARGEST_SHARE) * FULL
-    while capacity > max(rows / 2, load / MOST_PARTS):
-        tiling = Tiling(program, limb, capacity, rows)
-        split = _linked(tiling.program, _shares(tiling, limb, capacity, rows), limb, logrows)
+    for aim in AIMS:
+        gauge = Gauge(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
+        if (full := gauge.full()) is None or load / full.size > MOST_PARTS:
+            break
+        tiling = Tiling(program, gauge)
+        stages = Stages(tiling.program, tiling.tiles, gauge, full).in_order()
+        slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
+        split = _linked(slicing.program, Sharing(slicing, gauge).shares, limb, logrows, memory)
         if split is None or split.memory <= memory:
             return split
-        capacity *= SHRINK
     return None
 
 
@@ -128,41 +122,7 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
             )
 
 
-def _shares(tiling: Tiling, limb: int, capacity: float, rows: int) -> list[Share]:
-    """In the program's order, each as full as it can be. A tile stands alone, so that its part is like its twins'."""
-    shares, homes = [Share()], dict[Tensor, Share]()
-
-    def share_for(load: float, needs: Sequence[Tensor]) -> Share:
-        def total(share: Share) -> float:
-            """A link takes whole columns."""
-            new = [x for x in needs if homes[x] is not share and x not in share.received]
-            senders = {homes[x] for x in new}.difference(homes[x] for x in share.received)
-            return share.load + load + COMMITTED_CELL * (sum(map(cell_count, new)) + rows * len(senders))
-
-        if total(shares[-1]) > capacity:
-            shares.append(Share())
-        share = shares[-1]
-        share.load = total(share)
-        share.received |= {x: None for x in needs if homes[x] is not share}
-        return share
-
-    for tensor in [x for x in tiling.program.tensors if x.op not in FREE]:
-        if tensor in tiling.tiles:
-            if any(homes[x] is shares[-1] for x in reads(tensor)):
-                shares.append(Share())
-            shares.insert(-1, share := Share(received=dict.fromkeys(reads(tensor))))
-        else:
-            share = share_for(tiling.loads.get(tensor) or load_of(tensor, limb), reads(tensor))
-        share.computed.append(tensor)
-        homes[tensor] = share
-    for piece in tiling.outputs:
-        if sum(x.size for x in shares[-1].published) + piece.size > rows - 4:
-            shares.append(Share())
-        share_for(piece.size, sources(piece)).published.append(piece)
-    return [share for share in shares if share.computed or share.published]
-
-
-def _linked(program: Program, shares: list[Share], limb: int, logrows: int) -> Plan | None:
+def _linked(program: Program, shares: list[Share], limb: int, logrows: int, memory: float) -> Plan | None:
     sender = {x: share for share in shares for x in share.computed}
     receivers = Counter(other for share in shares for other in {sender[x] for x in share.received})
     salts = max(receivers.values(), default=0) + 1 + SPARE_SALTS
@@ -177,7 +137,8 @@ def _linked(program: Program, shares: list[Share], limb: int, logrows: int) -> P
         wiring = assembly.finish(list(received.values()), list(sent.values()), share.published, room)
         if (demand := Demand.of(wiring)).least_logrows > logrows:
             return None
-        layout = min(demand.layouts(logrows, len(wiring.columns), salts), key=lambda x: x.cost(SECONDS))
+        layouts = demand.layouts(logrows, len(wiring.columns), salts)
+        layout = min(layouts, key=lambda x: (x.cost(BYTES) > memory, x.cost(SECONDS)))
         secrets = [x for x in share.computed if x.op == "input"]
         parts.append(
             Part(
