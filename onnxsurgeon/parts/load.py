@@ -106,13 +106,13 @@ class Gauge:
     def proof_seconds(self, load: Load) -> float:
         return self._layout(load).cost(SECONDS)
 
-    def full(self) -> Load | None:
-        """A usual part that takes no more. None if not even one column of gates fits."""
+    def full(self) -> Load:
+        """A usual part that takes no more. It is empty if not even one column of gates fits."""
         usual = (
             Load(slots, slots / 5, 1, links=3, ranges=frozenset([2**self.limb]))
             for slots in range(self._most_columns * self.rows - self.rows // 2, 0, -self.rows)
         )
-        return next(filter(self.fits, usual), None)
+        return next(filter(self.fits, usual), Load())
 
     def _layout(self, load: Load) -> Layout:
         table_blocks = math.ceil(load.tables + sum(load.ranges) / self.rows)

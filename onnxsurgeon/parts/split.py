@@ -94,15 +94,20 @@ def _split(program: Program, load: float, limb: int, memory: float, logrows: int
         return None
     for aim in AIMS:
         gauge = Gauge(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
-        if (full := gauge.full()) is None or load / full.size > MOST_PARTS:
+        if load > MOST_PARTS * gauge.full().size:
             break
-        tiling = Tiling(program, gauge)
-        stages = Stages(tiling.program, tiling.tiles, gauge, full).in_order()
-        slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
-        split = _linked(slicing.program, Sharing(slicing, gauge).shares, limb, logrows, memory)
+        split = split_by(program, gauge, memory)
         if split is None or split.memory <= memory:
             return split
     return None
+
+
+def split_by(program: Program, gauge: Gauge, memory: float) -> Plan | None:
+    """None if its links or tables do not fit the rows."""
+    tiling = Tiling(program, gauge)
+    stages = Stages(tiling.program, tiling.tiles, gauge).in_order()
+    slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
+    return _linked(slicing.program, Sharing(slicing, gauge).shares, gauge.limb, gauge.logrows, memory)
 
 
 def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:

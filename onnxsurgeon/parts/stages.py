@@ -85,13 +85,10 @@ class _Candidate:
 class Stages:
     """Works from the outputs back. A tensor can join a stage once all its readers have their place."""
 
-    def __init__(self, program: Program, tiles: Collection[Tensor], gauge: Gauge, full: Load) -> None:
-        computed = [x for x in program.tensors if x.op not in FREE]
-        self._tiles, self._gauge, self._slot_seconds = (
-            tiles,
-            gauge,
-            gauge.seconds(full) / (USUAL_FILL * full.size),
-        )
+    def __init__(self, program: Program, tiles: Collection[Tensor], gauge: Gauge) -> None:
+        computed, full = [x for x in program.tensors if x.op not in FREE], gauge.full()
+        self._computed, self._tiles, self._gauge = computed, tiles, gauge
+        self._slot_seconds = gauge.seconds(full) / (USUAL_FILL * full.size)
         self._published = {x for y in program.outputs for x in sources(y)}
         self._loads = {x: gauge.load(x) for x in computed if x not in tiles}
         self._readers: dict[Tensor, list[Tensor]] = {x: [] for x in computed}
@@ -106,7 +103,6 @@ class Stages:
         self._numbers = {x: at for at, x in enumerate(self._in_order)}
         self._placed: set[Tensor] = set()
         self._better_whole: set[Tensor] = set()
-        self._computed = computed
 
     def in_order(self) -> list[Stage]:
         """As the program has them, where what they read allows."""

@@ -1,0 +1,138 @@
+"""Cutting a program into slices changes neither its results nor what it refuses, and the slices share keys."""
+
+import numpy as np
+import pytest
+from graph_generator import generate
+from helpers import model, normal, with_weights
+from random_circuits import shuffles
+
+import onnxsurgeon
+from onnxsurgeon.integer.program import Encoding, Ints
+from onnxsurgeon.integer.simulator import encoded, simulate
+from onnxsurgeon.parts import split
+from onnxsurgeon.parts.checker import check
+from onnxsurgeon.parts.gates import flat, solve
+from onnxsurgeon.parts.load import Gauge, Load
+from onnxsurgeon.parts.packing import in_cells
+from onnxsurgeon.proofs.folder import CircuitFolder
+
+WHOLE = Encoding(np.array(1.0), np.array(0))
+
+
+def cramped(program, slots):
+    """The plan for parts of so few slots that even a small program is cut everywhere."""
+
+    class Cramped(Gauge):
+        def fits(self, load):
+            return load.slots <= slots and load.links <= 6
+
+        def seconds(self, load, twins=1):
+            return (1 + twins) * load.size
+
+        def full(self):
+            return Load(slots)
+
+    return split.split_by(program, Cramped(limb=9, logrows=15, memory=0), memory=1e10)
+
+
+def published(plan, integers):
+    """What the gates of the checked parts give, each from what its senders gave."""
+    secrets, links, facts, outputs = dict(zip(plan.program.inputs, integers)), {}, {}, []
+    (trace,) = simulate(plan.program, [integers], plan.program.tensors)
+    for part in plan.parts:
+        wiring, constants = part.wiring, part.constants()
+        known = check(wiring, constants, part.ranges, [facts[link] for link in part.received])
+        received = flat([links[link] for link in part.received])
+        cells = solve(wiring, constants, received, flat([secrets[x] for x in part.secrets]))
+        assert ((known.low <= cells) & (cells <= known.high)).all()
+        assert (
+            cells[flat(wiring.sent)].tolist()
+            == flat([in_cells(x, trace.values[x]) for x in part.sends]).tolist()
+        )
+        for link, column in zip(part.sent, wiring.sent):
+            links[link], facts[link] = cells[column], known[column]
+        outputs += cells[wiring.published].tolist()
+    return outputs
+
+
+def results(program, samples):
+    traces = simulate(program, samples, program.outputs)
+    return [None if x.refusal else flat([x.values[y] for y in program.outputs]).tolist() for x in traces]
+
+
+def assert_same(program, plan, samples):
+    """Also on integers drawn from the inputs' whole ranges, of which many are refused."""
+    rng = np.random.default_rng(0)
+    wild = [[rng.integers(x.low, x.high + 1, x.shape) for x in program.inputs] for _ in range(8)]
+    expected = results(program, samples + wild)
+    assert results(plan.program, samples + wild) == expected
+    assert published(plan, samples[0]) == expected[0]
+
+
+def lowered(original, samples):
+    circuit = onnxsurgeon.compile(original, data=samples)
+    folder = CircuitFolder(circuit.path)
+    feeds = map(folder.intake.feeds, folder.intake.read(samples, None)[0])
+    return folder.program, [encoded(folder.program, x.values()) for x in feeds]
+
+
+def shapes(plan):
+    def wires(part):
+        return tuple(cells.tobytes() for gate in part.wiring.gates for cells in gate.operands)
+
+    return len(set(map(wires, plan.parts)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph_is_the_same_in_slices(seed):
+    original, feeds = generate(seed)
+    program, samples = lowered(original, [feeds, *shuffles(original, feeds, seed)])
+    for slots in (60, 400):
+        assert_same(program, cramped(program, slots), samples)
+
+
+RUNS = {
+    "norm": ("(float[12,16] x) => (y) { y = LayerNormalization(x, w) }", (12, 16), {"w": (16,)}),
+    "attention": (
+        """(float[12,4,3] x) => (y) {
+            t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x)
+        }""",
+        (12, 4, 3),
+        {},
+    ),
+    "padded convolution": (
+        "(float[1,1,24,4] x) => (y) { c = Conv<pads = [1, 1, 1, 1]>(x, w) y = Relu(c) }",
+        (1, 1, 24, 4),
+        {"w": (2, 1, 3, 3)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_slices_of_a_run_have_one_shape(name):
+    text, shape, weights = RUNS[name]
+    original = with_weights(model(text), **{n: normal(*s) for n, s in weights.items()})
+    program, samples = lowered(original, normal(8, *shape, seed=3))
+    plan = cramped(program, 2500)
+    assert_same(program, plan, samples)
+    assert shapes(plan) <= 0.6 * len(plan.parts)
+
+
+def test_an_element_that_no_slice_needs_is_still_checked():
+    ints = Ints()
+    x = ints.input((9, 20), 0, 4095, WHOLE)
+    all_but_a_row = ints.take([ints.within(x, 0, 1023)], np.arange(160).reshape(8, 20))
+    program = ints.program([x], [ints.shift(ints.times(all_but_a_row, 3), 2, 10)], [])
+    plan, beyond = cramped(program, 500), np.where(np.arange(180).reshape(9, 20) == 179, 1024, 0)
+    assert len(plan.parts) > 2
+    assert results(plan.program, [[beyond], [beyond - (beyond > 0)]]) == [None, [0] * 160]
+
+
+def test_a_reader_of_many_slices_gets_them_gathered():
+    ints = Ints()
+    x = ints.input((1, 40), 0, 511, WHOLE)
+    roots = ints.root(ints.root(ints.root(ints.times(x, 2**40))))
+    program = ints.program([x], [ints.sum(roots)], [])
+    plan = cramped(program, 130)
+    assert_same(program, plan, [[np.arange(40)[None]]])
+    assert len(plan.parts) > 12 and max(len(part.received) for part in plan.parts) <= 6
