@@ -177,14 +177,14 @@ def cluster(workers: int, scratch: Path) -> Iterator[str]:
 
 
 def workers(_: Path, scratch: Path) -> None:
-    """Each cluster is new, so its workers also make their keys."""
-    prove, seconds = layers_of(40, 0.05, scratch), []
+    """Each cluster is new. Its workers make their keys in `setup`, and in `prove` those that they still lack."""
+    prove, setups, proofs = layers_of(40, 0.05, scratch), [], []
     for count in (1, 2):
         with cluster(count, scratch) as address:
-            seconds.append(run([*prove, "--cluster", address]).seconds)
-    print(
-        f"  one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} times as fast"
-    )
+            setups.append(run([PROGRAM, "setup", prove[2], "--trial-srs", "--cluster", address]).seconds)
+            proofs.append(run([*prove, "--cluster", address]).seconds)
+    for command, (one, two) in {"setup": setups, "prove": proofs}.items():
+        print(f"  {command}: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f} times as fast")
 
 
 RUNS: dict[str, Callable[[Path, Path], None]] = {

@@ -51,10 +51,8 @@ class Tiling:
         """Its products go to parts of their own, which need no lookup. Other parts unpack their sums."""
         ints, packing = self._ints, packing_of(layer)
         boxes: list[Box] = list(itertools.product(*self._windows(layer, packing)))
-        sums = [
-            ints.sums(*map(self._within, layer.operands, operand_boxes(layer, box)), packing.bits)
-            for box in boxes
-        ]
+        operands = (map(self._within, layer.operands, operand_boxes(layer, box)) for box in boxes)
+        sums = [ints.sums(x, weights, bias, packing.bits) for x, weights, bias in operands]
         self.tiles.update(sums)
         taken, unpacked = np.zeros(layer.shape, np.int64), list[Tensor]()
         for box, tile in zip(boxes, sums):
