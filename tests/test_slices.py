@@ -128,6 +128,29 @@ def test_an_element_that_no_slice_needs_is_still_checked():
     assert results(plan.program, [[beyond], [beyond - (beyond > 0)]]) == [None, [0] * 160]
 
 
+def test_a_tensor_that_is_joined_to_its_own_result_is_split():
+    """Of the Concat's operands one can join a stage and one cannot, at any number of slices."""
+    ints = Ints()
+    x = ints.input((2, 32, 32), 0, 511, WHOLE)
+
+    def squared(y):
+        return ints.shift(ints.mul(y, y), 9, 9)
+
+    program = ints.program([x], [squared(squared(ints.join([squared(x), x], 0)))], [])
+    plan = split.plan(program, limb=9, memory=120e6)
+    assert_same(program, plan, [[np.arange(x.size).reshape(x.shape) % 512]])
+    assert len(plan.parts) > 2 and plan.memory <= 120e6
+
+
+def test_a_repeated_row_is_multiplied_once():
+    text = (
+        "(float[1,6] x) => (y) <int64[3] rows = {0, 0, 0}> { thrice = Gather(x, rows) y = MatMul(thrice, w) }"
+    )
+    program, _ = lowered(with_weights(model(text), w=normal(6, 4)), normal(8, 1, 6))
+    assert [x.shape for x in program.tensors if x.op == "linear"] == [(1, 4)]
+    assert program.outputs[0].shape == (3, 4)
+
+
 def test_a_reader_of_many_slices_gets_them_gathered():
     ints = Ints()
     x = ints.input((1, 40), 0, 511, WHOLE)

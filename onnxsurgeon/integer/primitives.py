@@ -125,7 +125,7 @@ def weights_on_the_right(node: Node, op: Builder) -> Replacement:
 
 @primitive("MatMul")
 def repeated_rows_once(node: Node, op: Builder) -> Replacement:
-    """For the sake of ezkl's own products, rules double a single row."""
+    """Multiplies before rows are repeated. Rules double a single row, which only helps ezkl's own products."""
     a, b = operands(node)
     gather = made_by(a, "Gather")
     if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:

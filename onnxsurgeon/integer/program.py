@@ -37,6 +37,7 @@ Op = Literal[
     "within",  # x itself
 ]
 CHECKED: tuple[Op, ...] = ("input", "linear", "shift", "quotient", "within")
+FREE: tuple[Op, ...] = ("constant", "take")  # which take no gates
 LIMIT = 2**62  # the simulator works in int64
 
 DROPPED_BITS = {"float32": 0, "float64": 4}  # of a float's place in the order of all, so that differences fit
@@ -291,6 +292,15 @@ class Ints:
 
 
 ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+
+
+def sources(tensor: Tensor) -> list[Tensor]:
+    """The computed tensors that its elements come from."""
+    return [x for x in (tensor.operands if tensor.op == "take" else [tensor]) if x.op not in FREE]
+
+
+def reads(tensor: Tensor) -> list[Tensor]:
+    return list(dict.fromkeys(source for x in tensor.operands for source in sources(x)))
 
 
 def linear_peak(x: Tensor, weights: Tensor, bias: Tensor) -> int:

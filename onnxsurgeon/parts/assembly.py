@@ -33,6 +33,7 @@ class Assembly:
             self.place(tensor, self._gates(tensor))
 
     def cells(self, tensor: Tensor) -> Array:
+        """A single number gets a cell for each use, or two that are equal by chance would change the part's shape."""
         if tensor not in self._cells or (tensor.op == "constant" and tensor.size == 1):
             if tensor.op == "constant":
                 self.place(tensor, self.gadgets.deferred(tensor.shape, lambda: tensor.elements))

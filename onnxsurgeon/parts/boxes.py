@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxsurgeon.integer.program import Array, Encoding, Shape, Tensor, compact
-from onnxsurgeon.parts.load import FREE
+from onnxsurgeon.integer.program import FREE, Array, Encoding, Shape, Tensor, compact
 
 Box = tuple[Array, ...]  # each in rising order
 
@@ -30,7 +29,7 @@ def union(a: Box, b: Box) -> Box:
     return tuple(x if x is y else np.union1d(x, y) for x, y in zip(a, b))
 
 
-def within(array: Array, box: Box) -> Array:
+def elements_in(array: Array, box: Box) -> Array:
     """An array that broadcasts stays as small. A run of positions gives a view, so weights are not copied."""
     for axis, kept in enumerate(_broadcast(box, array.shape)):
         is_run = kept[-1] - kept[0] + 1 == len(kept)
@@ -93,7 +92,7 @@ def source_boxes(operand: Tensor, box: Box) -> Iterator[tuple[Tensor, Box]]:
 
 def origins(take: Tensor, box: Box) -> Iterator[tuple[Tensor, Array, Array]]:
     """For each operand that fills some of the box: where in the box, and from which of its own positions."""
-    taken, first = within(take.stored, box).astype(np.int64), 0
+    taken, first = elements_in(take.stored, box).astype(np.int64), 0
     for source in take.operands:
         if (is_own := (first <= taken) & (taken < first + source.size)).any():
             yield source, is_own, taken[is_own] - first
@@ -102,9 +101,9 @@ def origins(take: Tensor, box: Box) -> Iterator[tuple[Tensor, Array, Array]]:
 
 def cropped(tensor: Tensor, box: Box, operands: list[Tensor]) -> Tensor:
     """With the bounds of the whole, so that all boxes of one shape get the same gates."""
-    data, encoding = None if tensor.data is None else within(tensor.data, box), tensor.encoding
+    data, encoding = None if tensor.data is None else elements_in(tensor.data, box), tensor.encoding
     if encoding is not None:
-        scale, zero = (compact(within(x, box)) for x in (encoding.scale, encoding.zero))
+        scale, zero = (compact(elements_in(x, box)) for x in (encoding.scale, encoding.zero))
         encoding = Encoding(scale, zero, encoding.order_of)
     return replace(tensor, operands=tuple(operands), shape=shape_of(box), data=data, encoding=encoding)
 

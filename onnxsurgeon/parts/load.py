@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from onnxsurgeon.integer.program import Tensor
+from onnxsurgeon.integer.program import Tensor, reads
 from onnxsurgeon.parts.assembly import Assembly
 from onnxsurgeon.parts.gates import HINTS
 from onnxsurgeon.parts.layout import BYTES, KEY_SECONDS, SECONDS, Layout, usable_rows
@@ -11,20 +11,11 @@ from onnxsurgeon.parts.noise import PER_COLUMN
 from onnxsurgeon.parts.packing import cell_count
 from onnxsurgeon.parts.schedule import terms_of
 
-FREE = ("constant", "take")
 COMMITTED_CELL = 0.5  # of a slot, which has three cells and their selectors
 SENDING_SLOTS = 4  # per cell, for a copy that can stand in a committed column
 MOST_SLOTS = 2**19  # larger parts are hardly faster per slot, and their keys fill the disk
 MOST_COLUMNS = 32  # more only lengthen a proof
-
-
-def sources(tensor: Tensor) -> list[Tensor]:
-    """The computed tensors that its elements come from."""
-    return [x for x in (tensor.operands if tensor.op == "take" else [tensor]) if x.op not in FREE]
-
-
-def reads(tensor: Tensor) -> list[Tensor]:
-    return list(dict.fromkeys(source for x in tensor.operands for source in sources(x)))
+USUAL_HINTS, USUAL_LINKS = 0.2, 3  # per slot, and per part
 
 
 @dataclass(frozen=True)
@@ -68,6 +59,7 @@ class Gauge:
 
     def __init__(self, limb: int, logrows: int, memory: float) -> None:
         self.limb, self.logrows, self.rows, self._memory = limb, logrows, usable_rows(logrows), memory
+        self.longest = self.rows - 4  # of a table, or of what a part publishes. The rest is for its zeros
         self._most_columns = min(MOST_SLOTS >> logrows, MOST_COLUMNS)
 
     def load(self, tensor: Tensor) -> Load:
@@ -107,12 +99,13 @@ class Gauge:
         return self._layout(load).cost(SECONDS)
 
     def full(self) -> Load:
-        """A usual part that takes no more. It is empty if not even one column of gates fits."""
+        """A usual part that takes no more. It is empty if not even the plainest part fits."""
+        ranges = frozenset([2**self.limb])
         usual = (
-            Load(slots, slots / 5, 1, links=3, ranges=frozenset([2**self.limb]))
+            Load(slots, USUAL_HINTS * slots, links=USUAL_LINKS, constants=1, ranges=ranges)
             for slots in range(self._most_columns * self.rows - self.rows // 2, 0, -self.rows)
         )
-        return next(filter(self.fits, usual), Load())
+        return next(filter(self.fits, [*usual, Load(self.rows / 2, links=1, ranges=ranges)]), Load())
 
     def _layout(self, load: Load) -> Layout:
         table_blocks = math.ceil(load.tables + sum(load.ranges) / self.rows)

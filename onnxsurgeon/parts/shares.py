@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnxsurgeon.integer.program import Ints, Tensor
-from onnxsurgeon.parts.load import Gauge, Load, reads, sources
+from onnxsurgeon.integer.program import Ints, Tensor, reads, sources
+from onnxsurgeon.parts.load import Gauge, Load
 from onnxsurgeon.parts.packing import cell_count
 from onnxsurgeon.parts.slicing import Slicing
 
@@ -25,15 +25,15 @@ class Sharing:
 
     def __init__(self, slicing: Slicing, gauge: Gauge) -> None:
         self._gauge, self._shares, self._homes = gauge, [Share()], dict[Tensor, Share]()
-        computed = (x for step in slicing.steps for x in (step if isinstance(step, list) else [step]))
-        self._unread = Counter(x for reader in computed for x in reads(reader))
-        for step in slicing.steps:
-            if isinstance(step, list):
-                self._stand_alone(step)
+        self._unread = Counter(x for step in slicing.steps for reader in step.tensors for x in reads(reader))
+        for tensors, is_alone in slicing.steps:
+            if is_alone:
+                self._stand_alone(tensors)
             else:
-                self._compute(self._with_room(gauge.load(step), reads(step), [step]), step)
+                for x in tensors:
+                    self._compute(self._with_room(gauge.load(x), reads(x), [x]), x)
         for piece in (piece for y in slicing.program.outputs for piece in self._pieces(y)):
-            if sum(x.size for x in self._shares[-1].published) + piece.size > gauge.rows - 4:
+            if sum(x.size for x in self._shares[-1].published) + piece.size > gauge.longest:
                 self._shares.append(Share())
             self._with_room(Load(piece.size), sources(piece), []).published.append(piece)
         self.shares = [share for share in self._shares if share.computed or share.published]
@@ -69,6 +69,6 @@ class Sharing:
         return received + self._gauge.sending(sum(map(cell_count, sent)))
 
     def _pieces(self, output: Tensor) -> Iterator[Tensor]:
-        step = self._gauge.rows - 4
+        step = self._gauge.longest
         for first in range(0, output.size, step):
             yield Ints().take([output], np.arange(first, min(first + step, output.size)))

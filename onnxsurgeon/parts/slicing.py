@@ -1,69 +1,83 @@
 """Rewrites a program so that each slice of a stage has tensors of its own."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxsurgeon.integer.program import Array, Ints, Program, Tensor
+from onnxsurgeon.integer.program import Array, Ints, Program, Tensor, reads, sources
 from onnxsurgeon.parts import boxes
 from onnxsurgeon.parts.boxes import Box
-from onnxsurgeon.parts.load import Gauge, Load, reads, sources
-from onnxsurgeon.parts.stages import Needs, Stage, Wanted, is_selected
+from onnxsurgeon.parts.load import Gauge, Load
+from onnxsurgeon.parts.needs import Needs, Wanted, is_selected
+from onnxsurgeon.parts.stages import Stage
 
-Step = Tensor | list[Tensor]  # one that shares a part with others, or all of one part
 Piece = tuple[Tensor, Array]  # and the positions of its elements in the tensor that it stands for
 
 
+class Step(NamedTuple):
+    tensors: list[Tensor]
+    is_alone: bool  # in its part, as a tile or a slice is
+
+
 class Slicing:
-    """`program` computes the same as the one given, and `steps` are its computed tensors in order."""
+    """`program` computes the same as the one given, and `steps` hold its computed tensors in order."""
 
     def __init__(self, whole: Program, tiles: Collection[Tensor], stages: list[Stage], gauge: Gauge) -> None:
         self._ints, self._gauge = Ints(), gauge
-        self._new: dict[Tensor, Tensor] = {}
-        self._gathered: dict[Tensor, Tensor] = {}
+        self._joined: dict[Tensor, Tensor] = {}  # what stands for each of the given tensors
+        self._gathered: dict[Tensor, Tensor] = {}  # the same, in fewer links
         self._alone: set[Tensor] = set()
         self._tile_readers = Counter(x for tile in tiles for x in reads(tile))
         self.steps: list[Step] = []
         for stage in stages:
-            if stage.windows:
+            if len(stage.windows) > 1:
                 self._slice(stage)
             else:
                 self._keep(stage.root, stage.root in tiles)
+        for y in whole.outputs:
+            self._gather(y, readers=1)
         inputs, outputs = (list(map(self._renewed, tensors)) for tensors in (whole.inputs, whole.outputs))
-        computed = [x for step in self.steps for x in (step if isinstance(step, list) else [step])]
-        self.program = self._ints.program(inputs, outputs, computed)
+        self.program = self._ints.program(inputs, outputs, [x for step in self.steps for x in step.tensors])
 
     def _keep(self, x: Tensor, is_tile: bool) -> None:
-        joined = replace(x, operands=tuple(self._renewed(y, readers=0) for y in x.operands))
-        links = Load(links=len(self._alone.intersection(reads(joined))) + 1)
-        if links.links > 2 and not self._gauge.fits(self._gauge.load(joined) + links):
-            readers = math.inf
-        else:
-            readers = max((self._tile_readers[y] for y in reads(x) if is_tile), default=1)
-        operands = tuple(self._renewed(y, readers) for y in x.operands)
-        self._new[x] = self._ints.append(replace(x, operands=operands))
-        self._add([self._new[x]] if is_tile else self._new[x])
+        readers = max((self._tile_readers[y] for y in reads(x) if is_tile), default=1)
+        is_forced = self._reads_too_many(replace(x, operands=tuple(map(self._as_made, x.operands))))
+        for y in x.operands:
+            self._gather(y, math.inf if is_forced else readers)
+        self._joined[x] = self._ints.append(replace(x, operands=tuple(map(self._renewed, x.operands))))
+        self._add([self._joined[x]], is_tile)
 
-    def _add(self, step: Step) -> None:
-        self.steps.append(step)
-        self._alone.update(step if isinstance(step, list) else ())
+    def _reads_too_many(self, x: Tensor) -> bool:
+        senders, gauge = len(self._alone.intersection(reads(x))), self._gauge
+        return senders > 1 and not gauge.fits(gauge.load(x) + Load(links=senders + 1))
 
-    def _renewed(self, x: Tensor, readers: float = 1) -> Tensor:
-        """For so many parts, which each read all of it."""
-        if x.op == "constant":
-            return self._ints.append(x)
+    def _add(self, tensors: list[Tensor], is_alone: bool) -> None:
+        self.steps.append(Step(tensors, is_alone))
+        self._alone.update(tensors if is_alone else ())
+
+    def _as_made(self, x: Tensor) -> Tensor:
+        return self._taken_from(self._joined, x)
+
+    def _renewed(self, x: Tensor) -> Tensor:
+        return self._taken_from(ChainMap(self._gathered, self._joined), x)
+
+    def _taken_from(self, new: Mapping[Tensor, Tensor], x: Tensor) -> Tensor:
         if x.op == "take":
-            return self._ints.take([self._renewed(y, readers) for y in x.operands], x.elements)
-        if not readers:
-            return self._new[x]
-        self._gathered[x] = self._gather(self._gathered.get(x, self._new[x]), readers)
-        return self._gathered[x]
+            return self._ints.take([self._taken_from(new, y) for y in x.operands], x.elements)
+        return self._ints.append(x) if x.op == "constant" else new[x]
 
-    def _gather(self, joined: Tensor, readers: float) -> Tensor:
-        """A link takes a whole column. If many parts would read many slices, a few parts gather these first."""
+    def _gather(self, operand: Tensor, readers: float) -> None:
+        """A link takes a whole column. So where many parts would read many slices, a few parts gather these first."""
+        for x in sources(operand):
+            while fewer := self._in_fewer_links(self._renewed(x), readers):
+                self._gathered[x] = fewer
+
+    def _in_fewer_links(self, joined: Tensor, readers: float) -> Tensor | None:
+        """None if that would cost more than it saves the readers."""
         gauge, pieces = self._gauge, joined.operands if joined.op == "take" else ()
         for count in range(gauge.columns(joined.size), len(pieces) // 2 + 1):
             step = math.ceil(len(pieces) / count)
@@ -73,41 +87,44 @@ class Slicing:
             if gauge.fits(load):
                 saved = gauge.proof_seconds(links) - gauge.proof_seconds(Load(links=gauge.columns(cells)))
                 if saved <= 0 or readers * saved < gauge.proof_seconds(load):
-                    break
+                    return None
                 copies = [self._copy(pieces[at : at + step]) for at in range(0, len(pieces), step)]
-                return self._gather(self._ints.take(copies, joined.elements), readers)
-        return joined
+                return self._ints.take(copies, joined.elements)
+        return None
 
     def _copy(self, pieces: Sequence[Tensor]) -> Tensor:
         row = self._ints.take(pieces, np.arange(sum(x.size for x in pieces)))
-        self._add(copy := Tensor("add", (row, self._ints.constant(0)), row.shape, row.low, row.high))
-        return self._ints.append(copy)
+        copy = self._ints.append(Tensor("add", (row, self._ints.constant(0)), row.shape, row.low, row.high))
+        self._add([copy], is_alone=False)
+        return copy
 
     def _slice(self, stage: Stage) -> None:
         needs = Needs(stage.root, stage.windows)
         for member in stage.members:
             needs.include(member)
         slices = [_Slice(self._ints) for _ in stage.windows]
-        for operand, wanted in needs.outside().items():
-            self._hand_out(operand, wanted, slices)
+        for operand, wanted in needs.outside.items():
+            self._hand_out(operand, wanted, [slices[at] for at in wanted])
         for member in reversed(stage.members):
             pieces = [slices[at].compute(member, box) for at, box in sorted(needs.members[member].items())]
-            taken, first = np.zeros(member.size, np.int64), 0
+            taken, first = np.full(member.size, -1), 0
             for piece, positions in pieces:
                 taken[positions], first = np.arange(first, first + piece.size), first + piece.size
-            self._new[member] = self._ints.take([piece for piece, _ in pieces], taken.reshape(member.shape))
+            assert taken.min() >= 0  # or an element would go unchecked
+            self._joined[member] = self._ints.take([x for x, _ in pieces], taken.reshape(member.shape))
         for one in slices:
-            self._add(one.computed)
+            self._add(one.computed, is_alone=True)
 
     def _hand_out(self, operand: Tensor, wanted: Wanted, slices: list["_Slice"]) -> None:
         """Slices that read other cells of one link would have other wires, and so other keys."""
         ints, positions = self._ints, [boxes.positions(box, operand.shape).ravel() for box in wanted.values()]
-        joined, own = self._renewed(operand, readers=0), [slices[at] for at in wanted]
-        windows = [ints.take([joined], kept) for kept in positions]
+        made = self._as_made(operand)
+        windows = [ints.take([made], kept) for kept in positions]
         if is_selected(operand, wanted, self._gauge.rows) and not self._have_own_links(windows):
-            every = ints.take([self._renewed(operand, len(wanted))], np.stack(positions, -1))
-            windows = [one.select(every, at) for at, one in enumerate(own)]
-        for one, window, kept in zip(own, windows, positions):
+            self._gather(operand, len(slices))
+            every = ints.take([self._renewed(operand)], np.stack(positions, -1))
+            windows = [one.select(every, at) for at, one in enumerate(slices)]
+        for one, window, kept in zip(slices, windows, positions):
             one.pieces[operand] = window, kept
 
     def _have_own_links(self, windows: list[Tensor]) -> bool:

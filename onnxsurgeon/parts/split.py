@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from onnxsurgeon import limits
-from onnxsurgeon.integer.program import Array, Program, Tensor
+from onnxsurgeon.integer.program import FREE, Array, Program, Tensor
 from onnxsurgeon.parts.assembly import Assembly
 from onnxsurgeon.parts.gates import Range, Wiring, flat, in_columns
 from onnxsurgeon.parts.layout import (
@@ -20,7 +20,7 @@ from onnxsurgeon.parts.layout import (
     longest_column,
     usable_rows,
 )
-from onnxsurgeon.parts.load import FREE, Gauge
+from onnxsurgeon.parts.load import Gauge
 from onnxsurgeon.parts.packing import cell_count
 from onnxsurgeon.parts.shares import Share, Sharing
 from onnxsurgeon.parts.slicing import Slicing

@@ -7,79 +7,36 @@ parts, and all slices share a key.
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from onnxsurgeon.integer.program import Program, Tensor
+from onnxsurgeon.integer.program import FREE, Program, Tensor, reads, sources
 from onnxsurgeon.parts import boxes
 from onnxsurgeon.parts.boxes import Box, size_of
-from onnxsurgeon.parts.load import FREE, Gauge, Load, reads, sources
+from onnxsurgeon.parts.load import Gauge, Load
+from onnxsurgeon.parts.needs import Needs, Wanted, covers, elements_of, is_selected
 from onnxsurgeon.parts.packing import cell_count
 
 OVERLAP = 1.3  # times its elements, that all slices together may compute of a tensor
 TRIFLE = 1 / 16  # of a column, which each slice may compute again
-SELECTED_COLUMNS = (
-    2  # of slots, that a slice may spend on finding its window in a tensor that it receives whole
-)
 USUAL_FILL = 0.8  # of a part that takes whole tensors
 MORE_SLICES = 3  # times as many as would do are tried
+MOST_MEMBERS = 100  # which bounds the search
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     members: list[Tensor]  # each before those that it reads
-    windows: list[Box]  # of the first. A stage without windows is one tensor, which shares a part with others
+    windows: list[Box]  # of the first, one per slice
 
     @property
     def root(self) -> Tensor:
         return self.members[0]
 
 
-Wanted = dict[int, Box]  # by slice
-
-
-class Needs:
-    """What each slice needs of the tensors that it computes, and of their operands."""
-
-    def __init__(self, root: Tensor, windows: list[Box]) -> None:
-        self.members: dict[Tensor, Wanted] = {}
-        self.sources = {root: dict(enumerate(windows))}
-        self._operands: dict[Tensor, Wanted] = {}
-
-    def include(self, member: Tensor) -> None:
-        """After its readers among the members."""
-        self.members[member] = self.sources[member]
-        for at, box in self.members[member].items():
-            for operand, part in zip(member.operands, boxes.operand_boxes(member, box)):
-                if sources(operand):
-                    _widen(self._operands.setdefault(operand, {}), at, part)
-                for source, needed in boxes.source_boxes(operand, part):
-                    _widen(self.sources.setdefault(source, {}), at, needed)
-
-    def outside(self) -> dict[Tensor, Wanted]:
-        """The operands that come from other parts, in whole or in part."""
-        return {x: own for x, own in self._operands.items() if any(y not in self.members for y in sources(x))}
-
-
-def _widen(wanted: Wanted, at: int, box: Box) -> None:
-    wanted[at] = boxes.union(wanted[at], box) if at in wanted else box
-
-
-def is_selected(x: Tensor, wanted: Wanted, rows: int) -> bool:
-    """Whether slices that read unlike windows of it can be made alike, each choosing its own by a constant."""
-    first, *others = wanted.values()
-    return (
-        bool(others)
-        and size_of(first) < x.size
-        and len(wanted) * size_of(first) <= SELECTED_COLUMNS * rows
-        and all(boxes.shape_of(box) == boxes.shape_of(first) for box in others)
-    )
-
-
 @dataclass(frozen=True)
 class _Candidate:
     stage: Stage
     gain: float  # in seconds
-    is_complete: bool  # it ends where it must, and not for lack of room
+    has_room: bool  # for all that could join it, but for its links
+    is_complete: bool  # and for those too
 
 
 class Stages:
@@ -99,17 +56,17 @@ class Stages:
         awaited = set(self._published)
         for x in reversed(computed):
             awaited.update(reads(x) if x in awaited else ())
-        self._in_order = sorted(computed, key=lambda x: x not in awaited)
-        self._numbers = {x: at for at, x in enumerate(self._in_order)}
+        self._checks_last = sorted(computed, key=lambda x: x not in awaited)
+        self._numbers = {x: at for at, x in enumerate(self._checks_last)}
         self._placed: set[Tensor] = set()
         self._better_whole: set[Tensor] = set()
 
     def in_order(self) -> list[Stage]:
         """As the program has them, where what they read allows."""
         found: list[Stage] = []
-        for root in reversed(self._in_order):
+        for root in reversed(self._checks_last):
             if root not in self._placed:
-                found.insert(0, self._best(root) or Stage([root], []))
+                found.insert(0, self._best(root) or Stage([root], [boxes.whole(root.shape)]))
                 self._placed.update(found[0].members)
         turns = {x: at for at, x in enumerate(self._computed)}
         for stage in found:
@@ -139,22 +96,23 @@ class Stages:
             if count > most:
                 return
             first = next(boxes.cut(root.shape, axis, count))
-            if count == 1 or not self._gauge.fits(self._share(root, {0: first}, 1)):
+            if count == 1 or not self._gauge.fits(self._per_slice(root, {0: first}, 1)):
                 continue
             if found := self._grown(root, list(boxes.cut(root.shape, axis, count))):
                 yield found
-                if found.is_complete:
+                if found.has_room:
                     most = min(most, MORE_SLICES * count)
 
     def _grown(self, root: Tensor, windows: list[Box]) -> _Candidate | None:
         """With the members that gain most."""
         gauge, needs, count = self._gauge, Needs(root, windows), len(windows)
         own, sent, unsliced, gains = Load(), 0.0, 0.0, dict[int, float]()
+        has_room = True
         for x in self._joining(root, needs):
-            own += self._share(x, needs.members[x], count)
-            sent += _elements(needs.members[x]) / count if self._is_sent(x, needs) else 0
+            own += self._per_slice(x, needs.members[x], count)
+            sent += elements_of(needs.members[x]) / count if self._is_sent(x, needs) else 0
             unsliced += self._loads[x].size * self._slot_seconds
-            if not gauge.fits(own):
+            if not (has_room := gauge.fits(own)):
                 break
             received = self._receiving(needs, count)
             if received and gauge.fits(load := own + received + gauge.sending(sent)):
@@ -164,63 +122,56 @@ class Stages:
         if is_complete := len(needs.members) in gains:  # no part is needed for the rest
             gains[len(needs.members)] += gauge.seconds(Load(links=2))
         length = max(gains, key=gains.__getitem__)
-        return _Candidate(Stage(list(needs.members)[:length], windows), gains[length], is_complete)
+        return _Candidate(Stage(list(needs.members)[:length], windows), gains[length], has_room, is_complete)
 
     def _joining(self, root: Tensor, needs: Needs) -> Iterator[Tensor]:
         """Includes one tensor after the other, the latest first."""
         waiting = {root}
-        while waiting:
+        while waiting and len(needs.members) < MOST_MEMBERS:
             waiting.remove(x := max(waiting, key=self._numbers.__getitem__))
             if x is root or self._may_join(x, needs):
                 needs.include(x)
-                waiting.update(filter(needs.sources.__contains__, reads(x)))
+                waiting.update(filter(needs.wanted.__contains__, reads(x)))
                 yield x
 
     def _may_join(self, x: Tensor, needs: Needs) -> bool:
-        wanted = needs.sources[x]
+        wanted = needs.wanted[x]
         if not all(y in needs.members or y in self._placed for y in self._readers[x]):
             return False
         if not self._can_be_cut(x):
             return _unpacks(x) and [size_of(box) for box in wanted.values()] == [x.size]
         is_trifle = self._loads[x].size < TRIFLE * self._gauge.rows and not self._is_sent(x, needs)
-        if _elements(wanted) > OVERLAP * x.size and not is_trifle:
+        if elements_of(wanted) > OVERLAP * x.size and not is_trifle:
             return False
-        is_computed = np.zeros(x.size, bool)  # an element that no slice computed would not be checked
-        for box in wanted.values():
-            is_computed[boxes.positions(box, x.shape)] = True
-        return bool(is_computed.all())
+        return covers(wanted, x)  # an element that no slice computed would not be checked
 
     def _is_sent(self, x: Tensor, needs: Needs) -> bool:
         return x in self._published or any(y not in needs.members for y in self._readers[x])
 
-    def _share(self, x: Tensor, wanted: Wanted, count: int) -> Load:
-        """Of an average slice."""
+    def _per_slice(self, x: Tensor, wanted: Wanted, count: int) -> Load:
+        """On average."""
         operands = zip(x.operands, boxes.operand_boxes(x, next(iter(wanted.values()))))
         constants = [size_of(box) / y.size for y, box in operands if y.op == "constant" and y.size > 1]
-        shares = _elements(wanted) / x.size, max(constants, default=1) * len(wanted)
+        shares = elements_of(wanted) / x.size, max(constants, default=1) * len(wanted)
         return self._loads[x].scaled(*(share / count for share in shares))
 
     def _receiving(self, needs: Needs, count: int) -> Load | None:
         """None if an operand would come partly from members, which would leave the slices unlike."""
         gauge, slots, links = self._gauge, 0, dict[Tensor, float]()
-        for operand, wanted in needs.outside().items():
+        for operand, wanted in needs.outside.items():
             if any(x in needs.members for x in sources(operand)):
                 return None
-            is_whole = is_selected(operand, wanted, gauge.rows)
-            slots += _elements(wanted) if is_whole else 0
-            for x in filter(needs.sources.__contains__, sources(operand)):
+            gets_all = is_selected(operand, wanted, gauge.rows)
+            slots += elements_of(wanted) if gets_all else 0
+            for x in filter(needs.wanted.__contains__, sources(operand)):
                 if x in self._tiles:  # which has a link of its own, while other tensors may share one
                     links[x] = gauge.columns(cell_count(x)) * (
-                        1 if is_whole else len(needs.sources[x]) / count
+                        1 if gets_all else len(needs.wanted[x]) / count
                     )
                 else:
-                    links[x] = (x.size if is_whole else _elements(needs.sources[x]) / count) / gauge.rows
+                    links[x] = (x.size if gets_all else elements_of(needs.wanted[x]) / count) / gauge.rows
         return Load(slots, links=1 + sum(links.values()))
 
 
 def _unpacks(x: Tensor) -> bool:
     return x.op == "shift" and x.operands[0].op == "sums"
-
-
-def _elements(wanted: Wanted) -> int:
-    return sum(map(size_of, wanted.values()))

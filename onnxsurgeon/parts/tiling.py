@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxsurgeon.integer.program import Array, Ints, Program, Tensor, numbered
+from onnxsurgeon.integer.program import FREE, Array, Ints, Program, Tensor, numbered
 from onnxsurgeon.parts.boxes import Box, cropped, cut_counts, operand_boxes, positions, windows
 from onnxsurgeon.parts.gadgets import MOST_ZEROS
-from onnxsurgeon.parts.load import FREE, Gauge, Load
+from onnxsurgeon.parts.load import Gauge, Load
 from onnxsurgeon.parts.packing import Packing, packing_of
 
 OWN_PART_COLUMNS = 7  # that a layer must fill, for that to outweigh the cost of one more part
-MORE_TILES = (
-    1.35  # times as many are taken if they divide the columns, since what follows can then be cut alike
-)
+SUM_SLOTS = 3  # beyond its terms: for the bias, the copy and its zero
+MORE_TILES = 1.35  # times as many, if they divide the columns: what follows can then be cut alike
 HEAD = 64  # columns, in most models
 
 
@@ -51,7 +50,7 @@ class Tiling:
         """Its products go to parts of their own, which need no lookup. Other parts unpack their sums."""
         ints, packing = self._ints, packing_of(layer)
         boxes: list[Box] = list(itertools.product(*self._windows(layer, packing)))
-        operands = (map(self._within, layer.operands, operand_boxes(layer, box)) for box in boxes)
+        operands = (map(self._window, layer.operands, operand_boxes(layer, box)) for box in boxes)
         sums = [ints.sums(x, weights, bias, packing.bits) for x, weights, bias in operands]
         self.tiles.update(sums)
         taken, unpacked = np.zeros(layer.shape, np.int64), list[Tensor]()
@@ -67,7 +66,7 @@ class Tiling:
 
         def load(height: int, cells: int) -> Load:
             links = gauge.columns(height * terms) + gauge.columns(height * cells)
-            return Load(height * cells * (terms + 3), constants=cells * (terms + 1), links=links)
+            return Load(height * cells * (terms + SUM_SLOTS), constants=cells * (terms + 1), links=links)
 
         def overflows(height: int, cells: int) -> bool:
             sums = height * cells
@@ -93,7 +92,7 @@ class Tiling:
     def _by_entries(self, table: Tensor, index: Tensor) -> Tensor:
         """Every block of entries is looked up, whatever the index. One that does not hold it gives a row of zeros."""
         ints, entries = self._ints, table.shape[0]
-        height = math.ceil(entries / math.ceil(entries / (self._gauge.rows - 4)))
+        height = math.ceil(entries / math.ceil(entries / self._gauge.longest))
         index = ints.within(index, 0, entries - 1)
         zeros, found = ints.expand(ints.constant(0), (1, *table.shape[1:])), []
         for first in range(0, entries, height):
@@ -114,7 +113,7 @@ class Tiling:
             return self._ints.constant(np.concatenate([zeros.stored, table.stored[entries]]))
         return self._ints.join([zeros, self._ints.take([table], numbered(table.shape)[entries])], 0)
 
-    def _within(self, x: Tensor, box: Box) -> Tensor:
+    def _window(self, x: Tensor, box: Box) -> Tensor:
         if x.op == "constant":
             return self._ints.append(cropped(x, box, []))
         return self._ints.take([x], positions(box, x.shape))
