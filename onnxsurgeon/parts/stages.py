@@ -17,6 +17,7 @@ from onnxsurgeon.parts.packing import cell_count
 OVERLAP = 1.3  # times its elements, that all slices together may compute of a tensor
 TRIFLE = 1 / 16  # of a column, which each slice may compute again
 USUAL_FILL = 0.8  # of a part that takes whole tensors
+LEAST_SLICE = 1 / 64  # of a column, for the last tensor. A finer cut would not make a part smaller
 MORE_SLICES = 3  # times as many as would do are tried
 MOST_MEMBERS = 100  # which bounds the search
 
@@ -91,7 +92,7 @@ class Stages:
         return x.op != "input" and x not in self._tiles and not _unpacks(x)
 
     def _along(self, root: Tensor, axis: int) -> Iterator[_Candidate]:
-        most = root.size
+        most = self._loads[root].size / (LEAST_SLICE * self._gauge.rows)
         for count in boxes.cut_counts(root.size):
             if count > most:
                 return
