@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from generated_models import perceptron
+from generated_models import perceptron, write_chain
 from one_part import proved_and_verified
 from speed import BIN, Usage, run
 
@@ -141,6 +141,20 @@ def large(name: str, flags: str, real: Path, scratch: Path) -> None:
     Trial(real / name, SENTENCES, flags, scratch).prove_each_shape(real / name / "proved.json")
 
 
+def over_2gb(_: Path, scratch: Path) -> None:
+    """Compiled and run, at one token."""
+    model, folder, width = scratch / "chain.onnx", scratch / "circuit", 2048
+    write_chain(model, 130, width)
+    known, unseen = np.random.default_rng(0).normal(size=(2, 32, 1, 1, width)).astype(np.float32)
+    np.savez(data := scratch / "known.npz", x=known)
+    print(f"  {model.with_suffix('.data').stat().st_size / 1e9:.2f} GB of weights", flush=True)
+    flags = "--seq", 1, "--data", data, "--tolerance", 0.05
+    show("compile", run([PROGRAM, "compile", model, "-o", folder, *flags]))
+    circuit = onnxsurgeon.load(folder)
+    done = circuit.run(unseen, against=model)
+    print(f"  {circuit.forecast}\n  {len(unseen)} unseen, {len(done.refused)} out of range: {done.fidelity}")
+
+
 def layers_of(count: int, tolerance: float, scratch: Path) -> list[object]:
     """The command that proves a perceptron of so many layers."""
     rows = np.random.default_rng(0).normal(size=(16, 8, 64)).astype(np.float32)
@@ -193,6 +207,7 @@ RUNS: dict[str, Callable[[Path, Path], None]] = {
     "minilm": minilm,
     "sst2": partial(large, "sst2", "--tolerance 0.1"),
     "distilgpt2": partial(large, "distilgpt2", "--past 0 --last-token --outputs logits"),
+    "over-2gb": over_2gb,
     "layers": layers,
     "workers": workers,
 }
