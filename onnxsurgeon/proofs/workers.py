@@ -1,8 +1,10 @@
 """Runs one task per part side by side: in processes of this machine, or on a Dask cluster."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -10,6 +12,8 @@ import psutil
 
 from onnxsurgeon.backends.child import BackendFailure, Job, call, require_extra
 from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.parts.layout import SECONDS
+from onnxsurgeon.proofs.lanes import lanes
 from onnxsurgeon.proofs.shape_files import Kit
 
 A = TypeVar("A")
@@ -77,34 +81,47 @@ class ClusterWorkers:
             raise BadInput(
                 f"cannot reach a scheduler at {address}: {error}.", "Start one with `dask scheduler`."
             ) from None
-        self.count = max(sum(self._client.nthreads().values()), 1)
+        # In one order for every command, so that `prove` finds the keys where `setup` made them.
+        threads = sorted(self._client.nthreads().items())
+        self._homes = [[address] for address, count in threads for _ in range(count)] or [[]]
+        self._kits: dict[str, Any] = {}
+        self.count = len(self._homes)
 
     def run(self, task: Task[A, T], orders: Iterable[Order[A]]) -> Iterator[tuple[int, T]]:
         import distributed
 
-        waiting, numbers, kits = iter(orders), dict[Any, int](), dict[str, Any]()
-        running = distributed.as_completed(loop=self._client.loop)
-        while True:
-            for number, kit, argument in itertools.islice(
-                waiting, max(ORDERS_PER_THREAD * self.count - len(numbers), 0)
-            ):
-                if (
-                    kit.name not in kits
-                ):  # as a task, which the scheduler can run again, unlike scattered data
-                    kits[kit.name] = self._client.submit(_Sealed(kit).open, pure=False)
-                future = self._client.submit(
-                    _on_a_worker, task, kits[kit.name], _Sealed(argument), pure=False, retries=1
+        listed = list(orders)
+        seconds = {kit.name: kit.layout.cost(SECONDS) for _, kit, _ in listed}
+        dealt = lanes([kit.name for _, kit, _ in listed], seconds, self.count)
+        waiting = [deque(listed[at] for at in lane) for lane in dealt]
+        running, under_way = distributed.as_completed(loop=self._client.loop), dict[Any, tuple[int, int]]()
+
+        def start(lane: int) -> None:
+            if any(waiting):
+                number, kit, argument = (
+                    waiting[lane].popleft() if waiting[lane] else max(waiting, key=len).pop()
                 )
-                numbers[future] = number
-                running.add(future)
-            if not numbers:
-                return
-            number = numbers.pop(future := next(running))
+                running.add(future := self._submit(self._homes[lane], task, kit, argument))
+                under_way[future] = number, lane
+
+        for lane in [*range(self.count)] * ORDERS_PER_THREAD:
+            start(lane)
+        for future in running:
+            number, lane = under_way.pop(future)
             try:
                 result = future.result()
             except Exception as error:  # of the worker's, or one of Dask's own
                 raise failed(number, getattr(error, "message", str(error))) from None
+            start(lane)
             yield number, result
+
+    def _submit(self, home: list[str], task: Task[A, T], kit: Kit, argument: A) -> Any:
+        """The home is a wish. Dask gives the task to another worker if that one is idle, or this one dead."""
+        wish = {"workers": home, "allow_other_workers": True} if home else {}
+        submit = partial(self._client.submit, pure=False, **wish)
+        if kit.name not in self._kits:  # as a task, which the scheduler can run again, unlike scattered data
+            self._kits[kit.name] = submit(_Sealed(kit).open)
+        return submit(_on_a_worker, task, self._kits[kit.name], _Sealed(argument), retries=1)
 
 
 class _Sealed:
