@@ -159,3 +159,26 @@ def test_a_reader_of_many_slices_gets_them_gathered():
     plan = cramped(program, 130)
     assert_same(program, plan, [[np.arange(40)[None]]])
     assert len(plan.parts) > 12 and max(len(part.received) for part in plan.parts) <= 6
+
+
+def small_layers(count):
+    layers = " ".join(f"p{at} = MatMul(x{at}, w{at}) x{at + 1} = Tanh(p{at})" for at in range(count))
+    weights = {f"w{at}": normal(64, 64, seed=at) / 8 for at in range(count)}
+    return with_weights(model(f"(float[8,64] x0) => (x{count}) {{ {layers} }}"), **weights)
+
+
+def test_small_layers_are_not_sliced_where_that_takes_more_parts():
+    circuit = onnxsurgeon.compile(small_layers(6), data=normal(16, 8, 64), tolerance=0.05, memory="200MB")
+    assert 1 < circuit.forecast.parts <= 7
+
+
+def test_a_part_that_comes_out_too_large_is_halved(monkeypatch):
+    ints = Ints()
+    x = y = ints.input((16, 32), 0, 511, WHOLE)
+    for _ in range(12):
+        y = ints.shift(ints.mul(ints.add(y, x), y), 10, 9)
+    program = ints.program([x], [y], [])
+    monkeypatch.setattr(split, "BOLD_AIM", 100)
+    plan = split.unsliced(program, limb=9, memory=150e6, logrows=11)
+    assert_same(program, plan, [[np.arange(x.size).reshape(x.shape)]])
+    assert len(plan.parts) > 2 and plan.memory <= 150e6

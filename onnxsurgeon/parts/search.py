@@ -12,11 +12,10 @@ from onnxsurgeon.integer.grids import Precision
 from onnxsurgeon.integer.lowering import Lowered, Lowering
 from onnxsurgeon.options import Budget, Progress
 from onnxsurgeon.parts.layout import BYTES
-from onnxsurgeon.parts.split import NoFit, Plan, plan
+from onnxsurgeon.parts.split import LARGE, NoFit, Plan, plan
 
 LEAST_BITS, FIRST_BITS, MOST_BITS = 6, 11, 24
 LEAST_LIMB, USUAL_LIMB, MOST_LIMB = 9, 13, 14
-LARGE = 1000  # predicted seconds, from which the first limb will do: trying others takes long
 NO_SLOWER = 1.1, 0.2  # a share and seconds; within them, more bits are taken to be free
 MEMORY_STEP, MOST_MEMORY = 1.1, 10**10
 

@@ -19,6 +19,14 @@ class Share:
     received: dict[Tensor, None] = field(default_factory=dict)
     load: Load = field(default_factory=Load)  # apart from its links
 
+    def halves(self) -> list["Share"]:
+        middle = len(self.computed) // 2
+        halves = [Share(self.computed[:middle]), Share(self.computed[middle:], self.published)]
+        for half in halves:
+            needs = [*map(reads, half.computed), *map(sources, half.published)]
+            half.received = {x: None for needed in needs for x in needed if x not in half.computed}
+        return halves
+
 
 class Sharing:
     """Tiles and slices stand alone, so that their parts are like their twins'. The rest fills parts in turn."""

@@ -13,6 +13,7 @@ from onnxsurgeon.parts.assembly import Assembly
 from onnxsurgeon.parts.gates import Range, Wiring, flat, in_columns
 from onnxsurgeon.parts.layout import (
     BYTES,
+    KEY_SECONDS,
     PROOF_BYTES_PER_COLUMN,
     SECONDS,
     Demand,
@@ -24,15 +25,17 @@ from onnxsurgeon.parts.load import Gauge
 from onnxsurgeon.parts.packing import cell_count
 from onnxsurgeon.parts.shares import Share, Sharing
 from onnxsurgeon.parts.slicing import Slicing
-from onnxsurgeon.parts.stages import Stages
+from onnxsurgeon.parts.stages import Stage, Stages
 from onnxsurgeon.parts.tiling import Tiling
 
 LOGROWS = range(10, limits.LOGROWS + 1)
 SPARE_SALTS = 3  # beyond the proofs that open a column: its commitment uses up one
 SPLIT_LOGROWS = 15  # a longer table is cut
 MOST_PARTS = 10_000  # a proof of more would be past the verifier's limit
+LARGE = 1000  # predicted seconds, from which the first plan will do: trying others takes long
 SAFE = 0.9  # of the memory, since a part may take more than predicted
 AIMS = (1, 0.85, 0.7, 0.5)  # shares of the memory, in turn, while a part comes out larger than estimated
+BOLD_AIM = 1.15  # since most come out smaller, where the others can be halved
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class Plan:
     @property
     def seconds(self) -> float:
         return sum(part.layout.cost(SECONDS) for part in self.parts)
+
+    @property
+    def seconds_with_keys(self) -> float:
+        """Parts of one layout are taken to share a key."""
+        return self.seconds + sum(layout.cost(KEY_SECONDS) for layout in {x.layout for x in self.parts})
 
     @property
     def proof_bytes(self) -> int:
@@ -92,6 +100,13 @@ def plan(program: Program, limb: int, memory: float) -> Plan:
 def _split(program: Program, load: float, limb: int, memory: float, logrows: int) -> Plan | None:
     if load / usable_rows(logrows) * PROOF_BYTES_PER_COLUMN > limits.PROOF_BYTES:
         return None
+    sliced = _sliced(program, load, limb, memory, logrows)
+    if sliced is None or sliced.seconds > LARGE:
+        return sliced
+    return min(sliced, unsliced(program, limb, memory, logrows) or sliced, key=lambda x: x.seconds_with_keys)
+
+
+def _sliced(program: Program, load: float, limb: int, memory: float, logrows: int) -> Plan | None:
     for aim in AIMS:
         gauge = Gauge(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
         if load > MOST_PARTS * gauge.full().size:
@@ -100,6 +115,21 @@ def _split(program: Program, load: float, limb: int, memory: float, logrows: int
         if split is None or split.memory <= memory:
             return split
     return None
+
+
+def unsliced(program: Program, limb: int, memory: float, logrows: int) -> Plan | None:
+    """Where small layers repeat, parts of whole tensors share keys too, and fewer values cross."""
+    gauge = Gauge(limb, logrows, BYTES.start + BOLD_AIM * (memory - BYTES.start))
+    tiling = Tiling(program, gauge)
+    stages = [Stage.uncut(x) for x in tiling.program.tensors if x.op not in FREE]
+    slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
+    shares = Sharing(slicing, gauge).shares
+    while (found := _linked(slicing.program, shares, limb, logrows, memory)) and found.memory > memory:
+        too_large = [share for share, x in zip(shares, found.parts) if x.layout.cost(BYTES) > memory]
+        if any(len(share.computed) < 2 for share in too_large):
+            return None
+        shares = [half for share in shares for half in (share.halves() if share in too_large else [share])]
+    return found
 
 
 def split_by(program: Program, gauge: Gauge, memory: float) -> Plan | None:

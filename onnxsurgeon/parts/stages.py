@@ -27,6 +27,10 @@ class Stage:
     members: list[Tensor]  # each before those that it reads
     windows: list[Box]  # of the first, one per slice
 
+    @classmethod
+    def uncut(cls, x: Tensor) -> "Stage":
+        return cls([x], [boxes.whole(x.shape)])
+
     @property
     def root(self) -> Tensor:
         return self.members[0]
@@ -67,7 +71,7 @@ class Stages:
         found: list[Stage] = []
         for root in reversed(self._checks_last):
             if root not in self._placed:
-                found.insert(0, self._best(root) or Stage([root], [boxes.whole(root.shape)]))
+                found.insert(0, self._best(root) or Stage.uncut(root))
                 self._placed.update(found[0].members)
         turns = {x: at for at, x in enumerate(self._computed)}
         for stage in found:
