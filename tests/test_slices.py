@@ -9,7 +9,7 @@ from random_circuits import shuffles
 import onnxsurgeon
 from onnxsurgeon.integer.program import Encoding, Ints
 from onnxsurgeon.integer.simulator import encoded, simulate
-from onnxsurgeon.parts import split
+from onnxsurgeon.parts import split, stages
 from onnxsurgeon.parts.checker import check
 from onnxsurgeon.parts.gates import flat, solve
 from onnxsurgeon.parts.load import Gauge, Load
@@ -32,7 +32,9 @@ def cramped(program, slots):
         def full(self):
             return Load(slots)
 
-    return split.split_by(program, Cramped(limb=9, logrows=15, memory=0), memory=1e10)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "LEAST_SLICE", 2**-15)  # one slot
+        return split.split_by(program, Cramped(limb=9, logrows=15, memory=0), memory=1e10)
 
 
 def published(plan, integers):
