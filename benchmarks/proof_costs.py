@@ -79,7 +79,7 @@ def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
         prover = Prover(folder)
         trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
         (kit,) = prover.kits(srs.choose(strings, prover.logrows, None, True).content)
-        (values,) = prover.values(trace, secrets.token_bytes())
+        (values,) = prover.values(trace, secrets.token_bytes(), folder.parts)
         with_keys, _ = afresh(tasks.commit, prover.home, kit, values.constants)
         alone, _ = afresh(tasks.commit, prover.home, kit, values.constants)
         seconds, peak = afresh(tasks.prove, prover.home, kit, values)

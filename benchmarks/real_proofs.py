@@ -106,7 +106,8 @@ class Trial:
         prover, program, counts = Prover(folder), folder.program, Counter(part.shape for part in folder.parts)
         kits = prover.kits(srs.choose(prover.home, prover.logrows, None, is_trial=True).content)
         (trace,) = simulate(program, [encoded(program, self.feeds.values())], prover.crossing)
-        values = {part.shape: x for part, x in zip(folder.parts, prover.values(trace, secrets.token_bytes()))}
+        chosen = {part.shape: part for part in folder.parts}
+        values = dict(zip(chosen, prover.values(trace, secrets.token_bytes(), chosen.values())))
         seconds = json.loads(record.read_text()) if record.exists() else {}
         orders = (
             (at, kits[at], values[at]) for at, _ in counts.most_common() if kits[at].name not in seconds

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from onnxsurgeon.integer.program import Array, Tensor
 from onnxsurgeon.integer.simulator import Trace
 from onnxsurgeon.parts.emit import constants_alone
 from onnxsurgeon.parts.gates import FIELD, flat
-from onnxsurgeon.parts.layout import BYTES
+from onnxsurgeon.parts.layout import BYTES, SECONDS
 from onnxsurgeon.parts.packing import in_cells
 from onnxsurgeon.proofs import srs as reference
 from onnxsurgeon.proofs import tasks
@@ -104,8 +104,11 @@ class Prover:
     def prove(self, trace: Trace, srs: reference.Srs, workers: Workers, notebook: Notebook) -> Generator[int]:
         """Proves the parts that the notebook lacks, and yields as each is done."""
         kits, parts = self.kits(srs.content), self._folder.parts
-        every = enumerate(self.values(trace, notebook.seed))
-        orders = ((at, kits[parts[at].shape], values) for at, values in every if at not in notebook.parts)
+        # The longest first, so that no worker is left with a long one at the end.
+        missing = [at for at in range(len(parts)) if at not in notebook.parts]
+        missing.sort(key=lambda at: -kits[parts[at].shape].layout.cost(SECONDS))
+        values = self.values(trace, notebook.seed, [parts[at] for at in missing])
+        orders = ((at, kits[parts[at].shape], x) for at, x in zip(missing, values))
         for at, proof in workers.run(tasks.prove, orders):
             notebook.add(at, proof)
             yield at
@@ -124,10 +127,9 @@ class Prover:
 
     def outputs_in_ezkl(self, traces: Sequence[Trace], home: Path) -> list[Array]:
         """What ezkl's witnesses publish, for each trace."""
-        kits, by_part = self.kits(b""), zip(*(self.values(trace, secrets.token_bytes()) for trace in traces))
-        orders = (
-            (at, kits[self._folder.parts[at].shape], list(samples)) for at, samples in enumerate(by_part)
-        )
+        kits, parts = self.kits(b""), self._folder.parts
+        by_part = zip(*(self.values(trace, secrets.token_bytes(), parts) for trace in traces))
+        orders = ((at, kits[parts[at].shape], list(samples)) for at, samples in enumerate(by_part))
         published = dict(LocalWorkers(home, self._memory).run(tasks.outputs_in_ezkl, orders))
         return [np.concatenate(pieces) for pieces in zip(*(published[at] for at in sorted(published)))]
 
@@ -140,7 +142,7 @@ class Prover:
             kits.append(Kit(shape.name, model, constants, wiring, shape.layout, self._manifest.salts, srs))
         return kits
 
-    def values(self, trace: Trace, seed: bytes) -> Iterator[Values]:
+    def values(self, trace: Trace, seed: bytes, parts: Iterable[StoredPart]) -> Iterator[Values]:
         def cells(numbers: list[int]) -> Array:
             tensors = map(self._folder.program.tensors.__getitem__, numbers)
             return flat([in_cells(x, trace.values[x]) for x in tensors])
@@ -149,6 +151,7 @@ class Prover:
         for part in self._folder.parts:
             ends = np.cumsum([len(column) for column in self._folder.wirings[part.shape].sent], dtype=int)
             links |= zip(part.sent, np.split(cells(part.sends), ends))
+        for part in parts:
             salts = [self._salts(seed, link) for link in (*part.received, *part.sent)]
             yield Values(
                 part.constants, flat([links[link] for link in part.received]), cells(part.secrets), salts
