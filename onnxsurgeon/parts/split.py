@@ -108,7 +108,7 @@ def _split(program: Program, load: float, limb: int, memory: float, logrows: int
 
 def _sliced(program: Program, load: float, limb: int, memory: float, logrows: int) -> Plan | None:
     for aim in AIMS:
-        gauge = Gauge(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
+        gauge = _aimed(aim, limb, memory, logrows)
         if load > MOST_PARTS * gauge.full().size:
             break
         split = split_by(program, gauge, memory)
@@ -119,12 +119,11 @@ def _sliced(program: Program, load: float, limb: int, memory: float, logrows: in
 
 def unsliced(program: Program, limb: int, memory: float, logrows: int) -> Plan | None:
     """Where small layers repeat, parts of whole tensors share keys too, and fewer values cross."""
-    gauge = Gauge(limb, logrows, BYTES.start + BOLD_AIM * (memory - BYTES.start))
+    gauge = _aimed(BOLD_AIM, limb, memory, logrows)
     tiling = Tiling(program, gauge)
     stages = [Stage.uncut(x) for x in tiling.program.tensors if x.op not in FREE]
-    slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
-    shares = Sharing(slicing, gauge).shares
-    while (found := _linked(slicing.program, shares, limb, logrows, memory)) and found.memory > memory:
+    cut, shares = _shared(tiling, stages, gauge)
+    while (found := _linked(cut, shares, limb, logrows, memory)) and found.memory > memory:
         too_large = [share for share, x in zip(shares, found.parts) if x.layout.cost(BYTES) > memory]
         if any(len(share.computed) < 2 for share in too_large):
             return None
@@ -136,8 +135,16 @@ def split_by(program: Program, gauge: Gauge, memory: float) -> Plan | None:
     """None if its links or tables do not fit the rows."""
     tiling = Tiling(program, gauge)
     stages = Stages(tiling.program, tiling.tiles, gauge).in_order()
+    return _linked(*_shared(tiling, stages, gauge), gauge.limb, gauge.logrows, memory)
+
+
+def _aimed(aim: float, limb: int, memory: float, logrows: int) -> Gauge:
+    return Gauge(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
+
+
+def _shared(tiling: Tiling, stages: list[Stage], gauge: Gauge) -> tuple[Program, list[Share]]:
     slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
-    return _linked(slicing.program, Sharing(slicing, gauge).shares, gauge.limb, gauge.logrows, memory)
+    return slicing.program, Sharing(slicing, gauge).shares
 
 
 def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
