@@ -66,3 +66,31 @@ def test_a_stored_circuit_still_runs_and_proves_the_same(tmp_path):
     assert circuit.run(stored / "data.json").outputs[0]["logits"].tolist() == expected
     key = circuit.setup(trial_srs=True)
     assert onnxsurgeon.verify(circuit.prove(stored / "data.json"), key, True)["logits"].tolist() == expected
+
+
+@pytest.fixture(params=["one-part", "several-parts"])
+def stored(request):
+    """A circuit that release 0.2.1 compiled, set up with its trial.srs and proved, and what its commands showed."""
+    return RELEASED / "0.2.1" / request.param
+
+
+def test_a_stored_proof_verifies_and_shows_the_same(stored):
+    words = "verify", stored / "proof.json", "--key", stored / "circuit" / "verifier.key"
+    shown = json.loads(cli(*words, "--trial-srs", "--json").stdout)
+    expected = json.loads((stored / "verify.json").read_text())
+    assert {name: shown[name] for name in expected} == expected
+
+
+def test_a_stored_circuit_runs_to_the_same_outputs(stored):
+    shown = json.loads(cli("run", stored / "circuit", "--data", stored / "data.json", "--json").stdout)
+    expected = json.loads((stored / "run.json").read_text())
+    assert [x["outputs"] for x in shown["samples"]] == [x["outputs"] for x in expected["samples"]]
+
+
+def test_a_stored_circuit_gets_the_same_key_from_the_same_srs_and_proves_for_it(stored, tmp_path):
+    published_key = stored / "circuit" / "verifier.key"
+    folder = shutil.copytree(stored / "circuit", tmp_path / "circuit", ignore=shutil.ignore_patterns("*.key"))
+    circuit = onnxsurgeon.load(folder)
+    assert circuit.setup(srs=stored.parent / "trial.srs").read_bytes() == published_key.read_bytes()
+    shown = onnxsurgeon.verify(circuit.prove(stored / "data.json"), published_key, trial_srs=True)
+    assert shown["logits"].tolist() == json.loads((stored / "verify.json").read_text())["outputs"]["logits"]
