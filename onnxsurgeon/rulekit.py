@@ -7,6 +7,7 @@ from onnxsurgeon.analysis.ranges import Interval, circuit_interval, interval, in
 from onnxsurgeon.circuit.cost import halvings, joined_parts, rows, scale, total_rows
 from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
 from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
+from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.graph.budget import is_tied
 from onnxsurgeon.graph.builder import Builder
 from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice, moved, scalar
@@ -19,6 +20,7 @@ from onnxsurgeon.graph.values import (
     Fact,
     attribute,
     axis_of,
+    describe,
     dtype,
     is_constant,
     is_float,
@@ -35,7 +37,7 @@ from onnxsurgeon.graph.values import (
     size,
     upstream,
 )
-from onnxsurgeon.limits import LOOP_TRIPS
+from onnxsurgeon.limits import COMPUTE_BYTES, LOOP_TRIPS
 
 ALL_TARGETS = (EZKL, TRACT)
 LOOKUPS = frozenset(having(Trait.LOOKUP))
@@ -43,6 +45,7 @@ LOOKUPS = frozenset(having(Trait.LOOKUP))
 __all__ = [
     "ALL_TARGETS",
     "ANY_OPERATOR",
+    "COMPUTE_BYTES",
     "EZKL",
     "LOOKUPS",
     "LOOP_TRIPS",
@@ -52,6 +55,7 @@ __all__ = [
     "WORKING_SCALE",
     "Array",
     "Builder",
+    "CannotFix",
     "DataType",
     "Fact",
     "Interval",
@@ -64,6 +68,7 @@ __all__ = [
     "attribute",
     "axis_of",
     "circuit_interval",
+    "describe",
     "dtype",
     "expand_definition",
     "floats_at",

@@ -24,6 +24,7 @@ from onnxsurgeon.graph.control import Item
 from onnxsurgeon.graph.evaluate import array
 from onnxsurgeon.graph.infer import Conflict, WrongType
 from onnxsurgeon.graph.opset import attributes_at_18, definition, has_changed
+from onnxsurgeon.graph.signals import transform_at_18
 from onnxsurgeon.graph.values import attribute, describe, dtype, is_constant, operands, rank, shape, size
 
 Scope = MutableMapping[str, Item]
@@ -94,6 +95,8 @@ class Folder:
             return [self.op.cast(*values)]
         if (selected := _selected_by_constant(node, self.op)) is not None:
             return [selected]
+        if (transform := transform_at_18(node, self.op, self.opset)) is not None:
+            return [transform]
         if _is_narrow_product(node):  # exporters of decision trees write it, and no opset has it
             wide = [self.op.cast(x, DataType.INT32) for x in values]
             return [self.op.cast(self.op.MatMul(*wide), values[0])]

@@ -27,10 +27,11 @@ SHAPE_INPUTS = {
     "Resize": [2, 3],
     "Col2Im": [1, 2],
     "MaxUnpool": [2],
+    "DFT": [1, 2],
     "STFT": [1, 3],
     "MelWeightMatrix": [0, 1],
     **{name: [0] for name in ("BlackmanWindow", "HammingWindow", "HannWindow")},
-    **{name: [1] for name in ("CenterCropPad", "DFT", "Expand", "OneHot", "Reshape", "Split", "Squeeze")},
+    **{name: [1] for name in ("CenterCropPad", "Expand", "OneHot", "Reshape", "Split", "Squeeze")},
     **{name: [1] for name in ("Tile", "TopK", "Unsqueeze")},
 }
 # Earlier inference counts a last window that lies wholly in the padding, and no backend computes it.
