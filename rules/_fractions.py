@@ -54,11 +54,16 @@ def denominator(x: Value) -> int:
     return found if found <= LARGEST_DENOMINATOR else 0
 
 
-def is_inexact(*values: Value) -> bool:
-    """Whether all are fractions, and fixed point rounds one that is computed."""
-    if not all(denominator(x) or _division(x) for x in values):
-        return False
-    return any(not denominator(x) or 2**LOWEST_SCALE % denominator(x) for x in values if not is_constant(x))
+def is_fraction(x: Value) -> bool:
+    """Whether the float is known to be one whole number divided by another."""
+    return bool(denominator(x) or _division(x))
+
+
+def is_inexact(fraction: Value) -> bool:
+    """Whether the fraction is computed at run time, and fixed point rounds it."""
+    return not is_constant(fraction) and (
+        not denominator(fraction) or bool(2**LOWEST_SCALE % denominator(fraction))
+    )
 
 
 def quotient_of(op: Builder, x: Value) -> tuple[Value, Value]:

@@ -1,4 +1,4 @@
-"""Quotients and remainders of whole numbers. ezkl multiplies by a rounded reciprocal, so that 3 / 3 is below 1."""
+"""Exact quotients and remainders. ezkl multiplies by a rounded reciprocal, so that 3 / 3 is below 1."""
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from onnxsurgeon.rulekit import (
     shape,
 )
 
-from ._fractions import is_inexact, quotient_of
 from ._patterns import is_guard
+from ._quotients import Origin, Quotient, as_quotient, may_tie, origin, with_positive_divisor
 from ._whole import (
     BITS,
     FLOAT32_BITS,
@@ -123,9 +123,9 @@ def remainder_by_doubling(node: Node, op: Builder) -> Replacement:
 def round_exact_quotient(node: Node, op: Builder) -> Replacement:
     """Round a quotient or mean of whole numbers by long division, since the least error would change it by 1."""
     x, y = operands(node)[0], result(node)
-    if (node.op_type == "Cast" and not is_integer(y)) or not is_inexact(x):
+    if (node.op_type == "Cast" and not is_integer(y)) or origin(x) != Origin.QUOTIENT:
         return None
-    a, b = quotient_of(op, x)
+    a, b = as_quotient(op, x, in_floats=False)
     negative = signs_differ(op, a, b)
     if node.op_type == "Round":
         size = _nearest_even(op, a, b)
@@ -146,6 +146,45 @@ def _nearest_even(op: Builder, a: Value, b: Value) -> Value:
 
 
 @rule(
+    "Cast",
+    *having(Trait.ROUNDS),
+    checks="a rounded quotient of floats leaves a remainder that is smaller than its divisor, which is therefore not 0",
+    example="(float[4] x) => (y) <float by = {3}> { quotient = Div(x, by) y = Floor(quotient) }",
+    near_misses=[{"{3}": "{4}"}, {"Floor(quotient)": "Cast<to = 11>(quotient)"}],
+)
+def round_quotient_of_floats(node: Node, op: Builder) -> Replacement:
+    """Round a quotient of floats by its remainder, since floats often hold whole numbers, and 3 / 3 must not become 0."""
+    x, y = operands(node)[0], result(node)
+    if (node.op_type == "Cast" and not is_integer(y)) or origin(x) != Origin.QUOTIENT | Origin.FLOATS:
+        return None
+    a, b = with_positive_divisor(op, as_quotient(op, x, in_floats=True))
+    near, rest = _near_quotient(op, a, b)
+    if node.op_type == "Round":
+        twice, half = op.Abs(op.Add(rest, rest)), op.Mul(near, 0.5)
+        is_odd = op.Greater(half, op.Floor(half))
+        steps = op.Or(op.Greater(twice, b), op.And(is_odd, op.GreaterOrEqual(twice, b)))
+        rounded = op.Where(steps, op.Where(op.Less(rest, 0), op.Sub(near, 1), op.Add(near, 1)), near)
+    else:
+        floor = op.Where(op.Less(rest, 0), op.Sub(near, 1), near)
+        ceiling = op.Where(op.Greater(rest, 0), op.Add(near, 1), near)
+        towards_zero = op.Where(is_negative(op, a), ceiling, floor)
+        rounded = {"Floor": floor, "Ceil": ceiling, "Cast": towards_zero}[node.op_type]
+    return op.expand(op.cast(op.required(rounded, op.Less(op.Abs(rest), b)), y), shape(y))
+
+
+def _near_quotient(op: Builder, a: Value, b: Value) -> tuple[Value, Value]:
+    """Estimate a / b by a whole number, and return that with its remainder, which fixed point computes exactly.
+
+    The reciprocal is rounded, so the first estimate can be off by several units. Dividing its remainder corrects that.
+    """
+    inverse = op.Reciprocal(b)
+    first = op.Floor(op.Add(op.Mul(a, inverse), 0.5))
+    rest = op.Sub(a, op.Mul(first, b))
+    near = op.Add(first, op.Floor(op.Add(op.Mul(rest, inverse), 0.5)))
+    return near, op.Sub(a, op.Mul(near, b))
+
+
+@rule(
     *having(Trait.COMPARES),
     checks="the divisor of a compared quotient is not 0",
     example="""(int64[4] i) => (y) <float by = {3}, float one = {1}> {
@@ -161,15 +200,20 @@ def _nearest_even(op: Builder, a: Value, b: Value) -> Value:
     ],
 )
 def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
-    """Compare quotients of whole numbers by multiplying across, which tells equal ones from near ones."""
-    left, right = operands(node)
-    if not is_float(left) or not is_inexact(left, right) or is_guard(result(node)):
+    """Compare quotients of exact numbers by multiplying across, which tells equal ones from near ones."""
+    sides = operands(node)
+    origins = origin(sides[0]) | origin(sides[1])
+    in_floats = Origin.FLOATS in origins
+    if Origin.QUOTIENT not in origins or is_guard(result(node)):
         return None
-    (a, b), (c, d) = (_over_positive(op, *quotient_of(op, side)) for side in (left, right))
+    if in_floats and not all(map(may_tie, sides)):
+        return None
+    (a, b), (c, d) = (_over_positive(op, as_quotient(op, side, in_floats)) for side in sides)
     return op.expand(op.like(node, op.Mul(a, d), op.Mul(c, b)), shape(result(node)))
 
 
-def _over_positive(op: Builder, a: Value, b: Value) -> tuple[Value, Value]:
-    if interval(b).low > 0:
-        return a, b
-    return op.required(op.Where(op.Less(b, 0), op.Neg(a), a), op.Not(op.Equal(b, 0))), op.Abs(b)
+def _over_positive(op: Builder, quotient: Quotient) -> Quotient:
+    """Make the divisor positive. The circuit checks that it is not 0."""
+    a, b = with_positive_divisor(op, quotient)
+    may_be_zero = 0 in interval(quotient.divisor)
+    return Quotient(op.required(a, op.Not(op.Equal(quotient.divisor, 0))) if may_be_zero else a, b)
