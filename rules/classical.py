@@ -66,7 +66,7 @@ def feature_arithmetic(node: Node, op: Builder) -> Replacement:
         label, scores = ai.onnx.ml.LinearClassifier<classlabels_ints = [4, 7], coefficients = [0.5, -1.0],
             intercepts = [0.25], post_transform = "LOGISTIC">(x)
     }""",
-    near_misses=[{"LOGISTIC": "PROBIT"}, {"classlabels_ints = [4, 7],": ""}],
+    near_misses=[{"LOGISTIC": "PROBIT"}, {"[4, 7]": "[4, 7, 9]"}],
 )
 def linear_classifier(node: Node, op: Builder) -> Replacement:
     """A product, and the class with the highest score. Two classes may share one row of weights."""
@@ -137,7 +137,7 @@ def join_features(node: Node, op: Builder) -> Replacement:
     "ai.onnx.ml.OneHotEncoder",
     targets=ALL_TARGETS,
     example="(int64[3] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s = [1, 2, 5], zeros = 1>(x) }",
-    near_misses=[{"zeros = 1": "zeros = 0"}, {"cats_int64s = [1, 2, 5], ": ""}],
+    near_misses=[{"zeros = 1": "zeros = 0"}, {"cats_int64s = [1, 2, 5]": 'cats_strings = ["a"]'}],
 )
 def encode_one_hot(node: Node, op: Builder) -> Replacement:
     """Compare with each category. An unknown one gives zeros."""
@@ -151,7 +151,7 @@ def encode_one_hot(node: Node, op: Builder) -> Replacement:
     targets=ALL_TARGETS,
     checks="a category is one that its encoder knows, where the original fails on any other",
     example="(int64[3] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s = [1, 2, 5], zeros = 0>(x) }",
-    near_misses=[{"zeros = 0": "zeros = 1"}, {"cats_int64s = [1, 2, 5], ": ""}],
+    near_misses=[{"zeros = 0": "zeros = 1"}, {"cats_int64s = [1, 2, 5]": 'cats_strings = ["a"]'}],
 )
 def encode_known_category(node: Node, op: Builder) -> Replacement:
     """Compare with each category, for an encoder that fails on an unknown one."""
@@ -173,7 +173,13 @@ def _matches(op: Builder, node: Node) -> Value:
     example="""(int64[3] x) => (y) {
         y = ai.onnx.ml.LabelEncoder<keys_int64s = [1, 2, 5], values_floats = [0.5, -1.0, 2.0]>(x)
     }""",
-    near_misses=[{"keys_int64s = [1, 2, 5], ": ""}, {", values_floats = [0.5, -1.0, 2.0]": ""}],
+    near_misses=[
+        {"keys_int64s = [1, 2, 5]": 'keys_strings = ["a", "b", "c"]'},
+        {
+            "y = ": "text = ",
+            "values_floats = [0.5, -1.0, 2.0]>(x)": 'values_strings = ["1", "2", "3"]>(x) y = Cast<to = 1>(text)',
+        },
+    ],
 )
 def encode_labels(node: Node, op: Builder) -> Replacement:
     """Compare with each key, and look up the value of the one that is equal."""

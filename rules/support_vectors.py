@@ -60,7 +60,7 @@ def support_vector_regressor(node: Node, op: Builder) -> Replacement:
     example=CLASSIFIER,
     near_misses=[
         PLATT,
-        {"classlabels_ints = [3, 5, 8],": ""},
+        {"[3, 5, 8]": "[3]"},
         """(float[3,1] x) => (label, scores) {
             label, scores = ai.onnx.ml.SVMClassifier<classlabels_ints = [0, 1], kernel_params = [0.5, 0.0, 3.0],
                 vectors_per_class = [1, 1], rho = [0.125], support_vectors = [1.0, -1.0], coefficients = [1.0, -1.0],
@@ -89,7 +89,7 @@ def support_vector_classifier(node: Node, op: Builder) -> Replacement:
     bound=0.02,
     assumes="probabilities are coupled exactly, where libsvm stops its iteration a little short",
     example=CLASSIFIER.replace(*next(iter(PLATT.items()))),
-    near_misses=[CLASSIFIER, {"classlabels_ints = [3, 5, 8],": ""}],
+    near_misses=[CLASSIFIER, {"[3, 5, 8]": "[3]"}],
 )
 def support_vector_probabilities(node: Node, op: Builder) -> Replacement:
     """Turn the score of each pair of classes into a probability, and couple those into one per class."""

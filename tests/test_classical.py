@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from classical import after, ml, model_of
+from classical import after, ml, model_of, random_trees, weights
 from helpers import assert_close, cli, model, normal, quick, refusal, run, saved, with_weights
 
 import onnxsurgeon
@@ -222,3 +222,42 @@ def test_a_missing_value_that_the_model_passes_on_has_no_result(other):
     (refused,) = circuit.run(np.float32([[0.1, 0.2, 0.3], [0.1, np.nan, 0.3]])).refused.items()
     assert refused[0] == 1
     assert "missing only where" in refused[1]
+
+
+def emptied(node, name, kind=onnx.AttributeProto.STRINGS):
+    node.attribute.append(onnx.helper.make_attribute(name, [], attr_type=kind))
+    return node
+
+
+def test_a_classifier_without_classes_is_refused_by_every_command(tmp_path):
+    """CatBoost exports a regressor with several outputs so."""
+    branches, leaves = random_trees(0, [0.5], ["GT"])
+    votes = weights("class", leaves, lambda at: {0: at, 1: -at})
+    node = emptied(ml("TreeEnsembleClassifier", 2, **branches, **votes), "classlabels_strings")
+    path = saved(model_of(node), tmp_path)
+    for action, options in [
+        (quick, {}),
+        (onnxsurgeon.inspect, {}),
+        (onnxsurgeon.compile, {"data": normal(8, 3)}),
+    ]:
+        said = refusal(onnxsurgeon.BadInput, action, path, **options)
+        assert "(TreeEnsembleClassifier) names no classes" in said and "CatBoost" in said
+
+
+@pytest.mark.parametrize(
+    ("node", "lacking"),
+    [
+        (emptied(ml("OneHotEncoder"), "cats_strings"), "cats"),
+        (emptied(ml("LabelEncoder", values_int64s=[1]), "keys_strings"), "keys"),
+        (ml("LinearRegressor", intercepts=[1.0]), "coefficients"),
+        (ml("SVMRegressor", coefficients=[1.0], rho=[0.0], n_supports=1), "support_vectors"),
+        (ml("TreeEnsembleRegressor", n_targets=1), "nodes_treeids"),
+    ],
+)
+def test_a_lacking_attribute_is_named(node, lacking):
+    assert f"({node.op_type}) has no {lacking}" in refusal(onnxsurgeon.BadInput, quick, model_of(node))
+
+
+def test_an_empty_list_counts_as_no_attribute():
+    node = ml("LinearClassifier", 2, classlabels_ints=[4, 7], coefficients=numbers(6), intercepts=numbers(2))
+    assert_as_in_onnxruntime(emptied(node, "classlabels_strings"))

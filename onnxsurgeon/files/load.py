@@ -13,10 +13,11 @@ from google.protobuf.message import DecodeError
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files import old_resize, wire
+from onnxsurgeon.files.classical import ML
 from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.protos import all_graphs, all_nodes, all_tensors, true_inputs
 from onnxsurgeon.files.spelling import correct_spelling
-from onnxsurgeon.files.strings import ML, in_numbers
+from onnxsurgeon.files.strings import in_numbers
 from onnxsurgeon.files.structure import EXPORT_AGAIN, check_and_sort, check_size, check_text
 from onnxsurgeon.files.weights import Weights
 from onnxsurgeon.options import StrPath

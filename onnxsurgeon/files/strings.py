@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from onnxsurgeon.files.classical import ML, drop_empty_lists, require_attributes
 from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.protos import names_read, true_inputs
 
-ML = "ai.onnx.ml"
 # For each operator that only passes strings on, its operands that hold them.
 PASSED_ON = {
     **dict.fromkeys("ArrayFeatureExtractor Expand Flatten Gather GatherElements Identity".split(), slice(1)),
@@ -23,6 +23,8 @@ WRITTEN = {"classlabels_strings": "classlabels_int64s", "values_strings": "value
 def in_numbers(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Legend]:
     """Strings that are used in any other way stay, to be refused."""
     copy = onnx.ModelProto.FromString(model.SerializeToString())
+    drop_empty_lists(copy.graph)
+    require_attributes(copy.graph)
     graph, legend = copy.graph, Legend(classes=_classes(copy.graph))
     for node in graph.node:
         _modernize(node, graph)
