@@ -2,7 +2,7 @@
 # or run it as it is:
 #
 #     make -f pipeline.mk verify MODEL=model.onnx CALIBRATION=train.csv DATA=test.csv SAMPLE=0
-#     make -f pipeline.mk proof MODEL=model.onnx SEQ=4 PAST=4
+#     make -f pipeline.mk proof MODEL=model.onnx SEQ=4 PAST=4 GUESSABLE_INPUT=1
 #
 # Goals through `onnxsurgeon compile`: compile, run, setup, prove, verify.
 # Goals through `onnxsurgeon fix`: fixed, settings, witness, mock, proof.
@@ -17,6 +17,8 @@ TOLERANCE ?= 0.02
 EXPORTER_PACKAGES ?= optimum-onnx[onnxruntime]==0.1.0 transformers==4.57.6 torch==2.13.0 accelerate
 EXPORTER ?= $(BUILD)/exporter/bin/optimum-cli
 HF_FILE ?= model.onnx
+
+TOKENIZER_GIVEN := $(TOKENIZER)
 
 ifdef HF
 MODEL := $(BUILD)/export/$(HF_FILE)
@@ -42,9 +44,13 @@ samples = $(or $(CALIBRATION),$(BUILD)/input.json)
 verified_input = $(if $(DATA)$(TEXT),$(BUILD)/input.verified)
 srs_flag = $(if $(SRS),--srs $(SRS))
 srs_file = $(or $(SRS),$(BUILD)/trial.srs)
+guessable_flag = $(if $(filter 1,$(GUESSABLE_INPUT)),--guessable-input)
+# Of several --input-visibility flags, the last one counts.
+input_visibility = $(lastword $(filter --input-visibility=%,$(subst --input-visibility ,--input-visibility=,$(strip $(TUNE_FLAGS)))))
+may_prove = $(guessable_flag)$(filter %=public,$(subst ',,$(subst ",,$(input_visibility))))
 
 .DELETE_ON_ERROR:
-.PHONY: fixed settings witness mock proof compile run setup prove verify always
+.PHONY: fixed settings witness mock proof compile run setup prove verify always refuse-secret-input
 
 fixed: $(BUILD)/model.onnx
 settings: $(BUILD)/settings.json
@@ -134,17 +140,26 @@ $(BUILD)/pk.key: $(BUILD)/setup.flags $(call if_lost,vk.key)
 
 $(BUILD)/vk.key: $(BUILD)/pk.key ;
 
-$(BUILD)/proof.json: $(BUILD)/prove.flags
-	$(ONNXSURGEON) ezkl prove $(BUILD) $(srs_flag)
+# The prove stage refuses a secret input too, but only after all the stages before it have run.
+refuse-secret-input:
+	$(error A proof from ezkl's own stages lets anyone test guesses of the secret input. To hide the input, \
+	use the goal `verify`, which goes through `onnxsurgeon compile`. If the input need not be secret, \
+	or is too hard to guess, add GUESSABLE_INPUT=1)
+
+$(BUILD)/proof.json: $(if $(may_prove),,refuse-secret-input) $(BUILD)/prove.flags
+	$(ONNXSURGEON) ezkl prove $(BUILD) $(srs_flag) $(guessable_flag)
 
 # The way through `onnxsurgeon compile`.
 CIRCUIT := $(BUILD)/circuit
-data_flags = --data $(1) $(if $(filter %.txt,$(1)),--tokenizer $(or $(TOKENIZER),$(dir $(MODEL))tokenizer.json))
+text_files = %.txt $(if $(TOKENIZER_GIVEN),%.csv %.tsv)
+data_flags = --data $(1) $(if $(filter $(text_files),$(1)),--tokenizer $(or $(TOKENIZER),$(dir $(MODEL))tokenizer.json))
 calibration = $(or $(CALIBRATION),$(error Name samples like those that you will prove: CALIBRATION=file))
 secret = $(if $(TEXT),$(BUILD)/text.txt,$(DATA))
 given_secret = $(or $(secret),$(error Name the input: DATA=file or TEXT="..."))
 trial_flag = $(if $(TRIAL_SRS),--trial-srs)
-circuit_flags = $(size_flags) $(label_flag) $(addprefix --tolerance ,$(TOLERANCE_GIVEN)) $(FIX_FLAGS) $(COMPILE_FLAGS)
+range_flags = $(foreach range,$(RANGE),--range '$(range)')
+mismatch_flag = $(if $(filter 1,$(ALLOW_MISMATCH)),--allow-mismatch)
+circuit_flags = $(size_flags) $(label_flag) $(range_flags) $(addprefix --tolerance ,$(TOLERANCE_GIVEN)) $(FIX_FLAGS) $(COMPILE_FLAGS)
 
 compile: $(CIRCUIT)/circuit.json
 run: $(CIRCUIT)/circuit.json $(secret)
@@ -157,7 +172,7 @@ verify: $(BUILD)/circuit.proof.json
 $(BUILD)/circuit.flags: export STAGE_FLAGS = $(MODEL) $(TOKENIZER) $(circuit_flags)
 $(BUILD)/keys.flags: export STAGE_FLAGS = $(SRS) $(TRIAL_SRS)
 $(BUILD)/text.flags: export STAGE_FLAGS = $(TEXT)
-$(BUILD)/secret.flags: export STAGE_FLAGS = $(secret) $(SAMPLE) $(TOKENIZER)
+$(BUILD)/secret.flags: export STAGE_FLAGS = $(secret) $(SAMPLE) $(TOKENIZER) $(mismatch_flag)
 
 $(BUILD)/circuit.flags: $(CALIBRATION) | $(MODEL) $(PIPELINE_NEEDS)
 $(BUILD)/keys.flags: $(CIRCUIT)/circuit.json $(SRS)
@@ -177,4 +192,4 @@ $(CIRCUIT)/verifier.key: $(BUILD)/keys.flags
 	$(ONNXSURGEON) setup $(CIRCUIT) $(or $(srs_flag),$(trial_flag)) $(CLUSTER:%=--cluster %)
 
 $(BUILD)/circuit.proof.json: $(BUILD)/secret.flags
-	$(ONNXSURGEON) prove $(CIRCUIT) $(call data_flags,$(given_secret)) $(sample_flag) -o $@ $(CLUSTER:%=--cluster %)
+	$(ONNXSURGEON) prove $(CIRCUIT) $(call data_flags,$(given_secret)) $(sample_flag) $(mismatch_flag) -o $@ $(CLUSTER:%=--cluster %)

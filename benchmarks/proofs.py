@@ -28,7 +28,9 @@ def through_tune(folder: Path, samples: list[Any]) -> tuple[Usage, str]:
     (folder / "input.json").write_text(input_json(samples[:1]))
     for stage in ("compile", "witness", "srs", "setup"):
         run([PROGRAM, "ezkl", stage, folder])
-    return run([PROGRAM, "ezkl", "prove", folder]), f"{tuned.logrows} | {tuned.error:.2%}"
+    return run(
+        [PROGRAM, "ezkl", "prove", folder, "--guessable-input"]
+    ), f"{tuned.logrows} | {tuned.error:.2%}"
 
 
 def race(name: str, model: Path, options: dict[str, Any], images: Any) -> None:

@@ -70,6 +70,7 @@ def test_through_verify_and_again(tmp_path):
     write_data(tmp_path / "own.json", [1, -0.5])
     write_data(tmp_path / "sample.json", [2, 1])
     given, out = ("MODEL=m.onnx", "DATA=own.json", "CALIBRATION=sample.json", "BUILD=out"), tmp_path / "out"
+    given += ("GUESSABLE_INPUT=1",)
     done = make(tmp_path, "proof", *given)
     assert stages(done) == "fix tune compile inputs fix witness srs setup prove verify".split()
     assert "on your data" in (out / "input.verified").read_text()
@@ -91,6 +92,44 @@ def test_through_verify_and_again(tmp_path):
 
     write_data(tmp_path / "own.json", [-1, 0.5])
     assert stages(make(tmp_path, "out/proof.json", *given)) == "inputs fix witness prove".split()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["proof"],
+        ["-j2", "build/proof.json"],
+        ["proof", "GUESSABLE_INPUT=0"],
+        ["proof", "TUNE_FLAGS=--input-visibility hashed --output-visibility public"],
+    ],
+)
+def test_a_secret_input_is_refused_before_any_stage(words, tmp_path):
+    write_model(tmp_path, seed=0)
+    done = make(tmp_path, *words, "MODEL=m.onnx", code=2)
+    assert "GUESSABLE_INPUT=1" in done.stderr and "onnxsurgeon compile" in done.stderr
+    assert not (tmp_path / "build").exists()
+
+
+@pytest.mark.parametrize("flags", ["--input-visibility  public", "--input-visibility=public"])
+def test_a_public_input_needs_no_consent(flags, tmp_path):
+    write_model(tmp_path, seed=0)
+    done = make(tmp_path, "--dry-run", "proof", "MODEL=m.onnx", f"TUNE_FLAGS={flags}")
+    assert "prove" in stages(done) and "--guessable-input" not in done.stdout
+
+
+def test_variables_become_the_flags_of_compile_and_prove(tmp_path):
+    for name in ("m.onnx", "rows.csv"):
+        (tmp_path / name).touch()
+    words = ["--dry-run", "prove", "MODEL=m.onnx", "CALIBRATION=rows.csv", "DATA=rows.csv"]
+
+    def commands(*more):
+        lines = make(tmp_path, *words, *more).stdout.splitlines()
+        return {line.split()[1]: line for line in lines if line.startswith(PROGRAM)}
+
+    given = commands("RANGE=age=18:100 x[0]=-5:5", "ALLOW_MISMATCH=1", "TOKENIZER=t.json")
+    assert "--range 'age=18:100' --range 'x[0]=-5:5'" in given["compile"]
+    assert "--allow-mismatch" in given["prove"] and "--tokenizer t.json" in given["prove"]
+    assert not re.search("--range|--allow-mismatch|--tokenizer", str(commands("ALLOW_MISMATCH=0")))
 
 
 def test_older_weights_and_other_flags_are_fixed_again(tmp_path):

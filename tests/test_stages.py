@@ -24,7 +24,7 @@ TWO_BY_TWO = "(float[2] x, float[1] z) => (float[2] y, float[1] s) <float[2] w =
 
 
 def stage(name, folder, srs=None):
-    return run_stage(name, folder, srs, 0.5)
+    return run_stage(name, folder, srs, 0.5, guessable_input=True)
 
 
 def write_input(folder, *columns):
@@ -166,6 +166,21 @@ def test_prove_refuses_the_witness_of_an_earlier_input(proved, srs):
     assert "mock passes" in stage("mock", proved).summary
     write_input(proved, [1, 2], [0.25])
     assert "does not belong" in refusal(CannotFix, stage, "prove", proved, srs)
+
+
+@pytest.mark.parametrize("visibility", ["private", "hashed", "polycommit"])
+def test_prove_refuses_a_secret_input_before_it_needs_a_key(visibility, tmp_path):
+    settings = {**SMALL, "input_visibility": visibility}
+    prover.make_settings(saved(model(TWO_BY_TWO), tmp_path), tmp_path / "settings.json", settings)
+    said = cli("ezkl", "prove", tmp_path, code=2).stderr
+    assert "--guessable-input" in said and "onnxsurgeon compile" in said
+
+
+def test_prove_takes_a_public_input_and_with_consent_a_secret_one(proved, srs, tmp_path):
+    assert "wrote" in cli("ezkl", "prove", proved, "--srs", srs, "--guessable-input").stdout
+    public = prepare(tmp_path / "public", model(TWO_BY_TWO), [[1.5, 2], [0.25]], input_visibility="public")
+    stage("setup", public, srs)
+    assert "wrote" in cli("ezkl", "prove", public, "--srs", srs).stdout
 
 
 def test_witness_checks_the_input_before_ezkl_sees_it(proved):

@@ -31,13 +31,20 @@ def ezkl_stage(
         Path | None, Option(metavar="FILE", help="Default: the trial SRS that the srs stage writes.")
     ] = None,
     tolerance: Tolerance = 0.02,
+    guessable_input: Annotated[
+        bool,
+        Option(
+            "--guessable-input",
+            help="Let the prove stage take an input that is not public, although its proof lets anyone test a guess of it.",
+        ),
+    ] = False,
 ) -> None:
     """Run one of ezkl's stages on a folder, as pipeline.mk does.
 
     \b
     Examples:
       onnxsurgeon ezkl compile build
-      onnxsurgeon ezkl prove build --srs kzg17.srs
+      onnxsurgeon ezkl prove build --srs kzg17.srs --guessable-input
     """
     from onnxsurgeon.commands.stages import model_digests, run_stage
 
@@ -47,7 +54,7 @@ def ezkl_stage(
         return
     with progress(plain_lines=True) as step:
         step(f"running ezkl's {stage}")
-        outcome = run_stage(stage, folder, srs, tolerance)
+        outcome = run_stage(stage, folder, srs, tolerance, guessable_input)
     say(outcome.summary)
     if outcome.verified:
         _show(outcome.verified)

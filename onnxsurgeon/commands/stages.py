@@ -41,7 +41,10 @@ class Outcome:
     verified: Verified | None = None
 
 
-def run_stage(stage: str, path: Path, srs: Path | None, tolerance: float) -> Outcome:
+def run_stage(
+    stage: str, path: Path, srs: Path | None, tolerance: float, guessable_input: bool = False
+) -> Outcome:
+    """Run one stage. Only with `guessable_input` does the prove stage take an input that is not public."""
     require_extra("ezkl", "ezkl")
     stages: dict[str, Callable[[Folder], Outcome]] = {
         "compile": _compile,
@@ -49,7 +52,7 @@ def run_stage(stage: str, path: Path, srs: Path | None, tolerance: float) -> Out
         "mock": _mock,
         "srs": _srs,
         "setup": _setup,
-        "prove": _prove,
+        "prove": lambda folder: _prove(folder, guessable_input),
         "verify": _verify,
     }
     try:
@@ -107,7 +110,14 @@ def _setup(folder: Folder) -> Outcome:
     return Outcome(f"wrote {written}", warnings)
 
 
-def _prove(folder: Folder) -> Outcome:
+def _prove(folder: Folder, guessable_input: bool) -> Outcome:
+    if not guessable_input and _setting(folder, "input_visibility") != "Public":
+        raise BadInput(
+            "the settings keep the input secret, but a proof from ezkl's own stages does not: "
+            "anyone who holds it can test guesses of the input.",
+            "To hide the input, use `onnxsurgeon compile` and `onnxsurgeon prove`. If the input need not be secret, "
+            "or is too hard to guess, add --guessable-input (GUESSABLE_INPUT=1 in make).",
+        )
     witness = _current_witness(folder)
     with staged(written := folder.path / PROOF) as draft:
         _run("prove", witness, folder.file(CIRCUIT), folder.file(PROVING_KEY), draft, folder.file(SRS))
