@@ -19,6 +19,7 @@ from onnxsurgeon import BadInput, CannotFix
 from onnxsurgeon.integer.program import LIMIT
 from onnxsurgeon.parts.gates import FIELD
 from onnxsurgeon.proofs import one_part, solidity
+from onnxsurgeon.proofs.ceremony import PUBLIC_POINTS
 from onnxsurgeon.proofs.formats import Key, Port, read
 from onnxsurgeon.proofs.solidity import EZKLS, OURS, contracts
 
@@ -180,7 +181,7 @@ def test_nobody_can_name_another_verifier(contract):
 def test_a_trial_srs_is_marked(printed, plain, key, home):
     assert "trial SRS" in printed.stderr and key.digest in printed.stdout
     assert plain.call("TRIAL_SRS") == [True] and "FOR TRIALS ONLY" in (home / "plain" / OURS).read_text()
-    public = contracts(replace(key, srs="public"))
+    public = contracts(replace(key, srs="public", srs_points=PUBLIC_POINTS))
     assert "TRIAL_SRS = false" in public.sources[OURS] and "FOR TRIALS" not in public.sources[OURS]
     assert public.warnings == []
 

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, Rejected, byte_text
+from onnxsurgeon.proofs.ceremony import PUBLIC_POINTS
 from onnxsurgeon.proofs.settings import Settings
 
 FORMAT_VERSION = 1
@@ -102,6 +103,12 @@ class Key(Record, frozen=True):
     def __post_init__(self) -> None:
         if not all(any(self.srs_points[at : at + POINT_BYTES]) for at in range(4, SRS_BYTES, POINT_BYTES)):
             raise ValueError("its SRS has the identity for a point, with which any proof would pass")
+        if self.srs == "public" and self.srs_points != PUBLIC_POINTS:
+            raise Rejected(
+                "the key claims to be from the public SRS, but it holds the points of another, "
+                "whose maker can forge proofs.",
+                "Do not trust this key. Ask for one that `onnxsurgeon setup` made from the public SRS.",
+            )
         settings = [shape.parsed() for shape in self.shapes]
         if not all(part.shape < len(settings) and part.fits(settings[part.shape]) for part in self.parts):
             raise ValueError("a part does not fit its shape")

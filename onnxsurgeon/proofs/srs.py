@@ -9,6 +9,7 @@ from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import scratch_folder, staged
+from onnxsurgeon.proofs.ceremony import PUBLIC_POINTS
 from onnxsurgeon.proofs.formats import POINT_BYTES
 
 HEADER_BYTES, TAIL_BYTES = 4, 256  # its logrows; two points of the second group
@@ -53,8 +54,17 @@ def remarks(srs: Srs, logrows: int, is_from_file: bool) -> list[str]:
 
 
 def stored(home: Path, kind: Kind, logrows: int) -> Srs | None:
+    """The SRS that an earlier `setup` kept, if there is one. A file's name alone does not make it the public SRS."""
     path = _path(home, kind, logrows)
-    return Srs(kind, path.read_bytes()) if path.exists() else None
+    if not path.exists():
+        return None
+    srs = Srs(kind, path.read_bytes())
+    if kind == "public" and srs.verifier_points != PUBLIC_POINTS:
+        raise BadInput(
+            f"{path} is not the public SRS: it is damaged, or another SRS was put in its place.",
+            "Delete it, and run `onnxsurgeon setup` again.",
+        )
+    return srs
 
 
 def public(home: Path, logrows: int) -> Srs:
