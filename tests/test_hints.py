@@ -17,7 +17,7 @@ from onnxsurgeon.parts.assembly import Assembly
 from onnxsurgeon.parts.checker import Unsound, check
 from onnxsurgeon.parts.emit import emit
 from onnxsurgeon.parts.gates import FIELD, HINTS, SUPPLIED, solve
-from onnxsurgeon.parts.layout import Demand
+from onnxsurgeon.parts.layout import Demand, unpadded_slots
 from onnxsurgeon.parts.noise import PER_COLUMN, SHORTEST_TABLE, noise_places
 from onnxsurgeon.parts.readback import require_same
 from onnxsurgeon.parts.split import plan
@@ -55,10 +55,10 @@ def children_import_this_file(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
-def compiled(folder, model, layout):
+def compiled(folder, model, layout, slots):
     (folder / "part.onnx").write_bytes(model.SerializeToString())
     files = [folder / name for name in ("part.onnx", "settings.json", "compiled")]
-    backend.compile_part(*files, layout)
+    backend.compile_part(*files, layout, slots)
     return files[-1]
 
 
@@ -76,7 +76,9 @@ def accepted(circuit, zeros, variants):
 
 def test_changing_any_one_hint_leaves_no_witness(part, tmp_path):
     wiring = part.wiring
-    circuit = call(compiled, tmp_path, emit(wiring, part.layout, 0), part.layout)
+    circuit = call(
+        compiled, tmp_path, emit(wiring, part.layout, 0), part.layout, unpadded_slots(wiring, part.layout)
+    )
     honest = solve(wiring, part.constants(), NOTHING, SECRETS)
 
     def columns(cell=0, change=0):
@@ -94,12 +96,16 @@ def test_changing_any_one_hint_leaves_no_witness(part, tmp_path):
     )
 
 
-def verifying_keys(folder, models, layout):
+def verifying_keys(folder, models, layout, slots):
     """In a child."""
     prover.run("gen_srs", srs := str(folder / "srs"), layout.logrows)
     for content in models:
         prover.run(
-            "setup", str(compiled(folder, content, layout)), str(folder / "vk"), str(folder / "pk"), srs
+            "setup",
+            str(compiled(folder, content, layout, slots)),
+            str(folder / "vk"),
+            str(folder / "pk"),
+            srs,
         )
         yield (folder / "vk").read_bytes()
 
@@ -118,7 +124,8 @@ def test_the_key_binds_each_operand_of_each_kind_of_gate(part, tmp_path):
             variant = replace(wiring, gates=[changed if x is gate else x for x in wiring.gates])
             if Demand.of(variant) == Demand.of(wiring):
                 models.append(emit(variant, part.layout, 0))
-    assert call(distinct_keys, tmp_path, models, part.layout) == len(models) > 10
+    slots = unpadded_slots(wiring, part.layout)
+    assert call(distinct_keys, tmp_path, models, part.layout, slots) == len(models) > 10
 
 
 def test_the_checkers_bounds_hold_the_honest_values(part):

@@ -19,29 +19,41 @@ ARGUMENTS = {
     "ignore_range_check_inputs_outputs": True,  # the part's own lookups bound them
     "disable_freivalds": True,  # which does not bind a product's result; see docs/backends.md
 }
+ONE_LONG_COLUMN = {
+    "logrows": 31,
+    "num_inner_cols": 1,
+}  # the most rows that ezkl can count; it allocates none here
 Columns = Sequence[Sequence[str]]  # of field elements, each as 64 hex digits, the lowest byte first
 
 
 class Planned(Protocol):
     logrows: int
     inner_columns: int
-    gates: int
     slots: int
     lookups: int
 
 
-def compile_part(model: Path, settings: Path, compiled: Path, plan: Planned) -> None:
-    """Fails unless ezkl lays out as many gates as were checked, and no other kind."""
+def compile_part(model: Path, settings: Path, compiled: Path, plan: Planned, unpadded_slots: int) -> None:
+    """Fails unless ezkl lays out exactly as many gates as were checked, and no other kind.
+
+    ezkl's count for the planned layout cannot show that. It includes padding, which can take the place of a missing gate,
+    and it varies from run to run, because ezkl's threads race over where a reduction wraps into the next column. So the
+    gates are counted first in a single column that is too long to wrap, where nothing is padded or repeated.
+    """
     import ezkl
 
+    counted = _slots(prover.make_settings(model, settings, ARGUMENTS | ONE_LONG_COLUMN))
+    if counted != unpadded_slots:
+        raise RuntimeError(
+            f"it lays out {counted} slots, where the gates that were checked take {unpadded_slots}"
+        )
     sizes = {"logrows": plan.logrows, "num_inner_cols": plan.inner_columns}
     content = prover.make_settings(model, settings, ARGUMENTS | sizes)
     foreign = content["required_lookups"], content["required_range_checks"], content["num_shuffles"]
     if any(foreign) or content["einsum_params"]["total_einsum_col_size"]:
         raise RuntimeError("it uses gates that the part does not have")
-    # It counts a slot for each input, which a committed one does not take.
-    slots = content["total_assignments"] - sum(content["module_sizes"]["polycommit"])
-    if (lookups := content["num_dynamic_lookups"]) != plan.lookups or not plan.gates <= slots <= plan.slots:
+    lookups, slots = content["num_dynamic_lookups"], _slots(content)
+    if lookups != plan.lookups or not unpadded_slots <= slots <= plan.slots:
         raise RuntimeError(f"it has {lookups} lookups and {slots} slots, for {plan}")
     content |= {"total_assignments": plan.slots, "num_rows": -(-plan.slots // plan.inner_columns)}
     # Only Freivalds' columns go by the equations, and they come in hash order.
@@ -100,6 +112,11 @@ def first_rejected(srs: bytes, parts: Iterable[tuple[str, bytes, bytes]]) -> tup
             except RuntimeError as error:
                 return number, str(error)
     return None
+
+
+def _slots(settings: dict[str, Any]) -> int:
+    """ezkl also counts a slot for each element of an input, which a committed input does not take."""
+    return int(settings["total_assignments"] - sum(settings["module_sizes"]["polycommit"]))
 
 
 def _witness(compiled: Path, columns: Columns, output: str | None) -> Any:

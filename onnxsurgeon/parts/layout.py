@@ -12,7 +12,8 @@ from onnxsurgeon.parts.schedule import schedule
 
 RESERVED_ROWS = 6  # for halo2's blinding
 PROOF_BYTES_PER_COLUMN = 1500
-SINGLE_SLOTS = 4  # that ezkl counts for the Slices by which a batch of one gate gets its operands
+SLICE_SLOTS = 2  # that ezkl counts for the Slice by which an operand of a single cell is read
+SINGLE_SLOTS = 2 * SLICE_SLOTS  # for a batch of one gate, which has at most two operands
 INNER_COLUMNS = (1, 2, 3)  # with more, the product gate's degree doubles the evaluation domain
 
 
@@ -76,6 +77,21 @@ def usable_rows(logrows: int) -> int:
 def longest_column(logrows: int) -> int:
     """ezkl gives a longer input a second column, which would move the commitments that follow it in a proof."""
     return usable_rows(logrows) - 2
+
+
+def unpadded_slots(wiring: Wiring, layout: Layout) -> int:
+    """Exactly how many slots ezkl counts for the part when it lies in one column that is too long to wrap.
+
+    By ezkl's src/circuit/ops/layouts.rs, a slot holds one sum, difference or product of two cells, one term of a
+    reduction, one lookup, or one public value. Gathers, Concats and Reshapes only rename cells, and take none.
+    """
+    public = len(wiring.public)
+    slots = layout.noise + public + (SLICE_SLOTS if public == 1 else 0)
+    for batch in schedule(wiring.gates):
+        slots += batch.results * batch.terms
+        if batch.kind != "lookup" and batch.results * batch.terms == 1:
+            slots += SLICE_SLOTS * len(batch.gates[0].operands)
+    return slots
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends import prover
 from onnxsurgeon.files.atomic import DRAFT_PREFIX, cut_short, staged
 from onnxsurgeon.parts.gates import Wiring
-from onnxsurgeon.parts.layout import Layout
+from onnxsurgeon.parts.layout import Layout, unpadded_slots
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,10 @@ class ShapeFiles:
     def compile(self, kit: Kit) -> None:
         def write(folder: Path) -> None:
             (model := folder / "model.onnx").write_bytes(kit.model)
-            backend.compile_part(model, folder / self.settings.name, folder / self.compiled.name, kit.layout)
+            settings, compiled = folder / self.settings.name, folder / self.compiled.name
+            backend.compile_part(
+                model, settings, compiled, kit.layout, unpadded_slots(kit.wiring, kit.layout)
+            )
             model.unlink()
 
         self._make([self.compiled, self.settings], write)
