@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxsurgeon import limits
 from onnxsurgeon.integer.program import Array
 from onnxsurgeon.parts.gates import Wiring, in_columns
 from onnxsurgeon.parts.noise import noise_places
@@ -77,6 +78,15 @@ def usable_rows(logrows: int) -> int:
 def longest_column(logrows: int) -> int:
     """ezkl gives a longer input a second column, which would move the commitments that follow it in a proof."""
     return usable_rows(logrows) - 2
+
+
+def is_addressable(wiring: Wiring, layout: Layout, salts: int) -> bool:
+    """Whether ezkl reads every position in the part's ONNX file exactly.
+
+    A position counts through some of the file's vectors. All of them together hold each cell once, the index and the
+    result of each random lookup, and the salts of each column.
+    """
+    return wiring.cell_count + 2 * layout.noise + salts * layout.commitments <= limits.PART_CELLS
 
 
 def unpadded_slots(wiring: Wiring, layout: Layout) -> int:

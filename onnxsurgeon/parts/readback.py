@@ -15,10 +15,13 @@ from onnxsurgeon.parts.checker import Unsound
 from onnxsurgeon.parts.gates import SUPPLIED, Wiring
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)
+LAST_EXACT_POSITION = 2**24  # float32 rounds the next whole number
 
 
 def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
     """The file may have further lookups and cells, which are the noise and the salts."""
+    if has_inexact_position(model):
+        raise Unsound("its ONNX file has a position that ezkl would round")
     rng, graph = np.random.default_rng(0), model.graph
     lengths = {x.name: x.type.tensor_type.shape.dim[0].dim_value for x in graph.input}
     columns = {name: rng.integers(2**64, size=length, dtype=np.uint64) for name, length in lengths.items()}
@@ -32,6 +35,12 @@ def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
         raise Unsound("its ONNX file publishes other values")
     if checked and not np.isin(np.concatenate(checked), written).all():
         raise Unsound("its ONNX file lacks a lookup")
+
+
+def has_inexact_position(model: onnx.ModelProto) -> bool:
+    """Whether ezkl could wire a gate to the wrong cell. It turns every constant into a float32, positions included."""
+    constants = map(onnx.numpy_helper.to_array, model.graph.initializer)
+    return any(x.min() < 0 or x.max() > LAST_EXACT_POSITION for x in constants)
 
 
 def _lookups_of_gates(wiring: Wiring, cells: Array) -> Iterator[Array]:

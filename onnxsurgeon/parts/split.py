@@ -18,6 +18,7 @@ from onnxsurgeon.parts.layout import (
     SECONDS,
     Demand,
     Layout,
+    is_addressable,
     longest_column,
     usable_rows,
 )
@@ -132,7 +133,7 @@ def unsliced(program: Program, limb: int, memory: float, logrows: int) -> Plan |
 
 
 def split_by(program: Program, gauge: Gauge, memory: float) -> Plan | None:
-    """None if its links or tables do not fit the rows."""
+    """None if its links or tables do not fit the rows, or a part has too many cells."""
     tiling = Tiling(program, gauge)
     stages = Stages(tiling.program, tiling.tiles, gauge).in_order()
     return _linked(*_shared(tiling, stages, gauge), gauge.limb, gauge.logrows, memory)
@@ -148,7 +149,7 @@ def _shared(tiling: Tiling, stages: list[Stage], gauge: Gauge) -> tuple[Program,
 
 
 def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
-    """At every number of rows and of inner columns."""
+    """At every number of rows and of inner columns. There are none if the program has too many cells for a part."""
     assembly = Assembly(limb, [x for x in program.tensors if x.op not in FREE])
     assembly.build()
     uncut, salts = assembly.finish([], [], program.outputs, usable_rows(LOGROWS[-1])), SPARE_SALTS + 1
@@ -157,11 +158,9 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
         cut = functools.partial(in_columns, room=longest_column(logrows) - salts)
         wiring = replace(uncut, constants=cut(flat(uncut.constants)), hidden=cut(flat(uncut.hidden)))
         for layout in demand.layouts(logrows, len(wiring.columns), salts):
-            yield Plan(
-                program,
-                [Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [], [])],
-                salts,
-            )
+            if is_addressable(wiring, layout, salts):
+                part = Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [], [])
+                yield Plan(program, [part], salts)
 
 
 def _linked(program: Program, shares: list[Share], limb: int, logrows: int, memory: float) -> Plan | None:
@@ -181,6 +180,8 @@ def _linked(program: Program, shares: list[Share], limb: int, logrows: int, memo
             return None
         layouts = demand.layouts(logrows, len(wiring.columns), salts)
         layout = min(layouts, key=lambda x: (x.cost(BYTES) > memory, x.cost(SECONDS)))
+        if not is_addressable(wiring, layout, salts):
+            return None
         secrets = [x for x in share.computed if x.op == "input"]
         parts.append(
             Part(

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from onnxsurgeon import limits
 from onnxsurgeon.errors import CannotFix, byte_text, counted
 from onnxsurgeon.integer.program import Program, Tensor
 from onnxsurgeon.parts.layout import BYTES, Demand, longest_column
@@ -40,6 +41,9 @@ def enough_memory(folder: CircuitFolder) -> float:
     """For all the parts' gates, tables and cells together. It errs upwards, as the links would fall away."""
     counts = Counter(part.shape for part in folder.parts)
     wirings = [(folder.wirings[shape], count) for shape, count in counts.items()]
+    own_cells = sum(count * (wiring.cell_count - sum(map(len, wiring.received))) for wiring, count in wirings)
+    if own_cells > limits.PART_CELLS:
+        return math.inf
     lookups = Counter[int]()
     for wiring, count in wirings:
         for entries, results in Demand.of(wiring).tables:

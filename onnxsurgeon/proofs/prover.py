@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import onnx
 
 from onnxsurgeon.errors import BadInput, CannotFix, Rejected
 from onnxsurgeon.files.atomic import staged
@@ -17,6 +18,7 @@ from onnxsurgeon.parts.emit import constants_alone
 from onnxsurgeon.parts.gates import FIELD, flat
 from onnxsurgeon.parts.layout import BYTES, SECONDS
 from onnxsurgeon.parts.packing import in_cells
+from onnxsurgeon.parts.readback import has_inexact_position
 from onnxsurgeon.proofs import srs as reference
 from onnxsurgeon.proofs import tasks
 from onnxsurgeon.proofs.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
@@ -138,6 +140,12 @@ class Prover:
         kits = []
         for shape, wiring in zip(self._manifest.shapes, self._folder.wirings):
             model = (self._folder.path / f"{shape.name}.onnx").read_bytes()
+            if has_inexact_position(onnx.load_from_string(model)):  # releases up to 0.2.1 could write one
+                raise BadInput(
+                    f"the circuit in {self._folder.path} has a part of more than 2^24 cells. "
+                    "ezkl would wire some of its gates to the wrong cells, so its proofs could be forged.",
+                    "Run `onnxsurgeon compile` again, which splits such a part, and replace any key that you gave out.",
+                )
             constants = constants_alone(wiring).SerializeToString()
             kits.append(Kit(shape.name, model, constants, wiring, shape.layout, self._manifest.salts, srs))
         return kits
