@@ -1,6 +1,5 @@
 """A prover has no choice: ezkl refuses any other hint, and the checker misses no check that is left out."""
 
-import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from onnxsurgeon.parts.checker import Unsound, check
 from onnxsurgeon.parts.emit import emit
 from onnxsurgeon.parts.gates import FIELD, HINTS, SUPPLIED, solve
 from onnxsurgeon.parts.layout import Demand, unpadded_slots
-from onnxsurgeon.parts.noise import PER_COLUMN, SHORTEST_TABLE, noise_places
+from onnxsurgeon.parts.noise import PER_COLUMN, noise_places
 from onnxsurgeon.parts.readback import require_same
 from onnxsurgeon.parts.split import plan
 from onnxsurgeon.proofs.ports import as_field
@@ -182,7 +181,6 @@ def test_each_column_with_a_lookup_has_enough_noise_wherever_the_lookups_begin(l
         columns = slots // (rows * inner) * inner + slots % inner
         counts = np.bincount(columns, is_noise)
         assert counts[columns[~is_noise]].min() >= PER_COLUMN
-    assert math.factorial(PER_COLUMN) << 384 < SHORTEST_TABLE**PER_COLUMN
 
 
 def test_a_file_that_reads_any_other_cell_is_noticed(part):

@@ -97,7 +97,7 @@ class Assembly:
             case "lookup", [table, index] if len(table.shape) == 2:
                 return self._rows(table, index)
             case "lookup", [table, index]:
-                found = gadgets.lookup(self.cells(table), self.cells(index))
+                found = gadgets.lookup(self.cells(table), self.cells(index), filler=table.low)
                 # Lookups that wait on each other would each need the table again.
                 shares = self._table_readers[table] > 1 and COPY_COST * index.size < table.size
                 return gadgets.copy(found) if shares else found

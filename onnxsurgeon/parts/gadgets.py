@@ -22,6 +22,7 @@ class Gadgets:
         self.gates: list[Gate] = []
         self.constants: list[Callable[[], Array]] = []  # a part is often built only to be measured
         self._ranges: list[tuple[Array, int]] = []
+        self._padded_tables: dict[bytes, Array] = {}
 
     @property
     def cell_count(self) -> int:
@@ -59,7 +60,13 @@ class Gadgets:
             return self.pair("mul", *(x[..., 0] for x in operands))
         return self.gate(kind, operands, tuple(shape))
 
-    def lookup(self, table: Array, index: Array) -> Array:
+    def lookup(self, table: Array, index: Array, filler: int = 0) -> Array:
+        """Constrain 0 <= index < len(table), and return table[index].
+
+        `filler` is a number within the bounds of the table's entries. It pads a table that is not constant.
+        """
+        if len(table) > 1 and not self._kinds(table) <= {"constant"}:
+            return self._lookup_in_secrets(table, index, filler)
         if len(table) < SHORTEST_TABLE:
             self.below(index, len(table))
             if len(table) == 1:
@@ -151,9 +158,7 @@ class Gadgets:
 
     def is_hint(self, cells: Array) -> bool:
         """Whether the prover supplies them all, and each only once."""
-        owners = np.searchsorted([gate.first for gate in self.gates], np.ravel(cells), "right") - 1
-        kinds = {self.gates[owner].kind for owner in np.unique(owners)}
-        return kinds <= {"secret", *HINTS} and np.unique(cells).size == np.size(cells)
+        return self._kinds(cells) <= {"secret", *HINTS} and np.unique(cells).size == np.size(cells)
 
     def close(self, room: int) -> Array:
         """Look every range up in a table of that many zeros, unless a lookup of the same cell already shows it.
@@ -187,6 +192,23 @@ class Gadgets:
         for count, pieces in indices.items():
             self.lookup(np.repeat(zero, count), flat(pieces))
         return flat([zero, zeros])
+
+    def _lookup_in_secrets(self, table: Array, index: Array, filler: int) -> Array:
+        """A proof can reveal the entries that random lookups read, so constants stand before the secret entries.
+
+        The index is moved past those constants, and is checked not to be negative so that it cannot reach them.
+        """
+        if (key := table.tobytes()) not in self._padded_tables:  # lookups in one table must stay one operator
+            self._padded_tables[key] = flat([np.repeat(self.numbers(filler), SHORTEST_TABLE), table])
+        self.not_negative(index, len(table) - 1)
+        moved = self.pair(
+            "sub", index, self.numbers(-SHORTEST_TABLE)[0]
+        )  # the checker follows only differences back
+        return self.gate("lookup", [self._padded_tables[key], moved], np.shape(index))
+
+    def _kinds(self, cells: Array) -> set[Kind]:
+        owners = np.searchsorted([gate.first for gate in self.gates], np.ravel(cells), "right") - 1
+        return {self.gates[owner].kind for owner in np.unique(owners)}
 
     def _limbs(self, start: int, width: int) -> list[tuple[int, int]]:
         return [(start + at, min(self.limb, width - at)) for at in range(0, width, self.limb)]

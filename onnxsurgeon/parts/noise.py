@@ -1,15 +1,20 @@
 """Random lookups that hide the real ones.
 
-For each column, halo2 commits to how often each table entry is looked up, and does not blind that. Without noise,
-anyone could test a guess of the input against a proof. docs/security.md gives the argument.
+For each column, halo2 reveals three field elements and two commitments that depend on its lookups and are not blinded.
+Without noise, anyone could test a guess of the input against a proof. docs/security.md gives the argument.
 """
 
 import numpy as np
 
-from onnxsurgeon.integer.program import Array
+from onnxsurgeon.integer.program import Array, Tensor, sources
+from onnxsurgeon.parts.gates import Wiring, flat
 
-SHORTEST_TABLE = 512  # noise is drawn below this
-PER_COLUMN = 104  # so that no set of counts is likelier than 104! / 512^104 < 2^-384
+SHORTEST_TABLE = (
+    512  # random lookups read this many entries at the start of a table, which must all be constants
+)
+# The counts of this many random lookups have 384 bits of min-entropy, of which one field element can reveal 254. With
+# their order they have 936 bits, of which three field elements can reveal 762.
+PER_COLUMN = 104
 
 
 def noise_places(lookups: int, rows: int, inner_columns: int) -> Array:
@@ -21,3 +26,18 @@ def noise_places(lookups: int, rows: int, inner_columns: int) -> Array:
     run = PER_COLUMN * inner_columns
     starts = [*range(0, lookups, rows * inner_columns - 2 * run), lookups]
     return np.repeat(starts, run)
+
+
+def padding_of(table: Tensor) -> int:
+    """How many constants stand before the table's own entries in a part, for the random lookups to read."""
+    return SHORTEST_TABLE if sources(table) else 0
+
+
+def noise_reads_secrets(wiring: Wiring) -> bool:
+    """Whether a random lookup could read an entry that depends on the input.
+
+    The end of a block can cut a few random lookups off from their run. They are then too few to hide each other, and the
+    proof reveals the entries that they read.
+    """
+    read = [gate.operands[0][:SHORTEST_TABLE] for gate in wiring.gates if gate.kind == "lookup"]
+    return not np.isin(flat(read), wiring.cells_of("constant")).all()

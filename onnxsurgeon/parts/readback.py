@@ -13,6 +13,7 @@ import onnx
 from onnxsurgeon.integer.program import Array
 from onnxsurgeon.parts.checker import Unsound
 from onnxsurgeon.parts.gates import SUPPLIED, Wiring
+from onnxsurgeon.parts.noise import noise_reads_secrets
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 LAST_EXACT_POSITION = 2**24  # float32 rounds the next whole number
@@ -22,6 +23,8 @@ def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
     """The file may have further lookups and cells, which are the noise and the salts."""
     if has_inexact_position(model):
         raise Unsound("its ONNX file has a position that ezkl would round")
+    if noise_reads_secrets(wiring):
+        raise Unsound("its random lookups would read secret entries, which a proof can reveal")
     rng, graph = np.random.default_rng(0), model.graph
     lengths = {x.name: x.type.tensor_type.shape.dim[0].dim_value for x in graph.input}
     columns = {name: rng.integers(2**64, size=length, dtype=np.uint64) for name, length in lengths.items()}

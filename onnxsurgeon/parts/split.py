@@ -23,6 +23,7 @@ from onnxsurgeon.parts.layout import (
     usable_rows,
 )
 from onnxsurgeon.parts.load import Gauge
+from onnxsurgeon.parts.noise import padding_of
 from onnxsurgeon.parts.packing import cell_count
 from onnxsurgeon.parts.shares import Share, Sharing
 from onnxsurgeon.parts.slicing import Slicing
@@ -87,7 +88,7 @@ def plan(program: Program, limb: int, memory: float) -> Plan:
     plans = [found for found in whole if found.memory <= memory]
     if not plans:
         tables = [x.operands[0] for x in program.tensors if x.op == "lookup"]
-        longest = max([2**limb, *(x.size for x in tables if len(x.shape) == 1)])
+        longest = max([2**limb, *(x.size + padding_of(x) for x in tables if len(x.shape) == 1)])
         # So that no function's table is cut; so that all tables share a block; and the fewest.
         enough = longest.bit_length()
         tried = min(enough, SPLIT_LOGROWS), min(enough + 1, SPLIT_LOGROWS), limb + 1
