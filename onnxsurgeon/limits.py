@@ -23,4 +23,4 @@ PARTS = 100_000
 PUBLIC_ELEMENTS = 2**24  # of a circuit's outputs and public inputs together
 LOGROWS = 26
 COLUMNS = 4096  # of one part
-PART_CELLS = 2**24  # ezkl reads a Gather's positions as float32, which holds every whole number only up to here
+PART_CELLS = 2**24  # ezkl reads a Gather's positions as float32, which rounds larger whole numbers

@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, refusal
 
 from onnxsurgeon.backends import parts as backend
+from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.parts.emit import emit
 from onnxsurgeon.parts.gadgets import Gadgets
@@ -112,3 +113,27 @@ def test_the_count_is_exact_for_each_part_of_a_split(tmp_path):
         compile_as(wiring, shape.layout, model, tmp_path)
         one_more = replace(shape.layout, noise=shape.layout.noise + 1)
         assert "lays out" in refusal(BackendFailure, compile_as, wiring, one_more, model, tmp_path)
+
+
+@pytest.mark.parametrize("inner_columns", INNER_COLUMNS)
+def test_the_planned_slots_hold_the_padded_layout(inner_columns, tmp_path, monkeypatch):
+    """On one thread, ezkl's count does not vary."""
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")
+    for seed in range(12):
+        layout = compile_own(wiring_of(random_steps(seed), seed), inner_columns, tmp_path)
+        arguments = backend.ARGUMENTS | {"logrows": LOGROWS, "num_inner_cols": inner_columns}
+        content = call(prover.make_settings, tmp_path / "part.onnx", tmp_path / "real.json", arguments)
+        assert content["total_assignments"] - sum(content["module_sizes"]["polycommit"]) <= layout.slots
+
+
+def test_no_key_is_made_for_a_layout_whose_columns_lack_room_for_the_padding(tmp_path):
+    """Without padding these sums would fill less than one block, and with it they take two."""
+    wiring = wiring_of([("sum", 480, 3)])
+    layout = layout_of(wiring, 2)
+    model = emit(wiring, layout, SALTS).SerializeToString()
+    call(prover.run, "gen_srs", str(tmp_path / "srs"), LOGROWS)
+    setup = "setup", *(str(tmp_path / name) for name in ("compiled", "vk", "pk", "srs"))
+    compile_as(wiring, replace(layout, slots=unpadded_slots(wiring, layout)), model, tmp_path)
+    refusal(BackendFailure, call, prover.run, *setup)
+    compile_as(wiring, layout, model, tmp_path)
+    call(prover.run, *setup)

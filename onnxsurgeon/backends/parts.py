@@ -52,9 +52,9 @@ def compile_part(model: Path, settings: Path, compiled: Path, plan: Planned, unp
     foreign = content["required_lookups"], content["required_range_checks"], content["num_shuffles"]
     if any(foreign) or content["einsum_params"]["total_einsum_col_size"]:
         raise RuntimeError("it uses gates that the part does not have")
-    lookups, slots = content["num_dynamic_lookups"], _slots(content)
-    if lookups != plan.lookups or not unpadded_slots <= slots <= plan.slots:
-        raise RuntimeError(f"it has {lookups} lookups and {slots} slots, for {plan}")
+    if (lookups := content["num_dynamic_lookups"]) != plan.lookups:
+        raise RuntimeError(f"it has {lookups} lookups, for {plan}")
+    # The planned slots replace ezkl's varying count. If they were too few, ezkl would fail to make the keys.
     content |= {"total_assignments": plan.slots, "num_rows": -(-plan.slots // plan.inner_columns)}
     # Only Freivalds' columns go by the equations, and they come in hash order.
     content["einsum_params"]["equations"] = []
