@@ -87,10 +87,13 @@ class Verification:
         interfaces = [model.original_inputs_in_use, model.original_inputs]
         if model.lookups:
             interfaces.insert(1, [describe_input(value) for value in model.inputs.values()])
+        data = labelled(path, self._surgery.options.label)
         if tokenizer := self._surgery.options.tokenizer:
-            samples, _ = read_texts(path, interfaces[0], tokenizer, bool(model.last_token_outputs))
+            samples, _ = read_texts(data, interfaces[0], tokenizer, bool(model.last_token_outputs))
         else:
-            samples = read_samples(labelled(path, self._surgery.options.label), interfaces)
+            samples = read_samples(
+                data, interfaces, takes_indices=not self._surgery.source.has_strings_or_maps
+            )
         others = sample(model.original_inputs, seed=0)
         return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
 

@@ -1,5 +1,6 @@
 """`inputs`: one set of inputs for a model, from text, from a file or at random."""
 
+import json
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.drawing import fitting_samples, has_checks
 from onnxsurgeon.data.columns import labelled
 from onnxsurgeon.data.datasets import chosen
+from onnxsurgeon.data.reading import INDICES_COMMENT, INDICES_FIELD
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import refuse_overwriting, staged
 from onnxsurgeon.files.load import load
@@ -45,7 +47,7 @@ def write_inputs(
         given = chosen(interface.read_all(labelled(data, label), None), sample)
     else:
         given = _generated(interface, seed)
-    _write(interface.feeds(given), output)
+    _write(interface.feeds(given), output, has_categories=any(x.names for x in interface.inputs))
     return interface.inputs, remarks
 
 
@@ -70,13 +72,16 @@ def _generated(interface: Interface, seed: int) -> Tensors:
     return samples[0]
 
 
-def _write(feeds: Tensors, path: Path) -> None:
+def _write(feeds: Tensors, path: Path, has_categories: bool) -> None:
+    """A file with categories says that it holds their indices, so that it is never read back in another way."""
     with staged(path, private=True) as draft:
         if path.suffix.lower() == ".npz":
             # Not np.savez, whose own parameter names an input could have.
             with zipfile.ZipFile(draft, "w") as archive:
+                archive.comment = INDICES_COMMENT if has_categories else b""
                 for name, values in feeds.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, values)
         else:
-            draft.write_text(input_json([feeds]))
+            content = json.loads(input_json([feeds])) | (INDICES_FIELD if has_categories else {})
+            draft.write_text(json.dumps(content) + "\n")

@@ -11,8 +11,10 @@ import numpy as np
 
 from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.data.categories import Numbers
 from onnxsurgeon.data.columns import Columns, Labelled, is_table
-from onnxsurgeon.data.reading import as_tensor, read_content
+from onnxsurgeon.data.corpus import read_corpus
+from onnxsurgeon.data.reading import FORMATS, as_array, as_tensor, read_content, unwrapped
 from onnxsurgeon.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.errors import BadInput, SurgeonError, counted, listed, require_known, shape_text
 from onnxsurgeon.graph.values import Array
@@ -30,18 +32,23 @@ Data = (
 Interfaces = Sequence[Sequence[Input]]
 
 
-def read_samples(data: Data, interfaces: Interfaces) -> list[Tensors]:
-    """The data may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first."""
+def read_samples(data: Data, interfaces: Interfaces, takes_indices: bool = False) -> list[Tensors]:
+    """The data may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first.
+
+    `takes_indices` tells that the model is a fixed one, whose user may well give an index in place of a category.
+    """
+    numbers = Numbers.EITHER if takes_indices else Numbers.CATEGORIES
     if is_table(data):
         columns = Columns(data, inputs := min(interfaces, key=len))
-        return _by_name(columns.where, columns.values(), [inputs])
+        return _by_name(columns.where, columns.values(), [inputs], Numbers.INDICES)
     if isinstance(data, str | os.PathLike):
-        return _samples(str(data), read_content(Path(data)), interfaces)
+        content = read_content(Path(data), numbers)
+        return _samples(str(data), content.values, interfaces, content.numbers)
     if not isinstance(data, np.ndarray | Mapping | Sequence):
         raise BadInput(
             f"the data is a {type(data).__name__}.", "Give a path, a numpy array, or arrays by name."
         )
-    return _samples("the data", [data] if isinstance(data, np.ndarray) else data, interfaces)
+    return _samples("the data", [data] if isinstance(data, np.ndarray) else data, interfaces, numbers)
 
 
 def files_of(data: Data) -> set[Path]:
@@ -60,7 +67,8 @@ def chosen(samples: Sequence[Tensors], number: int | None) -> Tensors:
 
 
 def read_one(path: Path, interfaces: Interfaces) -> Tensors:
-    sample, *more = read_samples(path, interfaces)
+    """Read the only sample in a file that is meant for a fixed model."""
+    sample, *more = read_samples(path, interfaces, takes_indices=True)
     if more:
         raise BadInput(f"{path} holds {len(more) + 1} samples.", "Give a file with one.")
     return sample
@@ -69,58 +77,43 @@ def read_one(path: Path, interfaces: Interfaces) -> Tensors:
 def read_texts(
     data: Data, inputs: Sequence[Input], tokenizer: str, answers_last: bool
 ) -> tuple[list[Tensors], list[str]]:
-    """A sample per line, or per as many lines as the batch has rows, and remarks on them. A tab sets a pair apart."""
-    if isinstance(data, Labelled):
-        raise BadInput(
-            "--label and --tokenizer do not go together.", "Give a text file with a sample on each line."
-        )
-    where, lines = (
-        (str(data), _lines(Path(data))) if isinstance(data, str | os.PathLike) else ("the data", list(data))
-    )
-    texts = [(number, line.strip()) for number, line in enumerate(map(str, lines), start=1) if line.strip()]
+    """Return a sample for each text, or for as many texts as the batch has rows, and remarks on them."""
     batch = token_input(inputs).shape[0]
+    where, texts, first_remarks = read_corpus(data)
     if not texts or len(texts) % batch:
         raise BadInput(
-            f"{where} holds {counted(len(texts), 'text')}.", f"Give one per line, and a multiple of {batch}."
+            f"{where} holds {counted(len(texts), 'text')}.",
+            f"Give one per line or row, and a multiple of {batch}.",
         )
-    loaded, samples, remarks = load_tokenizer(tokenizer), [], dict[str, None]()
+    loaded, samples, remarks = load_tokenizer(tokenizer), [], dict.fromkeys(first_remarks)
     for first in range(0, len(texts), batch):
-        rows = [
-            tuple(text.split("\t", 1)) if "\t" in text else text for _, text in texts[first : first + batch]
-        ]
+        rows = [text.content for text in texts[first : first + batch]]
         try:
             feeds, said = from_text(inputs, rows, loaded, 0, answers_last)
         except SurgeonError as error:
-            error.message = f"in {where}, line {texts[first][0]}: {error.message}"
+            error.message = f"in {where}, {texts[first].place}: {error.message}"
             raise
         samples.append(feeds)
         remarks |= dict.fromkeys(said)
     return samples, list(remarks)
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not text in UTF-8.", "Save it as that, with one text per line.") from error
-
-
-def _samples(where: str, content: Any, interfaces: Interfaces) -> list[Tensors]:
+def _samples(where: str, content: Any, interfaces: Interfaces, numbers: Numbers) -> list[Tensors]:
     first = interfaces[0]
     if isinstance(content, Mapping):
-        return _by_name(where, content, interfaces)
+        return _by_name(where, content, interfaces, numbers)
+    if not isinstance(content, Sequence | np.ndarray):
+        raise BadInput(f"{where} holds no inputs.", FORMATS)
     if content and all(isinstance(item, Mapping) for item in content):
-        places = (f"sample {at} of {where}" for at in range(len(content)))
+        records = (unwrapped(item, numbers) for item in content)
         return [
             x
-            for place, item in zip(places, content)
-            for x in _samples(place, item.get("input_data", item), interfaces)
+            for at, record in enumerate(records)
+            for x in _samples(f"sample {at} of {where}", record.values, interfaces, record.numbers)
         ]
     fitting = [inputs for inputs in interfaces if len(inputs) == len(content)]
     if not fitting and len(first) == 1 and content:  # the only input's rows, without a list around them
-        return _by_name(where, {first[0].name: content}, interfaces)
+        return _by_name(where, {first[0].name: content}, interfaces, numbers)
     if not fitting:
         raise BadInput(
             f"{where} holds {counted(len(content), 'input')}, and the model takes {len(first)}.",
@@ -128,11 +121,13 @@ def _samples(where: str, content: Any, interfaces: Interfaces) -> list[Tensors]:
         )
     for inputs in fitting[:0:-1]:
         with suppress(BadInput):
-            return _by_name(where, {x.name: values for x, values in zip(inputs, content)}, [inputs])
-    return _by_name(where, {x.name: values for x, values in zip(fitting[0], content)}, interfaces)
+            return _by_name(where, {x.name: values for x, values in zip(inputs, content)}, [inputs], numbers)
+    return _by_name(where, {x.name: values for x, values in zip(fitting[0], content)}, interfaces, numbers)
 
 
-def _by_name(where: str, content: Mapping[str, Any], interfaces: Interfaces) -> list[Tensors]:
+def _by_name(
+    where: str, content: Mapping[str, Any], interfaces: Interfaces, numbers: Numbers
+) -> list[Tensors]:
     known = {x.name: x for inputs in interfaces for x in inputs}
     if not any(
         all(x.name in content for x in inputs) for inputs in interfaces
@@ -147,9 +142,8 @@ def _by_name(where: str, content: Mapping[str, Any], interfaces: Interfaces) -> 
     count = max(counts.values(), default=1)
     if count > 1 and len(set(counts.values())) > 1:
         for name in [name for name in counts if counts[name] == 1]:
-            as_tensor(
-                where, known[name], columns[name][0]
-            )  # which says what is wrong with one that does not split
+            # This says what is wrong with an input that does not split.
+            as_tensor(where, known[name], columns[name][0], numbers)
         raise BadInput(
             f"in {where}, the inputs hold different numbers of samples: "
             f"{listed(f'{name} {own} of {shape_text(known[name].shape)}' for name, own in counts.items())}.",
@@ -158,7 +152,10 @@ def _by_name(where: str, content: Mapping[str, Any], interfaces: Interfaces) -> 
     return [
         {
             name: as_tensor(
-                f"sample {at} of {where}" if count > 1 else where, known[name], pieces[at % len(pieces)]
+                f"sample {at} of {where}" if count > 1 else where,
+                known[name],
+                pieces[at % len(pieces)],
+                numbers,
             )
             for name, pieces in columns.items()
         }
@@ -170,7 +167,7 @@ def _split(x: Input, values: Any) -> Sequence[Any]:
     """What does not split is one sample, for `as_tensor` to judge."""
     size = math.prod(x.shape)
     try:
-        given = np.asarray(values)
+        given = as_array(x, values)
     except ValueError:
         return [values]
     if not size:

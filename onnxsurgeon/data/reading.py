@@ -4,42 +4,101 @@ import json
 import math
 import zipfile
 import zlib
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxsurgeon.analysis.roles import Input, Role
+from onnxsurgeon.data.categories import Numbers, Unclear, categories
 from onnxsurgeon.errors import BadInput, counted, shape_text
 from onnxsurgeon.graph.values import Array
 
 FORMATS = 'Give a CSV or .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input. Text needs --tokenizer.'
+SUFFIXES = (".json", ".jsonl", ".npy", ".npz")
+# With these marks, a file from `onnxsurgeon inputs` says that its categories are indices. ezkl and numpy ignore them.
+INDICES_FIELD = {"categories": "indices"}
+INDICES_COMMENT = b"onnxsurgeon: categories are indices"
 
 
-def read_content(path: Path) -> list[Any] | dict[str, Any]:
+class Content(NamedTuple):
+    """Values by input name or in a list, and what a number among them means for an input of categories."""
+
+    values: Any
+    numbers: Numbers
+
+
+def read_content(path: Path, numbers: Numbers = Numbers.CATEGORIES) -> Content:
+    """`numbers` holds unless the file itself says what its numbers mean."""
     try:
         if path.suffix.lower() == ".npz":
             with np.load(path) as archive:
                 is_unnamed = archive.files == [f"arr_{at}" for at in range(len(archive.files))]
-                return list(archive.values()) if is_unnamed else dict(archive)
+                is_marked = archive.zip.comment == INDICES_COMMENT
+                arrays = list(archive.values()) if is_unnamed else dict(archive)
+                return Content(arrays, Numbers.INDICES if is_marked else numbers)
         if path.suffix.lower() == ".npy":
-            return [np.load(path)]
+            return Content([np.load(path)], numbers)
         if path.suffix.lower() == ".jsonl":
-            return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-        content = json.loads(path.read_bytes())
+            return Content(
+                [_parsed(line) for line in path.read_bytes().splitlines() if line.strip()], numbers
+            )
+        content = unwrapped(_parsed(path.read_bytes()), numbers)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror or error}.", "Check the path.") from error
     except (ValueError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it is not an archive of numeric arrays" if path.suffix.lower() in (".npy", ".npz") else error
+        cause = (
+            "it does not hold plain arrays of numbers or strings"
+            if path.suffix.lower() in (".npy", ".npz")
+            else error
+        )
         raise BadInput(f"cannot read {path}: {cause}.", FORMATS) from error
-    content = content.get("input_data", content) if isinstance(content, dict) else content
-    if not isinstance(content, list | dict):
+    if not isinstance(content.values, list | dict):
         raise BadInput(f"{path} holds no inputs.", FORMATS)
     return content
 
 
-def as_tensor(where: str, x: Input, values: Any) -> Array:
+def unwrapped(record: Any, numbers: Numbers) -> Content:
+    """Take the lists out of ezkl's input.json. Its numbers are often indices, even where it does not say so."""
+    if not isinstance(record, Mapping) or "input_data" not in record:
+        return Content(record, numbers)
+    is_marked = all(record.get(field) == value for field, value in INDICES_FIELD.items())
+    return Content(record["input_data"], Numbers.INDICES if is_marked else Numbers.EITHER)
+
+
+def _parsed(text: bytes) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(record := dict(pairs)) < len(pairs):
+            ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+            raise ValueError(f"an object gives {name} more than once")
+        return record
+
+    return json.loads(text, object_pairs_hook=without_repeats)
+
+
+def as_array(x: Input, values: Any) -> Array:
+    """Categories keep their own types, where numpy would turn the numbers among them into strings."""
+    return np.asarray(values, object if x.names and not hasattr(values, "dtype") else None)
+
+
+def _indices(where: str, x: Input, given: Array, numbers: Numbers) -> Array:
+    if numbers is Numbers.CATEGORIES and given.dtype.kind in "iu":
+        numbers = Numbers.EITHER  # A fixed model takes its indices in just such an array.
+    found = []
+    for value in given.flat:
+        try:
+            found.append(categories(x.names).of_value(value, numbers))
+        except Unclear as unclear:
+            shown = f'"{value[:60]}"' if isinstance(value, str) else str(value)[:60]
+            message = f"in {where}, the input {x.name} holds {shown}, which {unclear.cause}."
+            raise BadInput(message, unclear.advice) from None
+    return np.array(found, np.int64).reshape(given.shape)
+
+
+def as_tensor(where: str, x: Input, values: Any, numbers: Numbers = Numbers.CATEGORIES) -> Array:
     def wrong(cause: str, advice: str) -> BadInput:
         return BadInput(f"in {where}, the input {x.name} {cause}.", advice)
 
@@ -47,14 +106,11 @@ def as_tensor(where: str, x: Input, values: Any) -> Array:
         f"It is {x.type.name.lower()} {shape_text(x.shape)}: {math.prod(x.shape):,} values, flat or nested."
     )
     try:
-        given = np.asarray(values)
+        given = as_array(x, values)
     except ValueError:
         raise wrong("has rows of different lengths", expected) from None
-    if x.names and given.dtype.kind in "OSU":
-        places = {name: at for at, name in enumerate(x.names)}
-        given = np.vectorize(lambda word: places.get(word, len(places)), [np.int64])(given.astype(str))
-    elif x.names and not np.isin(given, range(len(x.names) + 1)).all():
-        raise wrong("holds a number that is no category's index", f"Give strings, such as {x.names[0]}.")
+    if x.names:
+        given = _indices(where, x, given, numbers)
     elif given.dtype.kind == "O" and x.may_be_missing:  # JSON's null
         with suppress(ValueError, TypeError):
             given = given.astype(np.float64)

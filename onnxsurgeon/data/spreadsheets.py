@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from onnxsurgeon.data.categories import normalized
 from onnxsurgeon.data.table import MISSING, NUMBER, TRUTHS, Row, Table
 from onnxsurgeon.errors import BadInput, counted
 
@@ -16,8 +17,10 @@ SAMPLED_LINES = 200
 
 
 def from_frame(frame: Any) -> Table:
-    text, names = frame.to_csv(index=False, header=False), list(frame.columns)
-    rows = [Row(number, cells) for number, cells in enumerate(csv.reader(io.StringIO(text)))]
+    """Each cell is written as a CSV file would have it, and a missing one is empty."""
+    names, columns = list(frame.columns), [frame.iloc[:, at] for at in range(frame.shape[1])]
+    values = [[None if is_missing else x for x, is_missing in zip(own.array, own.isna())] for own in columns]
+    rows = [Row(at, ["" if x is None else str(x) for x in row], row) for at, row in enumerate(zip(*values))]
     return Table("the data", [] if names == list(range(len(names))) else list(map(str, names)), rows)
 
 
@@ -30,7 +33,9 @@ def read_csv(path: Path, categories: Collection[str]) -> Table:
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not text in UTF-8.", 'Save it as "CSV UTF-8".') from error
     delimiter = _delimiter(text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    # A category may begin with a space, so spaces are skipped only in a file that has them before its quotes.
+    is_padded = bool(re.search(f'(^|{delimiter}) +"', text, re.MULTILINE))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=is_padded, strict=True)
     try:
         rows = [Row(number, cells) for number, cells in enumerate(reader, start=1) if _filled(cells)]
     except csv.Error as error:
@@ -55,7 +60,7 @@ def _header_and_rest(path: Path, rows: list[Row], categories: Collection[str]) -
         cells, below = _filled(row.cells), rows[at + 1 :]
         has_index = not row.cells[0].strip()
         if len(cells) >= full - has_index:
-            is_header = set(cells).isdisjoint(categories) and (
+            is_header = set(map(normalized, cells)).isdisjoint(map(normalized, categories)) and (
                 _are_names(cells) or _are_counted(path, cells, below)
             )
             return (row.cells, below) if is_header else ([], rows)

@@ -1,6 +1,7 @@
 """A table's cells, and the numbers in them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxsurgeon.errors import BadInput
@@ -16,6 +17,7 @@ NO_SEPARATOR = "Use one decimal mark, and no thousands separator."
 class Row:
     number: int  # as a spreadsheet shows it
     cells: list[str]
+    values: Sequence[object] = ()  # A DataFrame keeps its cells here too, with their types.
 
 
 class Table:
@@ -29,6 +31,10 @@ class Table:
         cells = (row.cells[at].strip() for row in rows for at in self.columns)
         unmistakable = (cell for cell in cells if NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell))
         self._marks = {mark for cell in unmistakable for mark in ".," if mark in cell}
+
+    @property
+    def is_from_file(self) -> bool:
+        return bool(self._delimiter)
 
     def name(self, column: int) -> str:
         return self.header[column].strip() if self.header else str(column + 1)
@@ -46,7 +52,8 @@ class Table:
             )
         if GROUPED.fullmatch(cell) and not self._is_decimal("," if "," in cell else "."):
             raise self.bad_cell(row, column, "may be a fraction or thousands", NO_SEPARATOR)
-        if self._delimiter == "," and re.match(r"0[0-9]{2}\b", cell) and row.cells[column - 1].isdigit():
+        follows_digits = self._delimiter == "," and row.cells[column - 1].strip().isdigit()
+        if follows_digits and re.match(r"0[0-9]{2}\b", cell):
             raise self.bad_cell(row, column, "may be the thousands of the cell before it", NO_SEPARATOR)
         return int(cell) if cell.lstrip("+-").isdigit() and len(cell) < 20 else float(cell.replace(",", "."))
 

@@ -58,7 +58,7 @@ class Interface:
     def read_all(self, data: Data, tokenizer: str | None) -> list[Tensors]:
         if tokenizer:
             return read_texts(data, self.inputs, tokenizer, self._answers_last)[0]
-        return read_samples(data, self._interfaces)
+        return read_samples(data, self._interfaces, takes_indices=not self.surgery.source.has_strings_or_maps)
 
     @property
     def _interfaces(self) -> list[list[Input]]:
