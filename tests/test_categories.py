@@ -85,6 +85,8 @@ def test_every_format_gives_the_same_category(names, value, meant, tmp_path):
         (("1.1", "1.2"), "1.10", 'which has "1.1"'),
         (("1.5", "2.5"), "1,5", 'which has "1.5"'),
         (CITIES, "ROME", 'which has "Rome"'),
+        (CITIES, "Rome.", 'which has "Rome"'),
+        (CITIES, "Rome\x1a", 'which has "Rome"'),
         (CITIES, "Ro\u200bme", 'which has "Rome"'),
         (("New York",), "New\u00a0York", 'which has "New York"'),
         ((" Rome", "Rome "), "Rome", '" Rome"'),
@@ -137,6 +139,9 @@ def test_files_from_inputs_are_read_back_as_indices(tmp_path):
         cli("inputs", fixed, "--data", data, "-o", data := tmp_path / name)
         assert circuit.run(data).outputs[0]["y"].item() == pytest.approx(20, rel=0.01)
         assert onnxsurgeon.fix(original, data=data).report.checks
+    (tmp_path / "rows.csv").write_text("x\n7\n")
+    done = cli("inputs", fixed, "--data", tmp_path / "rows.csv", "-o", tmp_path / "unknown.json")
+    assert "x holds 1 string that the model does not know" in done.stderr
     assert list(np.load(tmp_path / "input.npz")) == ["x"]
     assert run(fixed, **np.load(tmp_path / "input.npz"))[0].item() == 20
 

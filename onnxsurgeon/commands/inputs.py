@@ -14,7 +14,7 @@ from onnxsurgeon.backends.prover import input_json
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
 from onnxsurgeon.checks.drawing import fitting_samples, has_checks
 from onnxsurgeon.data.columns import labelled
-from onnxsurgeon.data.datasets import chosen
+from onnxsurgeon.data.datasets import chosen, unknown_categories
 from onnxsurgeon.data.reading import INDICES_COMMENT, INDICES_FIELD
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.files.atomic import refuse_overwriting, staged
@@ -45,6 +45,7 @@ def write_inputs(
         given, remarks = interface.from_text(texts, pair, tokenizer, seed)
     elif data:
         given = chosen(interface.read_all(labelled(data, label), None), sample)
+        remarks = unknown_categories([given], interface.inputs)
     else:
         given = _generated(interface, seed)
     _write(interface.feeds(given), output, has_categories=any(x.names for x in interface.inputs))

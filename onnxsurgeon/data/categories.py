@@ -14,6 +14,7 @@ from onnxsurgeon.data.table import MISSING, NUMBER
 from onnxsurgeon.errors import listed
 
 MISSING_CATEGORY = "nan"  # Exporters give this name to the category of missing values.
+INVISIBLE = ("Cc", "Cf")  # These are Unicode's classes of control and formatting characters.
 AS_A_STRING = "Give each category as a string. For an unknown one, any word that the model lacks will do."
 
 
@@ -123,8 +124,9 @@ def normalized(text: str) -> str:
 
 def _skeleton(text: str) -> str | Decimal:
     """Also remove the differences that may or may not matter, such as letter case and the spelling of a number."""
-    visible = "".join(x for x in unicodedata.normalize("NFKC", text) if unicodedata.category(x) != "Cf")
-    plain = " ".join(visible.casefold().replace("\N{MINUS SIGN}", "-").split())
+    compatible = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    visible = "".join(x for x in compatible if x.isspace() or unicodedata.category(x) not in INVISIBLE)
+    plain = " ".join(visible.casefold().split()).removesuffix(".")
     try:
         return Decimal(plain.replace(",", ".")) if NUMBER.fullmatch(plain) else plain
     except InvalidOperation:  # The exponent is too long for a number.

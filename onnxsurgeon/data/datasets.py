@@ -51,6 +51,12 @@ def read_samples(data: Data, interfaces: Interfaces, takes_indices: bool = False
     return _samples("the data", [data] if isinstance(data, np.ndarray) else data, interfaces, numbers)
 
 
+def unknown_categories(samples: Sequence[Tensors], inputs: Sequence[Input]) -> list[str]:
+    """Return a remark for each input that holds categories which the model does not know."""
+    counts = {x.name: sum(int((s[x.name] == len(x.names)).sum()) for s in samples) for x in inputs if x.names}
+    return [f"{name} holds {counted(n, 'string')} that the model does not know" for name, n in counts.items() if n]
+
+
 def files_of(data: Data) -> set[Path]:
     if isinstance(data, Labelled):
         return files_of(data.table)

@@ -9,9 +9,8 @@ from onnx_ir import DataType
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.data.columns import Columns, is_table
-from onnxsurgeon.data.datasets import Data, read_samples, read_texts
+from onnxsurgeon.data.datasets import Data, read_samples, read_texts, unknown_categories
 from onnxsurgeon.data.embeddings import Lookup, look_up
-from onnxsurgeon.errors import counted
 from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.graph.values import Array, Shape
 
@@ -76,21 +75,12 @@ class Intake:
             for name, pin in self.pinned.items()
             if any(not np.array_equal(x.get(name, pin), pin) for x in samples)
         ]
-        unknown = {
-            x.name: sum(int((s[x.name] == len(x.names)).sum()) for s in samples)
-            for x in self.taken
-            if x.names
-        }
         return samples, [
             *(
                 f"{name} is pinned in the circuit, so its other values in the data do not count"
                 for name in ignored
             ),
-            *(
-                f"{name} holds {counted(n, 'string')} that the model does not know"
-                for name, n in unknown.items()
-                if n
-            ),
+            *unknown_categories(samples, self.taken),
         ]
 
     def remembering(self, data: Data) -> "Intake":
