@@ -150,3 +150,17 @@ def test_files_from_inputs_are_read_back_as_indices(tmp_path):
     ezkl.compile_circuit(str(fixed), str(compiled), str(settings))
     ezkl.gen_witness(str(data), str(compiled), str(witness))
     assert prover.read_witness(witness).outputs[0].item() == 20
+
+
+def test_flags_from_inputs_are_read_back_as_missing_values(tmp_path):
+    imputer = ml("Imputer", imputed_value_floats=[5.0], replaced_value_float=np.nan)
+    original = saved(model_of(imputer, shape=(1, 2)), tmp_path)
+    fixed = onnxsurgeon.fix(original, tmp_path / "fixed.onnx").path
+    circuit = onnxsurgeon.compile(original, data=np.float32([[0, 1], [np.nan, 6], [6, np.nan], [1, 0]]))
+    (tmp_path / "rows.csv").write_text("a,b\n2,\n")
+    for data in (tmp_path / "input.json", tmp_path / "input.npz"):
+        cli("inputs", fixed, "--data", tmp_path / "rows.csv", "-o", data)
+        (found,) = circuit.run(data).outputs
+        assert found["y"].ravel().tolist() == pytest.approx([2, 5], abs=0.06)
+        assert "your data" in onnxsurgeon.fix(original, data=data).report.checks[0].detail
+    assert len(circuit.run([[2, 3], [0, 1]]).outputs) == 2

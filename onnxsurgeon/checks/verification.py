@@ -91,9 +91,11 @@ class Verification:
         if tokenizer := self._surgery.options.tokenizer:
             samples, _ = read_texts(data, interfaces[0], tokenizer, bool(model.last_token_outputs))
         else:
-            samples = read_samples(
-                data, interfaces, takes_indices=not self._surgery.source.has_strings_or_maps
+            is_fixed, flags = (
+                not self._surgery.source.has_strings_or_maps,
+                model.legend.missing if model.legend else {},
             )
+            samples = read_samples(data, interfaces, is_fixed, flags)
         others = sample(model.original_inputs, seed=0)
         return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
 

@@ -48,7 +48,8 @@ def write_inputs(
         remarks = unknown_categories([given], interface.inputs)
     else:
         given = _generated(interface, seed)
-    _write(interface.feeds(given), output, has_categories=any(x.names for x in interface.inputs))
+    is_marked = any(x.names or x.may_be_missing for x in interface.inputs)
+    _write(interface.feeds(given), output, is_marked)
     return interface.inputs, remarks
 
 
@@ -73,16 +74,16 @@ def _generated(interface: Interface, seed: int) -> Tensors:
     return samples[0]
 
 
-def _write(feeds: Tensors, path: Path, has_categories: bool) -> None:
-    """A file with categories says that it holds their indices, so that it is never read back in another way."""
+def _write(feeds: Tensors, path: Path, is_marked: bool) -> None:
+    """The mark says that the file holds indices and flags for missing values, so that it is read back as that."""
     with staged(path, private=True) as draft:
         if path.suffix.lower() == ".npz":
             # Not np.savez, whose own parameter names an input could have.
             with zipfile.ZipFile(draft, "w") as archive:
-                archive.comment = INDICES_COMMENT if has_categories else b""
+                archive.comment = INDICES_COMMENT if is_marked else b""
                 for name, values in feeds.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, values)
         else:
-            content = json.loads(input_json([feeds])) | (INDICES_FIELD if has_categories else {})
+            content = json.loads(input_json([feeds])) | (INDICES_FIELD if is_marked else {})
             draft.write_text(json.dumps(content) + "\n")

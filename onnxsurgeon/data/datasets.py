@@ -14,6 +14,7 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.data.categories import Numbers
 from onnxsurgeon.data.columns import Columns, Labelled, is_table
 from onnxsurgeon.data.corpus import read_corpus
+from onnxsurgeon.data.flags import Flags, with_flags, without_flags
 from onnxsurgeon.data.reading import FORMATS, as_array, as_tensor, read_content, unwrapped
 from onnxsurgeon.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.errors import BadInput, SurgeonError, counted, listed, require_known, shape_text
@@ -32,29 +33,38 @@ Data = (
 Interfaces = Sequence[Sequence[Input]]
 
 
-def read_samples(data: Data, interfaces: Interfaces, takes_indices: bool = False) -> list[Tensors]:
+def read_samples(
+    data: Data, interfaces: Interfaces, takes_indices: bool = False, flags: Flags | None = None
+) -> list[Tensors]:
     """The data may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first.
 
     `takes_indices` tells that the model is a fixed one, whose user may well give an index in place of a category.
+    `flags` names the flags of missing values that the data may hold beyond the interfaces. They are turned into NaN.
     """
     numbers = Numbers.EITHER if takes_indices else Numbers.CATEGORIES
     if is_table(data):
         columns = Columns(data, inputs := min(interfaces, key=len))
         return _by_name(columns.where, columns.values(), [inputs], Numbers.INDICES)
     if isinstance(data, str | os.PathLike):
-        content = read_content(Path(data), numbers)
-        return _samples(str(data), content.values, interfaces, content.numbers)
-    if not isinstance(data, np.ndarray | Mapping | Sequence):
+        where, (values, numbers) = str(data), read_content(Path(data), numbers)
+    elif isinstance(data, np.ndarray | Mapping | Sequence):
+        where, values = "the data", [data] if isinstance(data, np.ndarray) else data
+    else:
         raise BadInput(
             f"the data is a {type(data).__name__}.", "Give a path, a numpy array, or arrays by name."
         )
-    return _samples("the data", [data] if isinstance(data, np.ndarray) else data, interfaces, numbers)
+    # In a list that `inputs` did not write, nothing tells a flag from a further sample.
+    if flags and (numbers is Numbers.INDICES or isinstance(values, Mapping)):
+        interfaces = [*interfaces, *(with_flags(inputs, flags) for inputs in interfaces)]
+    return [without_flags(sample, flags or {}) for sample in _samples(where, values, interfaces, numbers)]
 
 
 def unknown_categories(samples: Sequence[Tensors], inputs: Sequence[Input]) -> list[str]:
     """Return a remark for each input that holds categories which the model does not know."""
     counts = {x.name: sum(int((s[x.name] == len(x.names)).sum()) for s in samples) for x in inputs if x.names}
-    return [f"{name} holds {counted(n, 'string')} that the model does not know" for name, n in counts.items() if n]
+    return [
+        f"{name} holds {counted(n, 'string')} that the model does not know" for name, n in counts.items() if n
+    ]
 
 
 def files_of(data: Data) -> set[Path]:

@@ -69,7 +69,7 @@ class Intake:
             [x.as_numbers() if lenient and x.name not in looked_up else x for x in inputs]
             for inputs in (self.taken, self.known)
         ]
-        samples = read_samples(data, interfaces)
+        samples = read_samples(data, interfaces, flags=self.legend.missing)
         ignored = [
             name
             for name, pin in self.pinned.items()
