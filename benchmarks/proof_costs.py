@@ -17,9 +17,10 @@ from onnxsurgeon.backends import pool
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.data.intake import Intake
 from onnxsurgeon.files.load import load
-from onnxsurgeon.integer.calibration import Calibration, static_model
+from onnxsurgeon.integer.calibration import calibrate, observe
 from onnxsurgeon.integer.grids import Precision
 from onnxsurgeon.integer.lowering import Lowering
+from onnxsurgeon.integer.preparation import prepare
 from onnxsurgeon.integer.simulator import encoded, simulate
 from onnxsurgeon.options import Options
 from onnxsurgeon.parts.layout import SECONDS, Layout, Rates
@@ -64,8 +65,9 @@ def plans(
     samples = [
         {"x": x} for x in np.random.default_rng(0).normal(size=(8, rows, widths[0])).astype(np.float32)
     ]
-    blueprint = Calibration(static_model(load(path), Options()).model, samples, [], scratch).blueprint(True)
-    program = Lowering(blueprint, Precision(max(limb, 10), limb)).run().program
+    prepared = prepare(load(path), Options())
+    calibration = calibrate(prepared, samples, [], observe(prepared.surgery.model, samples, []), {}, scratch)
+    program = Lowering(calibration.plan(with_held_out=True), Precision(max(limb, 10), limb)).run().program
     (trace,) = simulate(program, [encoded(program, samples[0].values())], program.inputs)
     every = list(plans_of_one_part(program, limb))
     usable = [plan for plan in every if plan.seconds < 1.8 * min(other.seconds for other in every)]

@@ -46,6 +46,10 @@ def byte_text(count: float) -> str:
     return f"{count / unit:,.1f} {name}"
 
 
+def share_text(share: float) -> str:
+    return f"{100 * share:,.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
 def listed(names: Iterable[str], most: int = 6) -> str:
     every = list(names)
     rest = f" and {len(every) - most} more" if len(every) > most else ""

@@ -11,7 +11,6 @@ from onnxsurgeon.errors import shape_text
 from onnxsurgeon.graph.values import Array
 
 TOLERANCE = 1e-4
-LEAST_SHARE = 1 / 4  # of an output's usual magnitude
 
 
 @dataclass(frozen=True)
@@ -61,15 +60,6 @@ def compare(
                     )
     votes = np.concatenate(winners) if winners else np.zeros(0)
     return Agreement(worst, mismatch, float(votes.mean()) if votes.size else None)
-
-
-def floors_of(expected: Sequence[Tensors]) -> dict[str, float]:
-    """Over a data set, some sample brings an output near 0, where no precision would meet a share of it."""
-    names = [name for name, y in expected[0].items() if y.dtype.kind == "f"] if expected else []
-    peaks = {name: [np.abs(x[name][np.isfinite(x[name])]).max(initial=0) for x in expected] for name in names}
-    return {
-        name: LEAST_SHARE * float(np.median([x for x in found if x] or 0)) for name, found in peaks.items()
-    }
 
 
 def shaped_like(witnesses: Sequence[Witness], expected: Sequence[Tensors]) -> list[Tensors]:

@@ -101,8 +101,12 @@ class Original:
             raise does_not_run(cause)
 
 
-def does_not_run(cause: str) -> CannotFix:
-    return CannotFix(
+class DoesNotRun(CannotFix):
+    """The original has failed on every input that it was given."""
+
+
+def does_not_run(cause: str) -> DoesNotRun:
+    return DoesNotRun(
         f"the original does not run, so nothing can be verified against it: {cause}.",
         "Check the sizes, or give inputs that the model accepts with --data.",
     )

@@ -17,7 +17,7 @@ from onnxsurgeon.checks.compare import TOLERANCE, compare
 from onnxsurgeon.checks.original import Original, does_not_run
 from onnxsurgeon.data.samples import sample
 from onnxsurgeon.files.load import load
-from onnxsurgeon.files.save import save
+from onnxsurgeon.files.save import SplitModel, save, split
 from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.values import (
     Array,
@@ -166,12 +166,18 @@ def reference_for(surgery: Surgery, scratch: Path) -> tuple[Original, str | None
         original = Original(replace(surgery.source, model=relaxed), surgery.model.output_names, scratch)
         original.use_repaired("the original with its inputs' sizes left open")
         return original, _lingering_size(surgery, piecewise.old_sizes)
-    path = scratch / "resized.onnx"
-    unmended = Surgery(surgery.source, surgery.options).run(until=fold)
-    save(unmended.model.export(unmended.solution.inputs), path, path.name)
+    save(original_at_its_sizes(surgery), path := scratch / "resized.onnx", path.name)
     original = Original(load(path), surgery.model.output_names, scratch)
     original.description = "the resized graph as it was before any rule"
     return original, UNVERIFIED
+
+
+def original_at_its_sizes(surgery: Surgery) -> SplitModel:
+    """The original as it was loaded. If it was resized, it cannot run, so this is its resized graph before any rule."""
+    if surgery.resize is None:
+        return split(surgery.source.model, surgery.source.weights)
+    unmended = Surgery(surgery.source, surgery.options).run(until=fold)
+    return unmended.model.export(unmended.solution.inputs)
 
 
 def _lingering_size(surgery: Surgery, old_sizes: set[int]) -> str | None:

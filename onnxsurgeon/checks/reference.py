@@ -80,15 +80,6 @@ class Reference:
 
     def unsteadiness(self, samples: Sequence[Tensors]) -> list[float]:
         """How far the original's own outputs move when the last bit of each float input does."""
-
-        def nudged(feeds: Tensors) -> Tensors:
-            floats = {name: x for name, x in feeds.items() if x.dtype.kind == "f"}
-            # Whole numbers stay, as masks are made of them.
-            return {
-                **feeds,
-                **{name: np.where(x % 1, np.nextafter(x, x + 1), x) for name, x in floats.items()},
-            }
-
         prepared = [self.original.prepare(feeds) for feeds in samples]
         runs = self.original.attempts([*prepared, *map(nudged, prepared)])
         return [
@@ -99,3 +90,9 @@ class Reference:
     def description(self, inputs: str = "") -> str:
         masked = any(mark.any() for x in self.trials for mark in (x.padded or {}).values())
         return f"matches {self.original.description}{inputs}{', masked positions left out' if masked else ''}"
+
+
+def nudged(feeds: Tensors) -> Tensors:
+    """With the last bit of each float changed. Whole numbers stay, as masks are made of them."""
+    floats = {name: x for name, x in feeds.items() if x.dtype.kind == "f"}
+    return feeds | {name: np.where(x % 1, np.nextafter(x, x + 1), x) for name, x in floats.items()}

@@ -22,14 +22,20 @@ Sample = Annotated[int | None, Option(metavar="N", help="Which of several sample
 Tokenizer = Annotated[
     str | None,
     Option(
-        metavar="NAME_OR_FILE", help="Read --data as a text per line. A hub model, or its tokenizer.json."
+        metavar="NAME_OR_FILE",
+        help="Read --data as texts: lines, or a column of a table. A hub model, or its tokenizer.json.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
 Tolerance = Annotated[
-    float, Option(metavar="SHARE", callback=share, help="Of each output's largest magnitude.")
+    float,
+    Option(
+        metavar="SHARE",
+        callback=share,
+        help="The largest error allowed, relative to each output's largest magnitude.",
+    ),
 ]
 Samples = Annotated[
     Path,

@@ -34,11 +34,16 @@ def run(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE.csv", help="Write the results.")
     ] = None,
-    against: Annotated[Path | None, Option(metavar="MODEL", help="Compare with the original.")] = None,
+    against: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Compare with this model, and exit with 1 if a result differs."),
+    ] = None,
     witness: Annotated[bool, Option("--witness", help="Have ezkl compute the same integers.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Compute exactly what the circuit will, for a whole data set. Exits with 1 if a sample is out of range.
+    """Compute exactly what the circuit will, for a whole data set. It marks each result that `prove` would refuse.
+
+    Exits with 1 if a sample is out of range, and with --against also if one is marked.
 
     \b
     Examples:
@@ -58,16 +63,17 @@ def run(
             {"refused": done.refused[at]}
             if found is None
             else {"outputs": {name: y.tolist() for name, y in found.items()}}
+            | ({"mismatch": done.mismatches[at]} if at in done.mismatches else {})
             for at, found in enumerate(done.outputs)
         ]
-        more = {"against": done.fidelity, "accuracy": done.accuracy}
+        more = {"against": against and done.fidelity, "accuracy": done.accuracy}
         print_json({"samples": samples} | {name: asdict(x) for name, x in more.items() if x})
     else:
         if output:
             say(f"wrote {output}", "bold green")
-        _show(circuit, done, witness, with_samples=not (output or done.fidelity or done.accuracy))
+        _show(circuit, done, witness, with_samples=not (output or against or done.accuracy))
     _warn(circuit)
-    raise typer.Exit(1 if done.refused else 0)
+    raise typer.Exit(1 if done.refused or (against and done.mismatches) else 0)
 
 
 def setup(
@@ -112,8 +118,17 @@ def prove(
         Path | None,
         Option(metavar="FILE", help="Also write the call for the contract of `solidity`, in hex."),
     ] = None,
+    allow_mismatch: Annotated[
+        bool,
+        Option(
+            "--allow-mismatch",
+            help="Prove a result even if it has another label than the original's, or is too far off.",
+        ),
+    ] = False,
 ) -> None:
-    """Prove the circuit's outputs for one input. After an interruption, the same command goes on.
+    """Prove the circuit's outputs for one input, if they match the original's.
+
+    After an interruption, the same command goes on.
 
     \b
     Examples:
@@ -131,6 +146,7 @@ def prove(
             tokenizer=tokenizer,
             cluster=cluster,
             calldata=calldata,
+            allow_mismatch=allow_mismatch,
             watcher=watcher,
         )
     for path in filter(None, [output, calldata]):
@@ -151,8 +167,10 @@ def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) ->
     if len(results) > SHOWN_SAMPLES and with_samples:
         section("", ["--json or -o FILE.csv gives them all"])
     section("refused", [f"sample {at}: {why}" for at, why in done.refused.items()][:SHOWN_SAMPLES])
-    share = f" ({percent(len(done.refused) / count)})" if done.refused else ""
-    section("samples", [f"{count:,}, of which {len(done.refused):,} out of range{share}"])
+    section("mismatch", [f"sample {at}: {why}" for at, why in done.mismatches.items()][:SHOWN_SAMPLES])
+    refused, marked = (f" ({percent(len(x) / count)})" if x else "" for x in (done.refused, done.mismatches))
+    unlike = f", and {len(done.mismatches):,} unlike the original{marked}" if done.fidelity else ""
+    section("samples", [f"{count:,}, of which {len(done.refused):,} out of range{refused}{unlike}"])
     if done.fidelity and results:
         section("error", [error_text(done.fidelity)])
         section("labels", label_lines(done.fidelity))

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from onnxsurgeon.cli import flags
 from onnxsurgeon.cli.arguments import Label, Model, Samples, Tokenizer, Tolerance
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import command, progress, say, section, warn
-from onnxsurgeon.cli.wording import duration, error_text, label_lines, tensor_lines
+from onnxsurgeon.cli.wording import duration, error_text, label_lines, range_lines, tensor_lines
 from onnxsurgeon.errors import byte_text, counted, listed
 from onnxsurgeon.options import Budget
 from onnxsurgeon.report import Tensor
@@ -28,6 +29,14 @@ def compile(
     tolerance: Tolerance = Budget.tolerance,
     memory: Annotated[str, Option(metavar="SIZE", help="What one worker may use to prove a part.")] = "4GB",
     public_input: Annotated[bool, Option("--public-input", help="Show the input in each proof.")] = False,
+    ranges: Annotated[
+        list[str] | None,
+        Option(
+            "--range",
+            metavar="COLUMN=LOW:HIGH",
+            help="The numbers to accept in a column or an input. Repeatable.",
+        ),
+    ] = None,
     chosen: Chosen,
 ) -> None:
     """Turn a model into exact integer circuits for ezkl, with ranges and scales from your data.
@@ -41,14 +50,14 @@ def compile(
     from onnxsurgeon.data.columns import labelled
     from onnxsurgeon.files.load import load
 
-    budget = Budget.of(tolerance, memory)
+    budget, wanted_ranges = Budget.of(tolerance, memory), flags.ranges(ranges or [])
     with progress() as step:
         source = load(model)
         compilation = Compilation(source, chosen(source.output_names), labelled(data, label), tokenizer, step)
-        circuit = compilation.run(output, budget, public_input)
+        circuit = compilation.run(output, budget, public_input, wanted_ranges)
     say(f"wrote {output}", "bold green")
     _show(circuit, public_input)
-    text = ["--tokenizer", tokenizer] if tokenizer else ["--label", label] if label else []
+    text = [*(["--tokenizer", tokenizer] if tokenizer else []), *(["--label", label] if label else [])]
     trial = command(["onnxsurgeon", "run", output, "--data", "FILE", *text, "--against", model])
     section(
         "next", [f"try other samples: {trial}", f"make the keys: {command(['onnxsurgeon', 'setup', output])}"]
@@ -71,9 +80,15 @@ def _show(circuit: "Compiled", public_input: bool) -> None:
     )
     section("columns", [f"{x.name}: {listed(x.columns)}" for x in circuit.inputs if len(x.columns) > 1])
     section("classes", [f"{y.name}: {listed(y.labels)}" for y in circuit.outputs if y.labels])
+    section("ranges", range_lines(summary.ranges))
     section("changes", summary.changes)
     section("samples", [f"{summary.samples:,}, of which {summary.held_out:,} were held out"])
     section("error", [error_text(summary.fidelity)])
+    if summary.probes:
+        missed = f"{summary.probes_beyond_tolerance:,} of which miss the tolerance"
+        section(
+            "probes", [f"{summary.probes:,} made-up inputs across the ranges and near decisions, {missed}"]
+        )
     section("inexact", summary.inexact)
     section("labels", label_lines(summary.fidelity))
     shapes = f" of {counted(ahead.shapes, 'shape')}" if ahead.parts > 1 else ""

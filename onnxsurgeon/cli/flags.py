@@ -28,6 +28,14 @@ def pins(flags: Iterable[str]) -> dict[str, list[float]]:
     return _assignments("--pin", flags, numbers, "INPUT=VALUE, such as attention_mask=1 or mask=1,1,0")
 
 
+def ranges(flags: Iterable[str]) -> dict[str, tuple[float, float]]:
+    def bounds(text: str) -> tuple[float, float]:
+        low, high = (_number(end.strip().replace("\N{MINUS SIGN}", "-")) for end in text.split(":"))
+        return low, high
+
+    return _assignments("--range", flags, bounds, "COLUMN=LOW:HIGH, such as income=0:2e6 or ratio=-0.5:0.5")
+
+
 def names(flags: Iterable[str], known: Iterable[str] = ()) -> list[str]:
     """Names apart by commas, unless the whole is a known name."""
     whole = set(known)

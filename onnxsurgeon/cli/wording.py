@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxsurgeon.cli.terminal import columns
-from onnxsurgeon.errors import counted, listed, shape_text
+from onnxsurgeon.errors import counted, listed, shape_text, share_text
 from onnxsurgeon.report import Tensor
 
 if TYPE_CHECKING:
     from onnxsurgeon.checks.fidelity import Fidelity
+    from onnxsurgeon.commands.ranges import ColumnRange
     from onnxsurgeon.commands.results import Accuracy
     from onnxsurgeon.proofs.formats import Port
 
-SHOWN_VALUES = 10
+SHOWN_VALUES, SHOWN_RANGES = 10, 32
 
 
 def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
@@ -26,6 +27,14 @@ def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
         (names[0] if len(names) == 1 else f"{pattern} ({len(names)})", element_type, dims)
         for (pattern, element_type, dims), names in groups.items()
     )
+
+
+def range_lines(ranges: Sequence["ColumnRange"]) -> list[str]:
+    def text(x: "ColumnRange") -> str:
+        return "any number" if math.isinf(x.high) else f"{x.low:.9g} to {x.high:.9g}"
+
+    more = [f"and {len(ranges) - SHOWN_RANGES:,} more columns"] if len(ranges) > SHOWN_RANGES else []
+    return columns((x.name, text(x)) for x in ranges[:SHOWN_RANGES]) + more
 
 
 def figures(error: float | None, same_winner: float | None) -> list[str]:
@@ -55,7 +64,7 @@ def label_lines(fidelity: "Fidelity") -> list[str]:
 def error_text(fidelity: "Fidelity") -> str:
     masked = "; masked positions left out" if fidelity.masked else ""
     worst = f", in sample {fidelity.worst_sample}" if fidelity.error else ""
-    return f"at most {100 * fidelity.error:.2g}% of an output's largest magnitude{worst}{masked}"
+    return f"at most {share_text(fidelity.error)} of an output's largest magnitude{worst}{masked}"
 
 
 def value_lines(

@@ -1,6 +1,7 @@
 """A compiled circuit: `run`, `setup` and `prove`."""
 
-from collections.abc import Callable, Generator, Sequence
+import shlex
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +14,12 @@ import onnx
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.checks.fidelity import Answers, Fidelity
-from onnxsurgeon.checks.original import Original
-from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.commands import comparison, ranges
 from onnxsurgeon.commands.results import Accuracy, accuracy, write_csv
 from onnxsurgeon.data.columns import Columns, labelled
 from onnxsurgeon.data.datasets import Data, chosen, files_of
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.load import load as load_model
-from onnxsurgeon.files.load import path_of
 from onnxsurgeon.integer.program import Array, Tensor
 from onnxsurgeon.integer.simulator import Trace, encoded, simulate
 from onnxsurgeon.options import StrPath
@@ -36,10 +33,17 @@ from onnxsurgeon.proofs.one_part import require_one_part
 from onnxsurgeon.proofs.prover import Prover
 from onnxsurgeon.proofs.resume import Notebook
 from onnxsurgeon.proofs.solidity import Contracts, contracts
-from onnxsurgeon.surgery.guessing import at_sizes_of
 
 WITNESSES_AT_ONCE = 16
-OUT_OF_RANGE = "If such inputs are to be proved, add some to the data of `compile`."
+UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compile`."
+MISMATCH = (
+    "Compile with a lower --tolerance, or with this input among the data. "
+    "To prove the circuit's result all the same, give --allow-mismatch."
+)
+KEEPS_NO_ORIGINAL = (
+    "this folder is from an earlier release and keeps no original, so its results are not compared with one. "
+    "Compile the model again"
+)
 
 # Is told of the work ahead and how many parts are done: once before it begins, and then after each part.
 Watcher = Callable[[Forecast, int], object]
@@ -49,8 +53,11 @@ Watcher = Callable[[Forecast, int], object]
 class Run:
     outputs: list[Tensors | None]  # for each sample; None for one that is refused
     refused: dict[int, str]  # why, by sample
-    fidelity: Fidelity | None  # with `against`
-    accuracy: Accuracy | None = None  # with `label`
+    fidelity: Fidelity | None  # None only for a folder that keeps no original
+    accuracy: Accuracy | None  # with `label`
+    mismatches: dict[
+        int, str
+    ]  # by sample, how a result that `prove` would refuse differs from the original's
 
 
 def load(path: StrPath) -> "Circuit":
@@ -84,8 +91,9 @@ class Circuit:
         label: str | None = None,
         output: StrPath | None = None,
     ) -> Run:
-        """Compute exactly what the circuit will. With `witness`, ezkl must arrive at the same integers.
+        """Compute exactly what the circuit will, and compare that with the original, or with the model `against`.
 
+        With `witness`, ezkl must arrive at the same integers.
         `label` names a table's column of truths, and `output` a CSV file for the results.
         """
         if output is not None:
@@ -93,26 +101,30 @@ class Circuit:
             refuse_overwriting(Path(output), files_of(data) | self._folder.files | original, "-o")
         samples = self._read(data := labelled(data, label), tokenizer)
         traces = self._traces(samples, set())
-        published = {at: self._published(x) for at, x in enumerate(traces) if x.refusal is None}
+        refused = {at: error.message for at, error in self._refusals(samples, traces).items()}
+        published = {at: self._published(x) for at, x in enumerate(traces) if at not in refused}
         if witness:
             self._compare_witnesses(samples, published)
         results = {at: ports.decoded(self.outputs, integers) for at, integers in published.items()}
-        answers = None if against is None else self._answers(against, samples, results)
-        fidelity = (
-            answers.fidelity(results, [y.name for y in ports.scored(self.outputs)]) if answers else None
-        )
+        accepted = {at: samples[at] for at in results}
+        if against is None:
+            answers = self._kept_answers(accepted)
+        else:
+            answers = comparison.answers_of(against, self._folder, accepted)
+        compared = comparison.compared(self._folder, results, answers) if answers else None
         ours, theirs = self._spelt(results), self._spelt(answers.expected) if answers else None
         truths = Columns(data, self.inputs).truths() if label is not None else []
         done = Run(
             [ours.get(at) for at in range(len(samples))],
-            {at: x.refusal for at, x in enumerate(traces) if x.refusal},
-            fidelity,
+            refused,
+            compared.fidelity if compared else None,
             accuracy(self.outputs, truths, ours, theirs, len(samples)) if truths else None,
+            compared.mismatches if compared else {},
         )
         if done.accuracy and (unknown := listed(done.accuracy.unknown_truths)):
             self.warnings.append(f"the model gives nothing like these truths: {unknown}")
         if output is not None:
-            write_csv(Path(output), self.outputs, done.outputs, done.refused)
+            write_csv(Path(output), self.outputs, done.outputs, done.refused, done.mismatches)
         return done
 
     def setup(
@@ -147,11 +159,13 @@ class Circuit:
         tokenizer: StrPath | None = None,
         cluster: str | None = None,
         calldata: StrPath | None = None,
+        allow_mismatch: bool = False,
         watcher: Watcher | None = None,
     ) -> dict[str, Any]:
         """The proof, as JSON's lists and dictionaries. With `output` it is written too, and an interrupted call resumes.
 
-        `calldata` names a file for the same proof as a call of the contract that `solidity` writes.
+        `calldata` names a file for the same proof as a call of the contract that `solidity` writes. A result with
+        another label than the original's, or beyond the tolerance, is refused unless `allow_mismatch` is true.
         """
         require_extra("ezkl", "ezkl")
         prover, path = self._prover, Path(output) if output else None
@@ -160,9 +174,11 @@ class Circuit:
             used = files_of(data) | self._folder.files | {Path(x) for x in (output, tokenizer) if x}
             refuse_overwriting(Path(calldata), used, "--calldata")
             require_place(Path(calldata))
-        (trace,) = self._traces([chosen(self._read(data, tokenizer), sample)], prover.crossing)
-        if trace.refusal:
-            raise CannotFix(f"this input has no proof: {trace.refusal}.", OUT_OF_RANGE)
+        given = chosen(self._read(data, tokenizer), sample)
+        (trace,) = self._traces([given], prover.crossing)
+        for refusal in self._refusals([given], [trace]).values():
+            raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
+        self._require_match(given, trace, allow_mismatch)
         (key, srs), notebook = prover.key(), Notebook()
         with ExitStack() as stack:
             if path:
@@ -201,7 +217,7 @@ class Circuit:
     def _traces(self, samples: Sequence[Tensors], keep: set[Tensor]) -> list[Trace]:
         program = self._folder.program
         integers = [encoded(program, self._intake.feeds(given).values()) for given in samples]
-        return simulate(program, integers, {*program.outputs, *keep})
+        return simulate(program, integers, {*program.outputs, *keep}, is_cut=len(self._folder.parts) > 1)
 
     def _published(self, trace: Trace) -> Array:
         return flat([trace.values[y] for y in self._folder.program.outputs])
@@ -223,25 +239,36 @@ class Circuit:
     def _spelt(self, results: dict[int, Tensors]) -> dict[int, Tensors]:
         return {at: ports.spelt(self.outputs, found) for at, found in results.items()}
 
-    def _answers(
-        self, model: StrPath | onnx.ModelProto, samples: Sequence[Tensors], results: dict[int, Tensors]
-    ) -> Answers:
-        with scratch_folder() as scratch:
-            source, names = load_model(path_of(model, scratch)), [y.name for y in self.outputs]
-            theirs = {value.name for value in source.inputs}
-            given = self._intake.inputs_among(theirs)
-            ours = [*(x.name for x in given), *names]
-            if strangers := listed(name for name in ours if name not in (*theirs, *source.output_names)):
-                raise BadInput(f"{source.path} has no {strangers}.", "Give the circuit's own model.")
-            if (source.legend or Legend()).strings != self._intake.legend.strings:
-                raise BadInput(
-                    f"{source.path} has other categories or classes.", "Give the circuit's own model."
+    def _refusals(self, samples: Sequence[Tensors], traces: Sequence[Trace]) -> dict[int, CannotFix]:
+        """By sample, why it has no proof and what would help."""
+        found = {
+            at: CannotFix(x.refusal, UNCALIBRATED if x.is_uncalibrated else "Correct the input.")
+            for at, x in enumerate(traces)
+            if x.refusal
+        }
+        for at, outlier in ranges.outliers(self._folder.ranges, self._intake, samples).items():
+            wider = shlex.quote(outlier.wider_range)
+            found[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
+        return dict(sorted(found.items()))
+
+    def _kept_answers(self, samples: Mapping[int, Tensors]) -> Answers | None:
+        if (answers := comparison.kept_answers(self._folder, samples)) is None:
+            self.warnings.append(KEEPS_NO_ORIGINAL)
+        return answers
+
+    def _require_match(self, sample: Tensors, trace: Trace, allow_mismatch: bool) -> None:
+        results, answers = (
+            {0: ports.decoded(self.outputs, self._published(trace))},
+            self._kept_answers({0: sample}),
+        )
+        for mismatch in (
+            comparison.compared(self._folder, results, answers).mismatches.values() if answers else ()
+        ):
+            if not allow_mismatch:
+                raise CannotFix(
+                    f"the circuit's result for this input is not the original's: {mismatch}.", MISMATCH
                 )
-            pinned = {name: values for name, values in self._intake.pinned.items() if name in theirs}
-            inputs, others = at_sizes_of(source, given, names, pinned)
-            reference = Reference(Original(source, names, scratch), inputs, [], self._intake.last_token)
-            feeds = {at: self._intake.for_original(samples[at], others) for at in results}
-            return Answers(reference, feeds)
+            self.warnings.append(f"the proved result is not the original's: {mismatch}")
 
 
 def _follow(work: Generator[int], ahead: Forecast, done: int, watcher: Watcher | None) -> None:

@@ -1,9 +1,10 @@
 """`compile`: make the model static, calibrate, find the cheapest exact circuit, check it, and write it."""
 
+import functools
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -15,8 +16,10 @@ from onnx_ir import Value
 from onnxsurgeon import limits
 from onnxsurgeon.checks.compare import TOLERANCE
 from onnxsurgeon.checks.fidelity import Answers, Fidelity
-from onnxsurgeon.checks.piecewise import reference_for
+from onnxsurgeon.checks.piecewise import original_at_its_sizes, reference_for
 from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.checks.tolerance import Tolerance
+from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.data import embeddings
 from onnxsurgeon.data.columns import labelled
@@ -24,17 +27,21 @@ from onnxsurgeon.data.datasets import Data
 from onnxsurgeon.data.intake import Intake
 from onnxsurgeon.data.labels import class_names
 from onnxsurgeon.data.samples import sample
-from onnxsurgeon.engine.rule import EZKL
-from onnxsurgeon.errors import BadInput, CannotFix, counted
+from onnxsurgeon.engine.rule import EZKL, Rule
+from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
 from onnxsurgeon.files import notes
 from onnxsurgeon.files.atomic import scratch_folder
 from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import Source, load, path_of
 from onnxsurgeon.graph.values import dtype, is_float, size
-from onnxsurgeon.integer.calibration import Calibration, static_model
+from onnxsurgeon.integer.accuracy import Examiner
+from onnxsurgeon.integer.calibration import Calibration, calibrate, observe
+from onnxsurgeon.integer.input_ranges import InputColumns, Stated
+from onnxsurgeon.integer.preparation import prepare
 from onnxsurgeon.options import Budget, Options, Progress, StrPath
 from onnxsurgeon.parts.search import Design, best_design
 from onnxsurgeon.proofs import ports, writing
+from onnxsurgeon.proofs.equivalence import require_equivalent
 from onnxsurgeon.proofs.formats import ElementType, Port
 from onnxsurgeon.surgery.account import interface_changes
 from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
@@ -50,6 +57,9 @@ class Summary:
     samples: int
     held_out: int  # these had no say in the ranges
     fidelity: Fidelity
+    probes: int  # made-up inputs within the ranges, on which the circuit was compared with the model too
+    probes_beyond_tolerance: int
+    ranges: list[ranges.ColumnRange]
     changes: list[str]
     checks: list[str]  # what the circuit demands of an input, beyond its ranges
     inexact: list[str]  # steps whose own bounds come on top of the tolerance
@@ -72,10 +82,12 @@ def compile(
     tolerance: float = Budget.tolerance,
     memory: int | str = Budget.memory,
     public_input: bool = False,
+    range: Mapping[str, Sequence[float]] | None = None,
     **options: Any,
 ) -> Compiled:
     """Turn a model into exact integer circuits, calibrated on `data`. The other options are those of `fix`.
 
+    `range` holds the least and the largest number to accept, by the name of a column or of an input.
     Without `output`, the circuit's folder lasts as long as the object that is returned.
     """
     if data is None:
@@ -89,10 +101,10 @@ def compile(
             str(tokenizer) if tokenizer else None,
         )
         if output is not None:
-            return compilation.run(Path(output), budget, public_input)
+            return compilation.run(Path(output), budget, public_input, range or {})
         folder = Path(tempfile.mkdtemp(prefix="onnxsurgeon-"))
         removal = weakref.finalize(compilation, shutil.rmtree, folder, ignore_errors=True)
-        circuit = compilation.run(folder, budget, public_input)
+        circuit = compilation.run(folder, budget, public_input, range or {})
         removal.detach()
         weakref.finalize(circuit, shutil.rmtree, folder, ignore_errors=True)
         return circuit
@@ -105,44 +117,84 @@ class Compilation:
         if options.target != EZKL:
             raise BadInput("circuits are for ezkl.", "Leave out --target.")
         progress("folding and rewriting")
-        self._surgery, self._progress = static_model(source, options), progress
+        self._prepared, self._progress = prepare(source, options), progress
+        self._surgery = self._prepared.surgery
         self._model, self._intake = self._surgery.model, _intake(self._surgery)
         self._samples, self._remarks = self._intake.read(data, tokenizer)
         self._intake = self._intake if tokenizer else self._intake.remembering(data)
 
-    def run(self, output: Path, budget: Budget, public_input: bool) -> Compiled:
+    def run(
+        self, output: Path, budget: Budget, public_input: bool, wanted_ranges: Mapping[str, Sequence[float]]
+    ) -> Compiled:
         writing.require_writable(output)
         _require_publishable(self._model.outputs | (self._model.inputs if public_input else {}))
+        feeds = list(map(self._intake.feeds, self._samples))
+        observed = observe(self._model, feeds, self._intake.lookups)
+        stated = self._stated(wanted_ranges, observed)
         with scratch_folder() as scratch:
             self._progress("measuring value ranges in onnxruntime")
-            feeds = list(map(self._intake.feeds, self._samples))
-            calibration = Calibration(self._model, feeds, self._intake.lookups, scratch)
+            calibration = calibrate(self._prepared, feeds, self._intake.lookups, observed, stated, scratch)
             answers = self._answers(scratch)
-            calibration.ignored = answers.ignored
-            design = best_design(calibration, budget, public_input, self._progress)
+            examiner = Examiner.of(calibration, answers, budget.tolerance)
+            design = best_design(examiner, budget.memory, public_input, self._progress)
         outputs, inputs = self._outputs(design), self._inputs(design) if public_input else []
-        agreement = answers.fidelity(
-            dict(enumerate(design.outcome.results)), [x.name for x in ports.scored(outputs)]
+        tolerance = self._tolerance(examiner.tolerance)
+        fidelity = _checked_fidelity(answers, design, outputs, tolerance)
+        contents = writing.Contents(
+            design.plan,
+            self._intake,
+            outputs,
+            inputs,
+            design.lowered.ranges,
+            original_at_its_sizes(self._surgery),
+            tolerance,
         )
-        # The search saw only what the rules made.
-        inexact = {rule.name: rule for rule, _ in self._model.firings if rule.bound}.values()
-        if mismatch := agreement.mismatch(budget.tolerance + TOLERANCE + sum(rule.bound for rule in inexact)):
-            raise CannotFix(
-                f"the circuit does not match the original: {mismatch}.",
-                "`onnxsurgeon fix` with the same --data names the rule to blame.",
+        tried = [list(x.feeds.values()) for x in (*calibration.samples, *calibration.probes)]
+        is_as_measured = functools.partial(require_equivalent, design.lowered.program, inputs=tried)
+        writing.write(output, contents, is_as_measured, self._progress)
+        return Compiled(output, self._summary(calibration, design, fidelity, budget.tolerance))
+
+    def _stated(self, wanted: Mapping[str, Sequence[float]], observed: Mapping[str, InputColumns]) -> Stated:
+        stated = ranges.resolve(wanted, self._intake, observed)
+        bounds = {
+            name: observed[name].with_stated(own).range.limited_to(-np.inf, np.inf)
+            for name, own in stated.items()
+        }
+        for at, outlier in ranges.outliers(bounds, self._intake, self._samples).items():
+            raise BadInput(
+                f"in sample {at}, {outlier}.", "Widen that --range, or leave the sample out of the data."
             )
-        writing.write(output, design.plan, self._intake, outputs, inputs, self._progress)
-        summary = Summary(
+        return stated
+
+    def _tolerance(self, searched: Tolerance) -> Tolerance:
+        """The search compared with what the rules made, so the bounds of the inexact ones come on top."""
+        share = searched.share + TOLERANCE + sum(rule.bound for rule in self._inexact_rules)
+        return Tolerance(
+            share, {name: x for name, x in searched.floors.items() if name in self._model.outputs}
+        )
+
+    @property
+    def _inexact_rules(self) -> list[Rule]:
+        return list({rule.name: rule for rule, _ in self._model.firings if rule.bound}.values())
+
+    def _summary(
+        self, calibration: Calibration, design: Design, fidelity: Fidelity, tolerance: float
+    ) -> Summary:
+        caches, probe_errors = listed(self._prepared.hidden_caches, 2), design.outcome.probe_errors
+        hidden = [f"left out the cache, which would give the input away ({caches}); --outputs can name it"]
+        return Summary(
             bits=design.precision.bits,
-            samples=len(feeds),
+            samples=len(self._samples),
             held_out=0 if design.is_widened else len(calibration.held_out),
-            fidelity=agreement,
-            changes=interface_changes(self._surgery),
+            fidelity=fidelity,
+            probes=len(probe_errors),
+            probes_beyond_tolerance=sum(error > tolerance for error in probe_errors),
+            ranges=list(ranges.column_ranges(design.lowered.ranges, self._intake)),
+            changes=interface_changes(self._surgery) + (hidden if caches else []),
             checks=list(dict.fromkeys(rule.checks for rule, _ in self._model.firings if rule.checks)),
-            inexact=[f"{rule.assumes} ({rule.name}, within {rule.bound:.1%} more)" for rule in inexact],
+            inexact=[f"{x.assumes} ({x.name}, within {x.bound:.1%} more)" for x in self._inexact_rules],
             warnings=list(self._warnings(design)),
         )
-        return Compiled(output, summary)
 
     def _outputs(self, design: Design) -> list[Port]:
         names, lowered = class_names(self._surgery.source.path), design.lowered
@@ -174,9 +226,11 @@ class Compilation:
         self._remarks += filter(None, [caveat])
         reference = Reference(original, model.original_inputs, [], model.last_token_outputs)
         others = sample(model.original_inputs, seed=0)
-        return Answers(
-            reference, {at: self._intake.for_original(x, others) for at, x in enumerate(self._samples)}
-        )
+        feeds = {at: self._intake.for_original(x, others) for at, x in enumerate(self._samples)}
+        answers = Answers.of(reference, feeds)
+        if answers.failed:
+            raise CannotFix(f"the original fails on sample {answers.failed[0]}.", "Leave it out of the data.")
+        return answers
 
     def _warnings(self, design: Design) -> Iterator[str]:
         yield from [*self._surgery.solution.binding.warnings, *self._remarks]
@@ -187,8 +241,26 @@ class Compilation:
             )
         if design.is_widened:
             yield "a held-out sample left the ranges of the others, so they now cover all; try more samples with `run`"
+        if (design.outcome.risks > 1).any():
+            yield (
+                "the model jumps or magnifies errors, so no precision meets the tolerance on all unseen inputs. "
+                "`prove` refuses those that miss it, but a dishonest prover could look for one"
+            )
         if self._intake.lookups:
             yield NOT_PROVED
+
+
+def _checked_fidelity(
+    answers: Answers, design: Design, outputs: list[Port], tolerance: Tolerance
+) -> Fidelity:
+    """Beside the original itself. Near-tied scores may name another winner, and whole numbers may not differ."""
+    results = dict(enumerate(design.outcome.results))
+    for at, mismatch in answers.compare(results, [], tolerance).mismatches.items():
+        raise CannotFix(
+            f"the circuit does not match the original on sample {at}: {mismatch}.",
+            "`onnxsurgeon fix` with the same --data names the rule to blame.",
+        )
+    return answers.compare(results, [y.name for y in ports.scored(outputs)], tolerance).fidelity
 
 
 def _require_publishable(values: dict[str, Value]) -> None:

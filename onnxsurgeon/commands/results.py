@@ -25,7 +25,7 @@ class Accuracy:
     measure: str  # "accuracy", or for a number "mean absolute error"
     rows: int
     circuit: float
-    original: float | None  # with `against`
+    original: float | None  # None only for a folder that keeps no original
     unknown_truths: list[str]  # that no output could equal
 
 
@@ -87,17 +87,20 @@ def _unknown(port: Port, truths: Sequence[Truth], is_label: bool) -> list[str]:
 
 
 def write_csv(
-    path: Path, outputs: Sequence[Port], results: Sequence[Tensors | None], refused: Mapping[int, str]
+    path: Path,
+    outputs: Sequence[Port],
+    results: Sequence[Tensors | None],
+    refused: Mapping[int, str],
+    mismatches: Mapping[int, str],
 ) -> None:
     header = [name for port in outputs for name in _column_names(port)]
     with staged(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, ["sample", *header, "refused"]))
+        writer.writerow(map(_inert, ["sample", *header, "refused", "mismatch"]))
         for at, found in enumerate(results):
             values = [x for y in found.values() for x in y.ravel()] if found else [""] * len(header)
-            writer.writerow(
-                [at, *(_inert(x) if isinstance(x, str) else x for x in values), _inert(refused.get(at, ""))]
-            )
+            values += [refused.get(at, ""), mismatches.get(at, "")]
+            writer.writerow([at, *(_inert(x) if isinstance(x, str) else x for x in values)])
 
 
 def _column_names(port: Port) -> list[str]:

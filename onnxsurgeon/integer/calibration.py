@@ -1,4 +1,4 @@
-"""A static model in primitives, with what its tensors held on some samples."""
+"""Runs a static model on the samples and on made-up inputs, and records what its tensors held."""
 
 import functools
 import operator
@@ -6,181 +6,205 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxsurgeon.analysis.roles import describe_input
+import numpy as np
+from onnx_ir import Value
+
+from onnxsurgeon.analysis.roles import Role, describe_input
 from onnxsurgeon.backends import messages
-from onnxsurgeon.backends.attempts import attempts
+from onnxsurgeon.backends.attempts import Attempt, attempts
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, load_reference
-from onnxsurgeon.checks.compare import Agreement, compare, floors_of, relative_error
+from onnxsurgeon.checks.tolerance import LEAST_SHARE, whole_floors
 from onnxsurgeon.data.embeddings import Lookup
 from onnxsurgeon.data.samples import is_finite
-from onnxsurgeon.engine.rule import Purpose
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files.load import Source
+from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.export import export
-from onnxsurgeon.graph.values import describe, dtype, is_constant, is_float, is_used, operands, upstream
-from onnxsurgeon.integer.lowering import Blueprint, Lowered
-from onnxsurgeon.integer.primitives import spell_in_primitives
-from onnxsurgeon.integer.simulator import encoded, simulate
+from onnxsurgeon.graph.values import is_constant, is_float, is_used, operands, size, upstream
+from onnxsurgeon.integer.input_ranges import InputColumns, Stated, observed_columns
+from onnxsurgeon.integer.judged import Judged
+from onnxsurgeon.integer.plan import Calibrated, LoweringPlan, nodes_to_lower
+from onnxsurgeon.integer.preparation import Prepared
+from onnxsurgeon.integer.probes import Exploration, Explorer, Probe
 from onnxsurgeon.integer.statistics import Statistics, measure
-from onnxsurgeon.options import Options
-from onnxsurgeon.surgery.catalogue import all_rules
 from onnxsurgeon.surgery.model import StaticModel
-from onnxsurgeon.surgery.passes import Surgery
 
 HELD_OUT_EVERY = 4
-STILL_USEFUL = ("select-early",)  # the other rules for cost and accuracy work round ezkl's one scale
-ALSO_USEFUL = ("add-votes-in-turn",)  # of those for tract
-
-
-def static_model(source: Source, options: Options) -> Surgery:
-    needless = [
-        rule.name
-        for rule in all_rules()
-        if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY)
-        and rule.name not in (*STILL_USEFUL, *options.enable)
-    ]
-    options = replace(options, skip=[*options.skip, *needless], enable=[*options.enable, *ALSO_USEFUL])
-    surgery = Surgery(source, options, to_compile=True).run()
-    spell_in_primitives(surgery.model.graph, surgery.rewriter.pool)
-    return surgery
+# Made-up inputs may take this much work, counted in elements, of which a node's fixed cost is worth NODE_WORK.
+PROBING_WORK, NODE_WORK = 2**26, 128
+FEWEST_RUNS, MOST_RUNS = 48, 2**14
+SLOW_RUNS = 256  # at most, in ONNX's reference evaluator
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Of a program, on the samples."""
+class Runner:
+    """The static model as a file in which every tensor is an output."""
 
-    results: list[Tensors]
-    refusals: dict[int, str]  # by sample
-    agreement: Agreement  # over the others
+    loader: Loader
+    path: Path
+    names: dict[Value, str]
+
+    def attempts(self, samples: Sequence[Tensors], wanted: Mapping[str, Value]) -> list[Attempt]:
+        """The wanted tensors for each sample, or the reason why the model fails on it."""
+        names = list(dict.fromkeys(self.names[value] for value in wanted.values()))
+        found = call(attempts, self.loader, self.path, samples, names)
+        return [x if isinstance(x, str) else self.renamed(x, wanted) for x in found]
+
+    def renamed(self, results: Tensors, wanted: Mapping[str, Value]) -> Tensors:
+        return {
+            name: results[self.names[value]] for name, value in wanted.items() if self.names[value] in results
+        }
 
 
+@dataclass(frozen=True)
 class Calibration:
-    """Every fourth sample is held out: it has no say in the ranges, and must still meet the tolerance."""
+    """Every fourth sample is held out: it has no say in the inner tensors' ranges, and must still meet the tolerance."""
 
-    def __init__(
-        self, model: StaticModel, samples: Sequence[Tensors], lookups: Sequence[Lookup], scratch: Path
-    ) -> None:
-        self._model, self.samples, self._lookups = model, samples, lookups
-        self.ignored: Mapping[int, Tensors] = {}  # by sample, marks on the outputs at padded positions
-        self.held_out = list(range(HELD_OUT_EVERY - 1, len(samples), HELD_OUT_EVERY))
-        nodes = list(upstream(model.outputs.values(), is_constant))
-        computed = [y for node in nodes for y in node.outputs if is_used(y)]
-        self._names = {
-            value: f"value {at}"
-            for at, value in enumerate(
-                dict.fromkeys([*model.inputs.values(), *computed, *model.outputs.values()])
-            )
-        }
-        # A few labels can be right by luck, so the floats behind them are held to the tolerance too.
-        self._deciding = {
-            f"what {describe(node)} reads": x
-            for node in upstream(model.outputs.values(), lambda value: is_float(value) or is_constant(value))
-            for x in operands(node)
-            if is_float(x) and not is_constant(x)
-        }
-        self._path = scratch / "calibration.onnx"
-        save(
-            export(model.inputs, {name: value for value, name in self._names.items()}),
-            self._path,
-            self._path.name,
-        )
-        self._loader: Loader = load_onnxruntime
-        self._measure()
+    runner: Runner
+    judged: Judged
+    outputs: dict[str, Value]
+    samples: list[Probe]
+    probes: list[Probe]
+    _model: Calibrated  # without its statistics
+    _groups: list[
+        dict[Value, Statistics]
+    ]  # of the samples that are not held out, of the others, and of the anchors
+    _embeddings: dict[Value, Statistics]
 
-    def blueprint(self, with_held_out: bool) -> Blueprint:
-        groups = [group for group in (self._measured if with_held_out else self._measured[:1]) if group]
+    @property
+    def held_out(self) -> list[int]:
+        return _held_out(len(self.samples))
+
+    def plan(self, with_held_out: bool) -> LoweringPlan:
+        own, held_out, anchors = self._groups
+        groups = [own, held_out] if with_held_out and held_out else [own]
         seen = {
-            value: functools.reduce(operator.or_, (x[name] for x in groups))
-            for value, name in self._names.items()
-        }
-        for lookup in [x for x in self._lookups if x.input in self._model.inputs]:  # any of its rows may come
-            value, table = self._model.inputs[lookup.input], Statistics.of(lookup.table()[None])
-            seen[value] = replace(seen[value], low=table.low, high=table.high)
-        roles = {x.name: x for x in self._model.original_inputs}
-        inputs = {
-            value: roles.get(name) or describe_input(value) for name, value in self._model.inputs.items()
-        }
-        checks = {node.rpartition(" (")[0]: rule.checks for rule, node in self._model.firings if rule.checks}
-        return Blueprint(inputs, list(self._model.outputs.values()), seen, checks, self._model.legend)
-
-    def outcome(self, lowered: Lowered, tolerance: float) -> Outcome:
-        program, live = lowered.program, set(lowered.program.tensors)
-        probes = {
-            name: x
-            for name, value in self._deciding.items()
-            if (x := lowered.values.get(value)) and x.ints in live
-        }
-        keep = {*program.outputs, *(x.ints for x in probes.values())}
-        traces = simulate(program, [encoded(program, feeds.values()) for feeds in self.samples], keep)
-        outputs = list(zip(self._model.outputs.items(), program.outputs, lowered.encodings))
-        results = [
-            {
-                name: encoding.decode(x.values[y], dtype(value).numpy())
-                for (name, value), y, encoding in outputs
-            }
-            for x in traces
-        ]
-        accepted = [at for at, trace in enumerate(traces) if trace.refusal is None]
-        got = [
-            results[at] | {name: x.numbers(traces[at].values[x.ints]) for name, x in probes.items()}
-            for at in accepted
-        ]
-        expected = [{name: self._expected[at][name] for name in found} for at, found in zip(accepted, got)]
-        ignored = [self.ignored.get(at, {}) for at in accepted]
-        refusals = {at: trace.refusal for at, trace in enumerate(traces) if trace.refusal}
-        return Outcome(results, refusals, compare(got, expected, tolerance, ignored, floors_of(expected)))
-
-    def culprit(self, lowered: Lowered, tolerance: float) -> str | None:
-        """The first node whose result is beyond the tolerance, on the first sample for which an output is."""
-        results, program = self.outcome(lowered, tolerance).results, lowered.program
-        pairs = enumerate(zip(results, self._expected))
-        bad = next(
-            (
-                at
-                for at, (got, want) in pairs
-                if compare([got], [{n: want[n] for n in got}], tolerance).mismatch
-            ),
-            0,
-        )
-        values = {
-            value: x for value, x in lowered.values.items() if x.ints in program.tensors and value.producer()
-        }
-        (trace,) = simulate(
-            program, [encoded(program, self.samples[bad].values())], {x.ints for x in values.values()}
-        )
-        (expected,) = call(
-            attempts, self._loader, self._path, [self.samples[bad]], [self._names[value] for value in values]
-        )
-        assert not isinstance(expected, str)  # it ran for the statistics
-        for value, x in values.items():
-            error = relative_error(x.numbers(trace.values[x.ints]), expected[self._names[value]])
-            if error > tolerance and (node := value.producer()):
-                return f"on sample {bad}, the result first parts from the original's at {describe(node)}"
-        return None
-
-    def _measure(self) -> None:
-        judged = {name: self._names[value] for name, value in (self._model.outputs | self._deciding).items()}
-        own = [at for at in range(len(self.samples)) if at % HELD_OUT_EVERY != HELD_OUT_EVERY - 1]
-        groups = [{at: self.samples[at] for at in group} for group in (own, self.held_out)]
-        try:
-            self._measured, found = call(
-                measure, self._loader, self._path, list(self._names.values()), groups, list(judged.values())
+            value: replace(
+                functools.reduce(operator.or_, (x[value] for x in groups)), anchors=anchors.get(value)
             )
-        except BackendFailure as failure:
-            if self._loader is load_onnxruntime and "NOT_IMPLEMENTED" in failure.message:
-                self._loader = load_reference
-                return self._measure()
-            checks = "; ".join(dict.fromkeys(rule.checks for rule, _ in self._model.firings if rule.checks))
-            raise CannotFix(
-                f"the model does not run on the calibration data: {messages.explained(failure.message)}.",
-                f"Give inputs that it takes. The circuit checks that {checks}."
-                if checks
-                else "Give inputs that it takes.",
-            ) from None
-        self._expected = [
-            {name: found[at][key] for name, key in judged.items()} for at in range(len(self.samples))
-        ]
-        for at in [at for at, outputs in enumerate(self._expected) if not is_finite(outputs)][:1]:
+            for value in own
+        }
+        for value, table in self._embeddings.items():  # Any row of the table may come.
+            seen[value] = replace(seen[value], low=table.low, high=table.high)
+        return LoweringPlan(replace(self._model, seen=seen))
+
+
+def observe(
+    model: StaticModel, samples: Sequence[Tensors], lookups: Sequence[Lookup]
+) -> dict[str, InputColumns]:
+    """What the samples say of the columns of each input that holds plain numbers."""
+    flags, embeddings = (model.legend or Legend()).missing, {x.input for x in lookups}
+    found = {}
+    for x in model.original_inputs:
+        if x.role is Role.NUMBERS and x.name in model.inputs.keys() - embeddings:
+            flag = flags.get(x.name, "")
+            is_missing = np.stack([feeds[flag] for feeds in samples]) if flag in model.inputs else None
+            found[x.name] = observed_columns(np.stack([feeds[x.name] for feeds in samples]), is_missing)
+    return found
+
+
+def calibrate(
+    prepared: Prepared,
+    samples: Sequence[Tensors],
+    lookups: Sequence[Lookup],
+    observed: Mapping[str, InputColumns],
+    stated: Stated,
+    scratch: Path,
+) -> Calibration:
+    model, judged = prepared.surgery.model, Judged.of(prepared.surgery.model)
+    roles = {x.name: x for x in model.original_inputs}
+    inputs = {value: roles.get(name) or describe_input(value) for name, value in model.inputs.items()}
+    outputs = list(model.outputs.values())
+    computed = [y for node in nodes_to_lower(outputs, prepared.tables) for y in node.outputs if is_used(y)]
+    names = {value: f"value {at}" for at, value in enumerate(dict.fromkeys([*inputs, *computed, *outputs]))}
+    path = scratch / "calibration.onnx"
+    save(export(model.inputs, {name: value for value, name in names.items()}), path, path.name)
+
+    checks = {node.rpartition(" (")[0]: rule.checks for rule, node in model.firings if rule.checks}
+    wanted = model.outputs | judged.values
+    runner, groups, expected = _measured(Runner(load_onnxruntime, path, names), samples, wanted, checks)
+    looked_up = {model.inputs[x.input]: x for x in lookups if x.input in model.inputs}
+    movable = {name: x for name, x in observed.items() if is_float(model.inputs[name]) or name in stated}
+    found = _explored(runner, samples, expected, wanted, judged, movable, stated)
+    anchors = [dict(enumerate(found.anchors))]
+    anchored = (
+        call(measure, runner.loader, path, list(names.values()), anchors, [])[0] if found.anchors else [{}]
+    )
+    calibrated = Calibrated(
+        inputs,
+        outputs,
+        prepared.tables,
+        seen={},
+        columns={model.inputs[name]: x for name, x in {**observed, **found.columns}.items()},
+        checks=checks,
+        legend=model.legend,
+    )
+    return Calibration(
+        runner,
+        judged,
+        model.outputs,
+        list(map(Probe, samples, expected)),
+        [Probe(x.feeds, runner.renamed(x.expected, wanted)) for x in found.probes],
+        calibrated,
+        [{value: group[name] for value, name in names.items() if group} for group in (*groups, *anchored)],
+        {value: Statistics.of(lookup.table()[None]) for value, lookup in looked_up.items()},
+    )
+
+
+def _held_out(count: int) -> list[int]:
+    return list(range(HELD_OUT_EVERY - 1, count, HELD_OUT_EVERY))
+
+
+def _measured(
+    runner: Runner, samples: Sequence[Tensors], wanted: Mapping[str, Value], checks: Mapping[str, str]
+) -> tuple[Runner, list[dict[str, Statistics]], list[Tensors]]:
+    """A runner that works, the statistics of both groups of samples, and the wanted tensors of each sample."""
+    held_out = {at: samples[at] for at in _held_out(len(samples))}
+    groups = [{at: feeds for at, feeds in enumerate(samples) if at not in held_out}, held_out]
+    kept = [runner.names[value] for value in wanted.values()]
+    try:
+        statistics, found = call(
+            measure, runner.loader, runner.path, list(runner.names.values()), groups, kept
+        )
+    except BackendFailure as failure:
+        if runner.loader is load_onnxruntime and "NOT_IMPLEMENTED" in failure.message:
+            return _measured(replace(runner, loader=load_reference), samples, wanted, checks)
+        demands = f" The circuit checks that {'; '.join(dict.fromkeys(checks.values()))}." if checks else ""
+        raise CannotFix(
+            f"the model does not run on the calibration data: {messages.explained(failure.message)}.",
+            f"Give inputs that it takes.{demands}",
+        ) from None
+    return runner, statistics, [runner.renamed(found[at], wanted) for at in range(len(samples))]
+
+
+def _explored(
+    runner: Runner,
+    samples: Sequence[Tensors],
+    expected: Sequence[Tensors],
+    wanted: Mapping[str, Value],
+    judged: Judged,
+    observed: Mapping[str, InputColumns],
+    stated: Stated,
+) -> Exploration:
+    essential = [name for name in wanted if name not in judged.scores and name not in judged.ranked]
+    for at, results in enumerate(expected):
+        if not is_finite({name: results[name] for name in essential}):
             raise CannotFix(f"the model gives NaN or infinity on sample {at}.", "Leave it out of the data.")
+    if not observed:
+        return Exploration({}, [], [])
+    nodes = list(upstream(runner.names, is_constant))
+    work = sum(
+        NODE_WORK + sum(size(x) // (8 if is_constant(x) else 1) for x in operands(node)) for node in nodes
+    )
+    runs = min(
+        max(PROBING_WORK // (work + 1), FEWEST_RUNS),
+        SLOW_RUNS if runner.loader is load_reference else MOST_RUNS,
+    )
+    usual = {
+        runner.names[wanted[name]]: float(floor) / LEAST_SHARE
+        for name, floor in whole_floors(expected).items()
+    }
+    deciding = [runner.names[value] for value in (judged.deciding | judged.scores).values()]
+    explorer = Explorer(runner.loader, runner.path, samples, usual, list(dict.fromkeys(deciding)), runs)
+    return call(explorer.explore, observed, stated)

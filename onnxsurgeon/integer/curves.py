@@ -10,6 +10,7 @@ from onnx_ir import Node, Value
 from onnxsurgeon.graph.evaluate import IN_NUMPY, scalar
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import attribute, is_constant, is_float, operands, result, shape, upstream
+from onnxsurgeon.integer import piecewise
 from onnxsurgeon.integer.fixed import Fixed
 from onnxsurgeon.integer.grids import Grid
 from onnxsurgeon.integer.program import Array, Ints, Tensor
@@ -31,6 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 LONGEST_TABLE_BITS = 14
 INTERPOLATION_SLOTS = 14  # per element, with the wider rounding that follows
 PROBES, CLOSE_STEPS = 2003, 1.5  # where lines between entries are tried, and how far off they may be
+BENT_STEPS, BENT_MARGIN = 16, 3  # how far off a line may be at all, and how far away such lines must lie
 CLAMP_SLOTS, LEAST_SAVING = 40, 512  # per element; and the entries that it must save besides
 LENIENT_BITS = 2  # by which a table may pass its result's range, if that saves a check
 
@@ -103,11 +105,15 @@ def tabulate(
             _clamped(ints, index, first, last), x.scale, x.offset + (x.ints.low + first) * x.scale
         )
         return tabulate(ints, function, clamped, grid, seen, limb)
+    is_bent = _is_bent(steps_at, between, index.high)
+    if _comes_near(np.flatnonzero(is_bent), usual / 2**between):
+        lines = piecewise.fit(lambda at, _: steps_at(at) + limit, 0, index.high, 1, usual.astype(np.int64))
+        return Fixed.of(piecewise.interpolate(ints, lines, index, limit.bit_length()), step, -limit * step)
     entries = steps_at(np.arange((index.high >> between) + (2 if between else 1)) << between)
     is_valid = np.isfinite(entries)
     entries = np.where(is_valid, entries, limit)
     if between:
-        is_valid = is_valid[:-1] & is_valid[1:]
+        is_valid = is_valid[:-1] & is_valid[1:] & ~is_bent
         entries, slopes = np.where(is_valid, entries[:-1], limit), np.where(is_valid, np.diff(entries), 0)
     coarse = ints.shift(index, between, index.width - between) if between else index
     y = ints.lookup(ints.constant(entries), coarse)
@@ -140,7 +146,6 @@ def _clamped(ints: Ints, index: Tensor, first: int, last: int) -> Tensor:
 
 def _bits_between_entries(steps_at: Function, width: int, usual: Array, elements: int, limb: int) -> int:
     """0 for a table of every point. A shorter one, with lines between its entries, serves few elements better."""
-
     margin = (usual[1] - usual[0]) / 4 + 1
     points = np.linspace(usual[0] - margin, usual[1] + margin, PROBES).clip(0, 2**width - 1).astype(np.int64)
     exact = steps_at(points)
@@ -155,6 +160,30 @@ def _bits_between_entries(steps_at: Function, width: int, usual: Array, elements
     between = next((bits for bits in range(width - 2, least, -1) if is_close(bits)), least)
     is_cheaper = 2 * 2 ** (width - between) + INTERPOLATION_SLOTS * elements < 2**width
     return between if is_cheaper or least or width > limb + 1 else 0
+
+
+def _is_bent(steps_at: Function, between: int, highest: int) -> Array:
+    """For each line between two entries, whether the function leaves it so far that the line must not be used."""
+    if not between:
+        return np.zeros(0, bool)
+    steps = steps_at(np.arange(2 * (highest >> between) + 3) << (between - 1))
+    left, middle, right = steps[:-2:2], steps[1::2], steps[2::2]
+    return np.asarray(
+        ~(np.abs((left + right) / 2 - middle) <= BENT_STEPS) & np.isfinite([left, middle, right]).any(0)
+    )
+
+
+def _comes_near(bent: Array, usual: Array) -> bool:
+    """Whether bent lines lie in the usual range, or so near it that ordinary inputs would be refused.
+
+    Toward 0, all of a logarithm's lines are bent. Its usual range must then start a few times as far from 0 as they end.
+    """
+    below, above = bent[bent < usual[0] - 1], bent[bent > usual[1]]
+    return bool(
+        len(below) + len(above) < len(bent)
+        or usual[0] - below.max(initial=-(2**62)) < BENT_MARGIN * len(below)
+        or above.min(initial=2**62) - usual[1] < BENT_MARGIN * len(above)
+    )
 
 
 def _rise(slopes: Array, between: int) -> tuple[int, int]:

@@ -46,8 +46,13 @@ class Fixed:
 
     @property
     def bounds(self) -> tuple[float, float]:
+        low, high = self.element_bounds
+        return float(low.min()), float(high.max())
+
+    @property
+    def element_bounds(self) -> tuple[Array, Array]:
         ends = [end * self.scale + self.offset for end in (self.ints.low, self.ints.high)]
-        return float(np.min(ends)), float(np.max(ends))
+        return np.asarray(np.minimum(*ends)), np.asarray(np.maximum(*ends))
 
     @property
     def pivot(self) -> Array:
@@ -184,12 +189,14 @@ class Arithmetic:
         try:
             return self._narrow(x, step, zero, width, exact_step)
         except TooWide:  # its scales lie too far apart to be aligned, unless it first loses its lowest bits
-            coarse = self._trimmed(x, WIDEST_UNALIGNED)
+            coarse = self.trimmed(x, WIDEST_UNALIGNED)
         return self._narrow(coarse, step, zero, width, exact_step, coarse.ints.width + SPARE_BITS)
 
-    def _trimmed(self, x: Fixed, width: int) -> Fixed:
+    def trimmed(self, x: Fixed, width: int) -> Fixed:
+        """Without its lowest bits, so that about `width` remain. It is rounded about 0, so no number changes its sign."""
         spare = max(x.ints.width - width, 0)
-        return Fixed.of(self.ints.floor(x.ints, spare), x.scale * 2**spare, x.offset)
+        centred = self.ints.plus(x.ints, 2**spare // 2 - x.pivot.astype(np.int64))
+        return Fixed.of(self.ints.floor(centred, spare), x.scale * 2**spare, x.at_pivot)
 
     def _narrow(
         self, x: Fixed, step: Array, zero: int, width: int, exact_step: bool, most_bits: int = 2**10
@@ -213,7 +220,7 @@ class Arithmetic:
         return scaled, unit, offset
 
     def centred(
-        self, values: Sequence[Fixed], axis: int | None = None, finest: float | None = None
+        self, values: Sequence[Fixed], axis: int | None = None, finest: Array | float | None = None
     ) -> tuple[list[Tensor], Array]:
         """Integers without an offset, and the scale that they share. `finest` is a size that an offset must resolve."""
         unit = self._unit_with_offsets(values, axis, finest)
@@ -260,7 +267,9 @@ class Arithmetic:
             unit = unit * 2.0 ** np.ceil(np.log2(np.maximum(reach * 2.0**-WIDEST_SUM / unit, 1)))
         return compact(unit[0])
 
-    def _unit_with_offsets(self, values: Sequence[Fixed], axis: int | None, finest: float | None) -> Array:
+    def _unit_with_offsets(
+        self, values: Sequence[Fixed], axis: int | None, finest: Array | float | None
+    ) -> Array:
         unit = self._unit(values, np.broadcast_shapes(*(x.shape for x in values)), axis)
         steps = [x.offset / unit for x in values]
         if all(np.allclose(x, np.rint(x), rtol=0, atol=ON_GRID) for x in steps):

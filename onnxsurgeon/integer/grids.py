@@ -2,22 +2,23 @@
 
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxsurgeon.integer.program import Array, Encoding, compact
-from onnxsurgeon.integer.statistics import Statistics
+from onnxsurgeon.integer.statistics import LogMean, Statistics
 
 HEADROOM = 1.5  # at least, over the largest value seen
-MOST_HEADROOM = 2.0**10
+MOST_HEADROOM, WIDEST_SPREAD = 2.0**10, 16
 ENOUGH_SAMPLES = 16  # with fewer, the headroom grows
 USUAL_SPAN_BITS = 4  # by which a range exceeds the peak of a typical row, without calling for more bits
 OWN_SCALE_BITS = 2  # a channel whose range is this much smaller gets a step of its own
 BULK_SHARE = 0.95
 EDGE_STEPS = 4  # beyond a side that is provably 0, for rounding
 LEAST_WHOLE_RANGE = 16
-WIDEST = 36
+WIDEST = 48
+UNLIKE_MARGIN = 4  # A channel that is far smaller than the others gets this much more headroom than they do.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Grid:
     def encoding(self) -> Encoding:
         return Encoding(self.step, np.array(self.zero))
 
+    def coarser(self, bits: int) -> "Grid":
+        """The same range with that many fewer bits."""
+        return Grid(self.step * 2**bits, math.ceil(self.zero / 2**bits), self.width - bits)
+
 
 class Channels(enum.Enum):
     """Which channels may have a step of their own."""
@@ -56,13 +61,14 @@ class Channels(enum.Enum):
 
 def grid_for(
     seen: Statistics,
-    bounds: tuple[float, float],
+    bounds: tuple[Array, Array],
     precision: Precision,
     channels: Channels,
     more_bits: int = 0,
+    shares: Array | float = 1.0,
 ) -> Grid:
-    """`bounds` hold for any input."""
-    low, high = bounds
+    """`bounds` hold for any input, and may differ by channel. `shares` are the sizes of unlike channels."""
+    low, high = float(bounds[0].min()), float(bounds[1].max())
     reach = min(reach_of(seen) * precision.spare_headroom, max(-low, high) * (1 + 1 / 16) or 1)
     span = _power_above(reach * (1 + 1 / 16) if low >= 0 or high <= 0 else 2 * reach)
     outliers = math.ceil(math.log2(span / precision.spare_headroom / seen.row_peak.value)) - USUAL_SPAN_BITS
@@ -72,9 +78,18 @@ def grid_for(
     if channels is not Channels.ALIKE:
         reaches = _channel_reaches(seen)
         reaches = np.maximum(reaches, np.quantile(reaches, BULK_SHARE) if channels is Channels.BULK else 0)
-        finer = np.floor(np.log2(reach / precision.spare_headroom / reaches)) - 1
-        step = compact(step / 2 ** np.where(finer >= OWN_SCALE_BITS, finer, 0))
+        certain = np.maximum(-bounds[0], bounds[1])
+        reaches = np.minimum(reaches * precision.spare_headroom, np.where(certain > 0, certain, np.inf))
+        finer = np.floor(np.log2(reach / reaches)) - 1
+        finer = np.maximum(np.where(finer >= OWN_SCALE_BITS, finer, 0), -np.log2(shares * UNLIKE_MARGIN))
+        step = compact(step / 2**finer)
     return Grid(step, zero, width)
+
+
+def with_less_headroom(seen: Statistics) -> Statistics:
+    """For samples that differ by decades, as quiet and loud sounds do. Such a spread says little of the next peak."""
+    usual = max(float(seen.sample_peak.value), seen.peaks.max() / WIDEST_SPREAD)
+    return replace(seen, sample_peak=LogMean.of(np.array([usual])))
 
 
 def whole_range(seen: Statistics, bounds: tuple[float, float]) -> tuple[int, int]:
@@ -84,17 +99,23 @@ def whole_range(seen: Statistics, bounds: tuple[float, float]) -> tuple[int, int
 
 def reach_of(seen: Statistics) -> float:
     """The size that unseen inputs are not expected to pass."""
-    peak = seen.peaks.max() or 1.0
-    return float(peak * _headroom(peak / seen.sample_peak.value, seen.samples))
+    peak = seen.peaks.max()
+    expected = peak * headroom(peak / seen.sample_peak.value, seen.samples)
+    return float(max(expected, _anchored_reaches(seen).max())) or float(headroom(np.ones(()), seen.samples))
 
 
 def _channel_reaches(seen: Statistics) -> Array:
-    """A channel that is often 0, such as a corner pixel, may be as large as any when it is not."""
-    own = seen.peaks * _headroom(seen.peaks / seen.channel_peak.value, seen.samples)
+    """A channel that is often 0, as after a Relu, may be as large as any when it is not."""
+    own = seen.peaks * headroom(seen.peaks / seen.channel_peak.value, seen.samples)
+    own = np.maximum(own, _anchored_reaches(seen))
     return np.where(seen.channel_peak.count > 0.9 * seen.samples, own, reach_of(seen))
 
 
-def _headroom(spread: Array, samples: int) -> Array:
+def _anchored_reaches(seen: Statistics) -> Array:
+    return HEADROOM * seen.anchors.peaks if seen.anchors else np.zeros(())
+
+
+def headroom(spread: Array, samples: int) -> Array:
     """The further the largest sample lies from a typical one, the further the next may lie from that."""
     scarcity = max(ENOUGH_SAMPLES / samples, 1) ** 0.5
     return np.asarray(np.clip(HEADROOM * scarcity * spread, HEADROOM, MOST_HEADROOM))

@@ -7,31 +7,40 @@ import numpy as np
 from onnxsurgeon.integer.fixed import Arithmetic, Fixed
 from onnxsurgeon.integer.grids import WIDEST, Precision
 from onnxsurgeon.integer.program import Encoding, TooWide, compact
-from onnxsurgeon.integer.statistics import Statistics
+from onnxsurgeon.integer.statistics import Statistics, UnlikeChannels
 
 HEADROOM = 2  # at least, below the smallest divisor seen
+MOST_SPREAD = 2**10  # and at most this many times that
 RADICAND_BITS = 60
 
 
-def reciprocal(math_: Arithmetic, x: Fixed, seen: Statistics, precision: Precision, signed: bool) -> Fixed:
-    ints, typical = math_.ints, float(seen.row_peak.value)
-    least, most = min(seen.least, typical), max(seen.peaks.max(), typical)
+def reciprocal(
+    math_: Arithmetic,
+    x: Fixed,
+    seen: Statistics,
+    unlike: UnlikeChannels | None,
+    precision: Precision,
+    signed: bool,
+) -> Fixed:
+    ints, shares = math_.ints, unlike.shares if unlike else np.ones(())
+    typical, most = seen.row_peak.value * shares, max(seen.peaks.max(), seen.row_peak.value) * shares
+    least = np.minimum(unlike.least if unlike else seen.smallest, typical)
     (divisor,), unit = math_.centred([x], finest=least * 2.0**-precision.bits)
     sign = ints.plus(ints.times(ints.is_not_negative(divisor), 2), -1) if signed else ints.constant(1)
     divisor = ints.mul(divisor, sign, (0, divisor.peak))
-    spread = typical / least * (16 / min(seen.samples, 16)) ** 0.5
-    top = math.ceil(math.log2(HEADROOM * precision.spare_headroom * spread / least))
-    width = min(top + math.ceil(math.log2(most)) + precision.bits - 2, WIDEST)
+    spread = np.minimum(typical / least, MOST_SPREAD) * (16 / min(seen.samples, 16)) ** 0.5
+    top = np.ceil(np.log2(HEADROOM * precision.spare_headroom * spread / least))
+    width = min(int((top + np.ceil(np.log2(most))).max()) + precision.bits - 2, WIDEST)
     numerator = compact(np.rint(2.0 ** (width - top) / unit).clip(1))
     step = compact(1 / (numerator * unit))
     quotient = ints.quotient(ints.constant(numerator), divisor, width, encoding=Encoding(step, np.array(0)))
     return Fixed.of(ints.mul(quotient, sign), step)
 
 
-def root(math_: Arithmetic, x: Fixed, seen: Statistics, bits: int) -> Fixed:
-    least = min(seen.least, float(seen.row_peak.value))
+def root(math_: Arithmetic, x: Fixed, seen: Statistics, unlike: UnlikeChannels | None, bits: int) -> Fixed:
+    least = unlike.least if unlike else np.array(seen.smallest)
     (radicand,), unit = math_.centred([x], finest=least * 2.0**-bits)
-    wanted = bits + 1 - math.floor(math.log2(least / unit.max()) / 2)
+    wanted = bits + 1 - math.floor(np.log2((least / unit).min()) / 2)
     more = max(min(wanted, (RADICAND_BITS - radicand.peak.bit_length()) // 2), 0)
     if more < wanted - 4 and radicand.width > WIDEST + 2:
         raise TooWide  # its bounds are far above its values, which rounding mends

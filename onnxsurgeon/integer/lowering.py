@@ -1,5 +1,6 @@
 """Lowers a graph of primitives to an integer program, at one precision. It decides what is rounded, and where."""
 
+import functools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,9 +13,7 @@ from onnxsurgeon.analysis.interval import number_type
 from onnxsurgeon.analysis.ranges import circuit_interval, interval
 from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.graph.evaluate import array
-from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
     describe,
     dtype,
@@ -22,25 +21,27 @@ from onnxsurgeon.graph.values import (
     is_float,
     only_reader,
     operands,
+    rank,
     result,
     shape,
     size,
     upstream,
 )
-from onnxsurgeon.integer import curves, inverses, weights
+from onnxsurgeon.integer import column_tables, curves, inverses, weights
 from onnxsurgeon.integer.fixed import Arithmetic, Fixed
-from onnxsurgeon.integer.grids import Channels, Grid, Precision, grid_for, whole_range
+from onnxsurgeon.integer.grids import WIDEST as WIDEST_GRID
+from onnxsurgeon.integer.grids import Channels, Grid, Precision, grid_for, whole_range, with_less_headroom
+from onnxsurgeon.integer.input_ranges import InputRange
 from onnxsurgeon.integer.operators import Operand, Operators
-from onnxsurgeon.integer.orders import OrderPlan, Orders, as_float32
-from onnxsurgeon.integer.program import Encoding, Ints, Program, Tensor, TooWide
-from onnxsurgeon.integer.statistics import Statistics
+from onnxsurgeon.integer.orders import Orders, as_float32
+from onnxsurgeon.integer.plan import LoweringPlan, passes_on
+from onnxsurgeon.integer.program import Encoding, Ints, Program, Tensor, TooWide, compact
+from onnxsurgeon.integer.statistics import UnlikeChannels
 
 WIDEST = 52  # bits of a result whose operands could have been rounded first
-FACTOR_BITS = 24
+WIDEST_OVER_DECADES = 60  # the same, where its small values must stay precise too
+FACTOR_BITS = (29, 24, 18, 12)  # to which operands are cut, in turn, while a result is still too wide
 NARROW_ENOUGH = 2  # bits beyond its grid, at which a tensor is not worth rounding
-STEP_BITS = 10  # more, for an input to a comparison or a rounding, where a small error has a large effect
-LABEL_BITS = 4  # more, for the scores that decide a small model's label, where they cost little
-MOST_MORE_BITS = 12
 COMPARED_WHOLE = 2**31  # the range of a whole input that is only compared, such as a category
 
 
@@ -49,94 +50,14 @@ class Lowered:
     program: Program
     encodings: list[Encoding]  # of its outputs; an input has its own
     values: Mapping[Value, Fixed]
-
-
-class Blueprint:
-    """What holds at every precision: the nodes to lower, the tables among them, and what needs more bits."""
-
-    def __init__(
-        self,
-        inputs: Mapping[Value, Input],
-        outputs: list[Value],
-        seen: Mapping[Value, Statistics],
-        checks: Mapping[str, str],
-        legend: Legend | None,
-    ) -> None:
-        self.inputs, self.outputs, self.seen = inputs, outputs, seen
-        self._checks, self.is_classical = checks, legend is not None
-        named = {described.name: value for value, described in inputs.items()}
-        missing = legend.missing if legend else {}
-        self.flags = {
-            named[name]: named[flag] for name, flag in missing.items() if {name, flag} <= named.keys()
-        }
-        every = list(upstream(outputs, is_constant))
-        self.curves = curves.find_curves(every)
-        self.orders = OrderPlan(inputs, every, outputs, self.is_classical)
-        self.more_bits: dict[Value, int] = {}
-        self.nodes: list[Node] = []
-        needed = set(outputs)
-        for node in reversed(every):
-            if (y := result(node)) in needed:
-                self.nodes.insert(0, node)
-                if node in self.orders.comparisons:
-                    needed.update(self.orders.other_operands(node))
-                    continue
-                read = [self.curves[y]] if y in self.curves else operands(node)
-                needed.update(read)
-                for x in filter(lambda x: not is_constant(x), read):
-                    wanted = min(self._more_bits(node, x), MOST_MORE_BITS)
-                    self.more_bits[x] = max(self.more_bits.get(x, 0), wanted)
-        self.needed = needed
-        self.roots = {self.curves[y] for y in needed if y in self.curves}
-
-    def origin(self, node: Node) -> str:
-        """A rule's check is a Gather from a table of one entry, which the model does not have."""
-        if node.op_type == "Gather" and shape(operands(node)[0]) == (1,) and node.name in self._checks:
-            return f"{node.name}: that {self._checks[str(node.name)]}"
-        return describe(node)
-
-    def _more_bits(self, reader: Node, x: Value) -> int:
-        y, seen = result(reader), self.seen[x]
-        if y in self.curves:
-            slope = curves.steepness(curves.function_of(y, x), seen.low.min(), seen.high.max())
-            gain = min(slope * float(seen.row_peak.value) / float(self.seen[y].row_peak.value), 2.0**WIDEST)
-            return max(math.ceil(math.log2(gain or 1)) - 1, 0) + self.more_bits.get(y, 0)
-        if reader.op_type in ("Reciprocal", "Sqrt"):  # small values count as much as large ones
-            spread = max(
-                math.ceil(math.log2(seen.row_peak.value / min(seen.least, seen.row_peak.value))) - 1, 0
-            )
-            return spread if reader.op_type == "Reciprocal" else spread // 2 + self.more_bits.get(y, 0)
-        if (
-            has(reader, Trait.COMPARES)
-            or has(reader, Trait.ROUNDS)
-            or reader.op_type in ("ArgMax", "ArgMin", "Sign")
-        ):
-            return STEP_BITS if _origin(x).producer() is None else LABEL_BITS if self.is_classical else 0
-        is_linear = self.is_classical and reader.op_type in ("MatMul", "Relu", "Where")
-        return self.more_bits.get(y, 0) if passes_on(reader) or is_linear else 0
-
-
-def passes_on(node: Node) -> bool:
-    """Whether it only moves its operands' integers, or changes what they stand for."""
-    constants = [is_constant(x) for x in operands(node)]
-    if has(node, Trait.MOVES):
-        return all(constants[1:])
-    if node.op_type == "Cast":
-        return is_float(result(node))
-    return node.op_type in ("Concat", "Neg") or (node.op_type in ("Add", "Mul", "Sub") and any(constants))
-
-
-def _origin(x: Value) -> Value:
-    while (node := x.producer()) and passes_on(node):
-        x = next(operand for operand in operands(node) if not is_constant(operand))
-    return x
+    ranges: dict[str, InputRange]  # what it accepts of each input that holds plain numbers
 
 
 class Lowering:
     """Results stay wide and exact for as long as they fit. They are rounded for weights, for tables, or to fit."""
 
-    def __init__(self, blueprint: Blueprint, precision: Precision) -> None:
-        self._plan, self._precision, self._ints = blueprint, precision, Ints()
+    def __init__(self, plan: LoweringPlan, precision: Precision) -> None:
+        self._plan, self._precision, self._ints = plan, precision, Ints()
         self._math = Arithmetic(self._ints, precision.bits)
         self._operators = Operators(self._math, precision)
         self._orders = Orders(self._math, self._exact, self._operators.checks)
@@ -144,18 +65,22 @@ class Lowering:
         self._narrow: dict[Value, Fixed] = {}
 
     def run(self, public_inputs: bool = False) -> Lowered:
-        inputs = [self._enter(value, described) for value, described in self._plan.inputs.items()]
+        inputs = [self._enter(value, described) for value, described in self._plan.model.inputs.items()]
+        entered = dict(zip(self._plan.model.inputs, inputs))
+        ranges = {value: self._accepted(value, entered[value]) for value in self._plan.model.columns}
+        for value in (value for value, bounds in ranges.items() if bounds.is_stated.any()):
+            self._hold_to_stated(value, ranges[value], entered)
         if public_inputs:
-            self._hold_missing_to_zero(dict(zip(self._plan.inputs, inputs)))
+            self._hold_missing_to_zero(entered)
         for node in self._plan.nodes:
             self._ints.origin = self._plan.origin(node)
             if result(node) not in self._wide:
                 self._wide[result(node)] = self._fitting(node)
-        outputs, encodings = zip(*map(self._output, self._plan.outputs))
+        outputs, encodings = zip(*map(self._output, self._plan.model.outputs))
         published = [*outputs, *inputs] if public_inputs else outputs
-        return Lowered(
-            self._ints.program(inputs, published, self._operators.checks), list(encodings), self._wide
-        )
+        program = self._ints.program(inputs, published, self._operators.checks)
+        named = {self._plan.model.inputs[value].name: bounds for value, bounds in ranges.items()}
+        return Lowered(program, list(encodings), self._wide, named)
 
     def _enter(self, value: Value, described: Input) -> Tensor:
         self._ints.origin = f"the input {value.name}"
@@ -164,10 +89,32 @@ class Lowering:
             return self._wide[value].ints
         places = self._orders.input(value)
         if value in self._plan.needed:
-            self._wide[value] = self._narrow[value] = self._orders.number(
-                value, self._grid(value, Channels.EACH)
-            )
+            self._wide[value] = self._narrow[value] = self._orders.number(value, self._input_grid(value))
         return places
+
+    def _accepted(self, value: Value, x: Tensor) -> InputRange:
+        calibrated = self._plan.model.columns[value].range
+        if not is_float(value):
+            return calibrated.limited_to(x.low, x.high)
+        return calibrated if value in self._wide else calibrated.limited_to(-math.inf, math.inf)
+
+    def _hold_to_stated(self, value: Value, bounds: InputRange, inputs: Mapping[Value, Tensor]) -> None:
+        """Checks that x - low and high - x are not negative, in the columns that --range names.
+
+        A missing value is exempt, since the number beside its flag means nothing.
+        """
+        ints, x = self._ints, inputs[value]
+        assert x.encoding is not None
+        ints.origin, is_stated = (
+            f"the range of the input {value.name}",
+            bounds.along_axis(bounds.is_stated, rank(value)),
+        )
+        flag = inputs[self._plan.flags[value]] if value in self._plan.flags else ints.constant(0)
+        applies = ints.times(ints.sub(ints.constant(1), flag), is_stated)
+        for side, end in ((1, bounds.low), (-1, bounds.high)):
+            edge = x.encoding.encode(bounds.along_axis(np.where(bounds.is_stated, end, 0), rank(value)))
+            gap = ints.mul(ints.times(ints.plus(x, -edge), side), applies)
+            self._operators.checks.append(ints.within(gap, 0, 2 ** gap.peak.bit_length() - 1))
 
     def _hold_missing_to_zero(self, inputs: Mapping[Value, Tensor]) -> None:
         """Or the prover could show any number beside a flag."""
@@ -179,7 +126,7 @@ class Lowering:
 
     def _input(self, value: Value, described: Input) -> Fixed:
         if is_float(value):
-            grid = self._grid(value, Channels.EACH)
+            grid = self._input_grid(value)
             return Fixed.encoded(
                 self._ints.input(shape(value), 0, 2**grid.width - 1, grid.encoding), grid.encoding
             )
@@ -195,8 +142,16 @@ class Lowering:
         elif value in self._plan.orders.only_compared:
             reach = max(COMPARED_WHOLE, high + 1)
             low, high = int(max(-reach, of_type.low)), int(min(reach - 1, of_type.high))
+        if columns := self._plan.model.columns.get(value):
+            wanted = columns.range.limited_to(low, high)
+            low, high = min(low, int(wanted.low.min())), max(high, int(wanted.high.max()))
         low, high = min(low, int(seen.low.min())), max(high, int(seen.high.max()))
         return Fixed.of(self._ints.input(shape(value), low, high, Encoding(np.array(1.0), np.array(0))))
+
+    def _input_grid(self, value: Value) -> Grid:
+        if (columns := self._plan.model.columns.get(value)) is None:
+            return self._grid(value, Channels.EACH)
+        return columns.grid(self._precision.bits + self._plan.extra_bits(value), rank(value))
 
     def _output(self, value: Value) -> tuple[Tensor, Encoding]:
         if not is_float(value):
@@ -208,42 +163,48 @@ class Lowering:
         return ints, Encoding(scale, zero)
 
     def _fitting(self, node: Node) -> Fixed:
+        """The node's result from its exact operands if that fits, and otherwise from ever more coarsely rounded ones."""
         first, found = self._at_hand if node.op_type in ("MatMul", "Mul") else self._exact, []
-        for operand in (first, self._rounded, self._squeezed):
+        widest = WIDEST_OVER_DECADES if self._plan.range_bits.get(result(node)) else WIDEST
+        squeezed: list[Operand] = [functools.partial(self._squeezed, bits=bits) for bits in FACTOR_BITS]
+        for turn, operand in enumerate([first, self._rounded, *squeezed]):
             with suppress(TooWide):
                 found.append(self._lowered(node, operand))
-                if found[-1].ints.width <= WIDEST:
+                if found[-1].ints.width <= widest or turn > len(FACTOR_BITS) // 2:
                     break
         if found:
             return min(found, key=lambda y: y.ints.width)
         raise CannotFix(
             f"{describe(node)} cannot be computed exactly: its integers may need more than 62 bits.",
-            "Leave out the outputs that need it with --outputs, or compute it in floats.",
+            "Export the model with floats there, or calibrate it on smaller whole numbers.",
         )
 
     def _lowered(self, node: Node, operand: Operand) -> Fixed:
         y, (x, *others) = result(node), operands(node)
-        if node in self._plan.orders.comparisons:
+        if y in self._plan.model.tables:
+            self._narrow[y] = self._column_table(y, operand)
+            return self._narrow[y]
+        if y in self._plan.orders.ordered_operands:
             return self._orders.compare(node)
         if y in self._plan.curves:
             return self._curve(y, self._plan.curves[y], operand)
         if node.op_type == "MatMul" and _is_matrix(others[0]) and not interval(y).whole:
-            return self._linear(node)
+            return self._linear(node, self._rounded if operand == self._at_hand else operand)
         if node.op_type == "Reciprocal":
             signed = circuit_interval(x).low < 0
             self._narrow[y] = inverses.reciprocal(
-                self._math, operand(x), self._plan.seen[x], self._precision, signed
+                self._math, operand(x), self._plan.seen[x], self._unlike(x), self._precision, signed
             )
             return self._narrow[y]
         if node.op_type == "Sqrt":
             bits = self._precision.bits + self._plan.more_bits.get(y, 0) // 2
-            return inverses.root(self._math, operand(x), self._plan.seen[x], bits)
+            return inverses.root(self._math, operand(x), self._plan.seen[x], self._unlike(x), bits)
         exact = self._operators.lower(node, operand)
         if node.op_type == "Add" and self._plan.is_classical and dtype(y) == DataType.FLOAT:
             return as_float32(self._math, exact)
         return exact
 
-    def _linear(self, node: Node) -> Fixed:
+    def _linear(self, node: Node, operand: Operand) -> Fixed:
         """With the constants that are added next, so that its sums are rounded once."""
         (x, matrix), y = operands(node), result(node)
         bias = np.zeros(())
@@ -255,20 +216,21 @@ class Lowering:
             bias, y = bias + array(next(filter(is_constant, operands(addition)))), result(addition)
         if y not in self._plan.seen or any(z in self._plan.curves for z in (y, result(node))):
             bias, y = np.zeros(()), result(node)
-        rows = self._math.moved([self._rounded(x)], lambda a: a.reshape(-1, shape(x)[-1]))
+        rows = self._math.moved([operand(x)], lambda a: a.reshape(-1, shape(x)[-1]))
         addend = np.broadcast_to(bias, shape(y)).reshape(-1, shape(y)[-1])
         typical = float(self._plan.seen[x].row_size.value)
-        product = weights.linear(
-            self._math,
-            rows,
-            array(matrix),
-            addend,
-            self._grid(y, Channels.EACH),
-            typical,
-            self._precision.limb,
-        )
+        grid = self._grid(y, Channels.EACH)
+        if grid.step.ndim > 1:  # The rows share their weights, so they must share their steps too.
+            grid = self._shared_by_rows(y, grid)
+        product = weights.linear(self._math, rows, array(matrix), addend, grid, typical, self._precision.limb)
         self._wide[y] = self._narrow[y] = self._math.moved([product], lambda a: a.reshape(shape(y)))
         return self._math.affine(self._wide[y], addend=-bias)
+
+    def _shared_by_rows(self, y: Value, grid: Grid) -> Grid:
+        """A grid with the range of the largest row and, as far as the bits allow, the step of the smallest."""
+        steps = np.broadcast_to(grid.step, shape(y)).reshape(-1, shape(y)[-1])
+        finer = min(int(np.log2(steps.max(0) / steps.min(0)).max()), WIDEST_GRID - grid.width)
+        return Grid(compact(steps.max(0) / 2**finer), grid.zero << finer, grid.width + finer)
 
     def _curve(self, y: Value, root: Value, operand: Operand) -> Fixed:
         x, seen = operand(root), self._plan.seen[root]
@@ -279,6 +241,19 @@ class Lowering:
         return curves.tabulate(
             self._ints, function, x, self._grid(y, Channels.ALIKE), usual, self._precision.limb
         )
+
+    def _column_table(self, y: Value, operand: Operand) -> Fixed:
+        table = self._plan.model.tables[y]
+        if y in self._plan.orders.ordered_operands:
+            x, encoding = self._orders.places(table.argument), Encoding.by_order(np.float32)
+        else:
+            (x,), unit = self._math.centred(
+                [operand(table.argument)], axis=-2 if rank(table.argument) > 1 else None
+            )
+            encoding = Encoding(unit, np.array(0))
+        seen = self._plan.seen[table.argument], self._plan.seen[y]
+        found = column_tables.tabulate(self._ints, table.function, x, encoding, *seen, self._precision.bits)
+        return self._math.moved([found], lambda a: a.reshape(shape(y)))
 
     def _exact(self, value: Value) -> Fixed:
         return (
@@ -311,26 +286,36 @@ class Lowering:
         self._narrow[value], self._ints.origin = x, origin
         return x
 
-    def _squeezed(self, value: Value) -> Fixed:
-        """At one scale, and with fewer bits than it should have if a product of two needs that."""
+    def _squeezed(self, value: Value, bits: int) -> Fixed:
+        """With at most `bits` bits, which may be fewer than it should have, and at one scale unless channels are unlike."""
         x = self._rounded(value)
-        if is_constant(value) or interval(value).whole or (x.ints.width <= FACTOR_BITS and not x.scale.ndim):
+        if is_constant(value) or interval(value).whole or (x.ints.width <= bits and not x.scale.ndim):
             return x
-        grid = self._grid(value, Channels.ALIKE)
-        fewer = max(grid.width - FACTOR_BITS, 0)
-        step, zero, width = grid.step * 2**fewer, math.ceil(grid.zero / 2**fewer), grid.width - fewer
-        return self._math.narrow(x, step, zero, width, exact_step=True)
+        grid = self._grid(value, Channels.BULK if self._unlike(value) else Channels.ALIKE)
+        grid = grid.coarser(max(grid.width - bits, 0))
+        return self._math.narrow(x, grid.step, grid.zero, grid.width, exact_step=True)
 
     def _is_passed_on(self, value: Value) -> bool:
         node = value.producer()
-        return node is not None and value not in self._plan.curves and passes_on(node)
+        is_table = value in self._plan.curves or value in self._plan.model.tables
+        return node is not None and not is_table and passes_on(node)
+
+    def _unlike(self, value: Value) -> UnlikeChannels | None:
+        """Only the inputs can make channels unlike for good. In other models a small channel may wake at any time."""
+        return self._plan.seen[value].unlike_channels() if self._plan.has_unlike_inputs else None
 
     def _grid(self, value: Value, channels: Channels) -> Grid:
-        known = circuit_interval(value)
-        low, high = self._wide[value].bounds if value in self._wide else (-math.inf, math.inf)
-        bounds, more = (max(low, known.low), min(high, known.high)), self._plan.more_bits.get(value, 0)
+        known, unlike = circuit_interval(value), self._unlike(value)
+        low, high = self._wide[value].element_bounds if value in self._wide else (-math.inf, math.inf)
+        bounds = np.asarray(np.maximum(low, known.low)), np.asarray(np.minimum(high, known.high))
+        seen = self._plan.seen[value]
+        if self._plan.range_bits.get(
+            value
+        ):  # Its bits are needed at the small end, and weights must reach them all.
+            channels, seen = channels if unlike else Channels.ALIKE, with_less_headroom(seen)
         channels = Channels.ALIKE if value in self._plan.roots else channels
-        return grid_for(self._plan.seen[value], bounds, self._precision, channels, more)
+        more, shares = self._plan.extra_bits(value), unlike.shares if unlike else 1.0
+        return grid_for(seen, bounds, self._precision, channels, more, shares)
 
 
 def _is_matrix(value: Value) -> bool:

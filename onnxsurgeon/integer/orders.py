@@ -30,11 +30,18 @@ class OrderPlan:
         inputs: Mapping[Value, Input],
         nodes: Sequence[Node],
         outputs: Sequence[Value],
+        arguments: Mapping[Value, Value],
         is_classical: bool,
     ) -> None:
+        """`arguments` holds that of each column function, by its result. Its table is searched by comparisons."""
         origins = {x: {x} for x, described in inputs.items() if described.role is Role.NUMBERS}
         compared, computed_with = set[Value](), set[Value]()
         for node in nodes:
+            if (argument := arguments.get(result(node))) is not None:
+                (compared if dtype(argument) == DataType.FLOAT else computed_with).update(
+                    origins.get(argument, ())
+                )
+                continue
             data = [x for x in _data(node) if not is_constant(x)]
             own = {start for x in data for start in origins.get(x, ())}
             is_pure = all(x in origins for x in data)
@@ -55,17 +62,17 @@ class OrderPlan:
                 ordered |= (
                     {result(node)} if all(x in ordered or is_constant(x) for x in _data(node)) else set()
                 )
-        self.comparisons = {
-            node
-            for node in nodes
-            if has(node, Trait.COMPARES)
-            and all(x in ordered or is_constant(x) for x in operands(node))
-            and any(origins.get(x) for x in operands(node))
+        compared_by = {result(node): operands(node) for node in nodes if has(node, Trait.COMPARES)}
+        compared_by |= {y: [x] for y, x in arguments.items() if dtype(x) == DataType.FLOAT}
+        self.ordered_operands = {  # by the result of each comparison or column function that works on places
+            y: values
+            for y, values in compared_by.items()
+            if all(x in ordered or is_constant(x) for x in values) and any(map(origins.get, values))
         }
 
-    def other_operands(self, comparison: Node) -> list[Value]:
-        """The conditions and positions by which its operands were chosen."""
-        choices = upstream(operands(comparison), lambda x: is_constant(x) or not is_float(x))
+    def other_operands(self, y: Value) -> list[Value]:
+        """The conditions and positions by which its ordered operands were chosen."""
+        choices = upstream(self.ordered_operands[y], lambda x: is_constant(x) or not is_float(x))
         return [x for node in choices for x in operands(node) if not is_float(x) and not is_constant(x)]
 
 
@@ -99,7 +106,7 @@ class Orders:
         return self._known[value]
 
     def compare(self, node: Node) -> Fixed:
-        ints, (a, b) = self._ints, map(self._of, operands(node))
+        ints, (a, b) = self._ints, map(self.places, operands(node))
         gap = ints.sub(a, b) if node.op_type.startswith("Greater") else ints.sub(b, a)
         if node.op_type == "Equal":
             return Fixed.of(
@@ -125,7 +132,8 @@ class Orders:
         x = Fixed.of(ints.mul(whole, sign), 2.0 ** (top - EXPONENTS - MANTISSA_BITS))
         return self._math.narrow(x, grid.step, grid.zero, grid.width)
 
-    def _of(self, value: Value) -> Tensor:
+    def places(self, value: Value) -> Tensor:
+        """The place of each element in the order of all floats."""
         if value not in self._known:
             self._known[value] = self._computed(value)
         return self._known[value]
@@ -134,7 +142,7 @@ class Orders:
         ints, node = self._ints, value.producer()
         if node is None or is_constant(value):
             return ints.constant(Encoding.by_order(dtype(value).numpy()).encode(array(value)))
-        data = list(map(self._of, _data(node)))
+        data = list(map(self.places, _data(node)))
         if node.op_type == "Neg":
             return ints.times(data[0], -1)
         if node.op_type == "Where":

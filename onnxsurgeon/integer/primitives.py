@@ -15,6 +15,7 @@ from onnxsurgeon.graph.evaluate import array, scalar
 from onnxsurgeon.graph.values import (
     attribute,
     axis_of,
+    describe,
     is_constant,
     made_by,
     operands,
@@ -25,7 +26,7 @@ from onnxsurgeon.graph.values import (
     size,
 )
 
-NEAR_ZERO = 2.0**-4
+RANKED = "ranked"  # marks the scores of a TopK, with the name of its node
 primitive = functools.partial(rule, example="")
 
 
@@ -40,7 +41,7 @@ def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
         whole_power,
         top_k,
         scatter,
-        fourth_root_first,
+        unguarded,
     ]
     Rewriter(rules, pool).run(graph, up_to=Purpose.NEEDED)
 
@@ -150,7 +151,7 @@ def top_k(node: Node, op: Builder) -> Replacement:
     """An entry's rank is the number of those that come before it."""
     axis = axis_of(node, -1)
     x = op.move_axis(operands(node)[0], axis, -1)
-    length = shape(x)[-1]
+    length, x.meta[RANKED] = shape(x)[-1], describe(node)
     column, row = op.reshape(x, [-1, length, 1]), op.reshape(x, [-1, 1, length])
     pair = (row, column) if attribute(node, "largest", 1) else (column, row)
     is_ahead = op.Where(
@@ -177,14 +178,15 @@ def scatter(node: Node, op: Builder) -> Replacement:
 
 
 @primitive("Log", "Pow")
-def fourth_root_first(node: Node, op: Builder) -> Replacement:
-    """These are too steep near 0 for a table with even steps. Roots are exact hints, and even the numbers out."""
-    x, exponent = operands(node)[0], scalar(optional(node, 1))
-    if node.op_type == "Pow" and (exponent is None or exponent.is_integer() or exponent > 1):
+def unguarded(node: Node, op: Builder) -> Replacement:
+    """Drops the test that an argument such as x + 1e-10 is above 0.
+
+    A rule adds that test because ezkl would round the epsilon away. Here the epsilon goes into the function's table.
+    """
+    choice, *others = operands(node)
+    if (guard := made_by(choice, "Where")) is None:
         return None
-    if interval(x).low >= NEAR_ZERO or made_by(x, "Sqrt"):
-        return None
-    root = op.Sqrt(op.Sqrt(x))
-    if exponent is None:
-        return op.Mul(op.Log(root), 4)
-    return op.Pow(root, 4 * exponent) if exponent > 0 else op.Reciprocal(op.Pow(x, -exponent))
+    condition, x, _ = operands(guard)
+    test = made_by(condition, "Greater", "GreaterOrEqual")
+    is_guard = test and test.inputs[0] is x and scalar(test.inputs[1]) == 0 and shape(x) == shape(choice)
+    return op.like(node, x, *others) if is_guard and interval(x).low > 0 else None

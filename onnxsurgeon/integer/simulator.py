@@ -18,6 +18,9 @@ class Trace:
 
     values: dict[Tensor, Array]
     refusal: str | None
+    is_uncalibrated: bool = (
+        False  # It is refused for a range that calibration chose, and not by the model's checks.
+    )
 
 
 def encoded(program: Program, inputs: Iterable[Array]) -> list[Array]:
@@ -28,19 +31,22 @@ def encoded(program: Program, inputs: Iterable[Array]) -> list[Array]:
     ]
 
 
-def simulate(program: Program, samples: Sequence[Sequence[Array]], keep: Collection[Tensor]) -> list[Trace]:
-    """A sample holds the integers of each input."""
+def simulate(
+    program: Program, samples: Sequence[Sequence[Array]], keep: Collection[Tensor], is_cut: bool = False
+) -> list[Trace]:
+    """A sample holds the integers of each input. A refusal names its channel, unless tensors are cut into pieces."""
     largest = max(x.size for x in program.tensors if x.op != "constant" or x in keep)
     step = max(ELEMENTS_AT_ONCE // largest, 1)
     batches = (samples[at : at + step] for at in range(0, len(samples), step))
-    return [trace for batch in batches for trace in _Batch(program, batch).run(set(keep))]
+    return [trace for batch in batches for trace in _Batch(program, batch, is_cut).run(set(keep))]
 
 
 class _Batch:
     """Arrays here have the samples on a first axis, of size 1 for a constant."""
 
-    def __init__(self, program: Program, samples: Sequence[Sequence[Array]]) -> None:
-        self._program = program
+    def __init__(self, program: Program, samples: Sequence[Sequence[Array]], is_cut: bool) -> None:
+        self._program, self._is_cut = program, is_cut
+        self._uncalibrated: set[int] = set()
         self._given = dict(zip(program.inputs, map(np.stack, zip(*samples)), strict=True))
         self._refusals: list[str | None] = [None] * len(samples)
 
@@ -58,7 +64,11 @@ class _Batch:
                     del known[x]
         kept = {x: self._for_each(known[x]) for x in keep}
         return [
-            Trace({x: np.array(value[sample], np.int64) for x, value in kept.items()}, refusal)
+            Trace(
+                {x: np.array(value[sample], np.int64) for x, value in kept.items()},
+                refusal,
+                sample in self._uncalibrated,
+            )
             for sample, refusal in enumerate(self._refusals)
         ]
 
@@ -105,13 +115,18 @@ class _Batch:
         """Refuses the samples that leave the range, and brings them into it so that the rest can go on."""
         if low <= value.min() and value.max() <= high:
             return value
-        for sample, elements in enumerate(self._for_each(value)):
-            if (
-                self._refusals[sample] is None
-                and (outside := np.argwhere((elements < low) | (elements > high))).shape[0]
-            ):
-                place = tuple(outside[0].tolist())
-                self._refusals[sample] = _complaint(tensor, elements, place, low, high, is_index)
+        each = self._for_each(value)
+        is_outside = (each < low) | (each > high)
+        for sample in np.flatnonzero(is_outside.reshape(len(each), -1).any(1)).tolist():
+            if self._refusals[sample] is None:
+                place = tuple(np.argwhere(is_outside[sample])[0].tolist())
+                is_channel = place and each.shape[-1] > 1 and not (is_index or self._is_cut)
+                channel = f", in channel {place[-1]}" if is_channel else ""
+                self._refusals[sample] = (
+                    _complaint(tensor, each[sample], place, low, high, is_index) + channel
+                )
+                if not is_index and tensor.op != "input":
+                    self._uncalibrated.add(sample)
         return np.asarray(np.clip(value.astype(np.int64), low, high))
 
     def _at_least(self, tensor: Tensor, value: Array, least: int, fault: str) -> Array:

@@ -1,5 +1,6 @@
 """What calibration keeps of each tensor. A channel is a position on the last axis. This runs in a child process."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,11 @@ from onnxsurgeon.backends.runtimes import Loader, Tensors
 from onnxsurgeon.integer.program import Array
 
 ELEMENTS_AT_ONCE = 2**24
+MOST_UNLIKE_ELEMENTS = 2**16  # A larger tensor is not searched for channels of unlike size.
+UNLIKE = 64  # A channel is unlike the largest if it is always this many times smaller.
+STEADY = (
+    16  # A channel is steady if it is never 0, and its largest peak is within this factor of its usual one.
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,35 @@ class LogMean:
 
 
 @dataclass(frozen=True)
+class AxisSizes:
+    """The sizes at each position of one axis."""
+
+    peak: Array
+    usual_peak: LogMean  # in one sample
+    least: Array  # of the sizes that are not 0
+
+    @classmethod
+    def of(cls, sizes: Array, axis: int) -> "AxisSizes":
+        by_position = np.moveaxis(sizes, axis + 1, 1).reshape(len(sizes), sizes.shape[axis + 1], -1)
+        peaks = by_position.max(2).astype(np.float64)
+        return cls(
+            peaks.max(0), LogMean.of(peaks), by_position.min((0, 2), initial=np.inf, where=by_position > 0)
+        )
+
+    def __or__(self, other: "AxisSizes") -> "AxisSizes":
+        peak, least = np.maximum(self.peak, other.peak), np.minimum(self.least, other.least)
+        return AxisSizes(peak, self.usual_peak | other.usual_peak, least)
+
+
+@dataclass(frozen=True)
+class UnlikeChannels:
+    """Both arrays broadcast against the tensor."""
+
+    shares: Array  # A power of two for each channel: how large it is beside the largest.
+    least: Array
+
+
+@dataclass(frozen=True)
 class Statistics:
     samples: int
     low: Array  # per channel
@@ -42,6 +77,8 @@ class Statistics:
     row_peak: LogMean
     row_size: LogMean  # the root of the mean square
     channel_peak: LogMean  # in one sample
+    axes: list[AxisSizes]  # for a small tensor
+    anchors: "Statistics | None" = None  # of the made-up inputs that the circuit should accept too
 
     @classmethod
     def of(cls, samples: Array) -> "Statistics":
@@ -59,6 +96,10 @@ class Statistics:
             LogMean.of(sizes.max(2).ravel()),
             LogMean.of(np.sqrt(np.square(rows, dtype=np.float64).mean(2)).ravel()),
             LogMean.of(by_channel),
+            [
+                AxisSizes.of(sizes.reshape(samples.shape), axis)
+                for axis in range(samples.ndim - 1 if samples[0].size <= MOST_UNLIKE_ELEMENTS else 0)
+            ],
         )
 
     def __or__(self, other: "Statistics") -> "Statistics":
@@ -71,11 +112,36 @@ class Statistics:
             self.row_peak | other.row_peak,
             self.row_size | other.row_size,
             self.channel_peak | other.channel_peak,
+            [mine | theirs for mine, theirs in zip(self.axes, other.axes)],
         )
 
     @property
     def peaks(self) -> Array:
         return np.asarray(np.maximum(-self.low, self.high))
+
+    @property
+    def smallest(self) -> float:
+        """The least size other than 0 that the circuit should handle."""
+        return min(self.least, self.anchors.least if self.anchors else math.inf, float(self.row_peak.value))
+
+    @property
+    def bits_below_usual(self) -> int:
+        """How many halvings lead from the peak of a usual row to the smallest value."""
+        return max(math.ceil(math.log2(self.row_peak.value / self.smallest)) - 1, 0)
+
+    def unlike_channels(self) -> UnlikeChannels | None:
+        """Those of the axis on which some steady channels are far smaller than the largest, if there is one."""
+        found = []
+        for axis, sizes in enumerate(self.axes):
+            usual = np.where(sizes.usual_peak.count == self.samples, sizes.usual_peak.value, 0)
+            peak = np.maximum(sizes.peak, self.anchors.axes[axis].peak if self.anchors else 0)
+            is_steady = (usual > 0) & (sizes.peak <= STEADY * usual)
+            if (is_steady & (UNLIKE * peak <= usual.max())).any():
+                shares = 2.0 ** np.ceil(np.log2(np.where(is_steady, peak / peak.max(), 1)))
+                least = np.where(is_steady, sizes.least, self.smallest)
+                dims = [-1, *[1] * (len(self.axes) - axis - 1)]
+                found.append(UnlikeChannels(shares.reshape(dims), least.reshape(dims)))
+        return min(found, key=lambda channels: channels.shares.min(), default=None)
 
 
 def measure(

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from onnxsurgeon.integer.fixed import Arithmetic, Fixed
+from onnxsurgeon.integer.fixed import SPARE_BITS, Arithmetic, Fixed
 from onnxsurgeon.integer.grids import WIDEST, Grid
 from onnxsurgeon.integer.program import CHECKED, Array, Ints, Tensor, compact
 
 LONG_SUM = 128  # terms, from which more lanes in a cell save more than whole limbs do
+WIDEST_PRODUCT = 60  # bits of a sum before it is rounded
 LENIENT_BITS = 1  # that weights may lack, if that saves a limb
 
 
@@ -18,6 +19,7 @@ def linear(
     """x @ matrix + bias, on the grid. `typical` is the root mean square of a usual row of x.
 
     The weights take in both tensors' scales. They are fine enough that their errors add up to less than a step.
+    Where the sums would then not fit, the weights give up the bits that they have beyond the usual, and then x does.
     """
     ints, (rows, terms) = math_.ints, x.shape
     scaled, unit, offset = math_.aligned(x, axis=-2)
@@ -30,6 +32,14 @@ def linear(
     matrix = matrix.reshape(terms, -1)
     if terms >= LONG_SUM and not x.is_integral and scaled.width >= math_.bits - 1:
         grid = _no_finer_than(np.linalg.norm(matrix * np.reshape(unit, (-1, 1)), axis=0) / 2, grid)
+    factors = np.abs(matrix * np.reshape(unit, (-1, 1)) / grid.step * 2**shift)
+    sum_bits = max(math.log2(scaled.peak * factors.sum(0).max() or 1), shift + grid.width)
+    if (excess := math.ceil(sum_bits) - WIDEST_PRODUCT) > 0:
+        spare = max(math.floor(math.log2(factors.max() or 1)) - math_.bits - SPARE_BITS, 0)
+        if (width := max(scaled.width - excess + spare, math_.bits)) < scaled.width - 1:
+            coarse = math_.trimmed(Fixed.of(scaled, unit, offset), width - 1)
+            return linear(math_, coarse, matrix, bias, grid, typical, limb)
+        grid, shift = grid.coarser(max(excess - shift + 1, 0)), max(shift - excess, 1)
     fine = grid.step / 2**shift
     rounded = np.rint(matrix * np.reshape(unit, (-1, 1)) / fine)
 

@@ -5,12 +5,15 @@ import functools
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxsurgeon import limits
-from onnxsurgeon.errors import CannotFix, byte_text
-from onnxsurgeon.integer.calibration import Calibration, Outcome
+from onnxsurgeon.errors import CannotFix, byte_text, share_text
+from onnxsurgeon.integer.accuracy import Examiner, Outcome
 from onnxsurgeon.integer.grids import Precision
 from onnxsurgeon.integer.lowering import Lowered, Lowering
-from onnxsurgeon.options import Budget, Progress
+from onnxsurgeon.integer.program import Array
+from onnxsurgeon.options import Progress
 from onnxsurgeon.parts.layout import BYTES
 from onnxsurgeon.parts.split import LARGE, NoFit, Plan, plan
 
@@ -18,6 +21,7 @@ LEAST_BITS, FIRST_BITS, MOST_BITS = 6, 11, 24
 LEAST_LIMB, USUAL_LIMB, MOST_LIMB = 9, 13, 14
 NO_SLOWER = 1.1, 0.2  # a share and seconds; within them, more bits are taken to be free
 MEMORY_STEP, MOST_MEMORY = 1.1, 10**10
+NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
 
 
 @dataclass(frozen=True)
@@ -29,67 +33,92 @@ class Design:
     is_widened: bool  # the held-out samples had a say in the ranges
 
 
-def best_design(calibration: Calibration, budget: Budget, public_inputs: bool, progress: Progress) -> Design:
-    design = Search(calibration, False, budget.tolerance, public_inputs, progress).run(budget.memory)
+def best_design(examiner: Examiner, memory: float, public_inputs: bool, progress: Progress) -> Design:
+    design = Search(examiner, False, public_inputs, progress).run(memory)
     if not design.outcome.refusals:
         return design
-    return Search(calibration, True, budget.tolerance, public_inputs, progress).run(budget.memory)
+    return Search(examiner, True, public_inputs, progress).run(memory)
 
 
 class Search:
+    """A precision must be right on every sample. It must also keep each risk for unseen inputs within the tolerance,
+    unless no precision can: a model that jumps, as a tree on computed features does, is always off somewhere.
+    """
+
     def __init__(
-        self,
-        calibration: Calibration,
-        with_held_out: bool,
-        tolerance: float,
-        public_inputs: bool,
-        progress: Progress,
+        self, examiner: Examiner, with_held_out: bool, public_inputs: bool, progress: Progress
     ) -> None:
-        self._calibration, self._tolerance, self._progress = calibration, tolerance, progress
-        self._may_refuse = set() if with_held_out else set(calibration.held_out)
-        self._is_widened = with_held_out
-        blueprint = calibration.blueprint(with_held_out)
+        self._examiner, self._progress, self._is_widened = examiner, progress, with_held_out
+        self._may_refuse = set() if with_held_out else set(examiner.calibration.held_out)
+        lowering_plan = examiner.calibration.plan(with_held_out)
         self._lowered = functools.lru_cache(2)(
-            lambda precision: Lowering(blueprint, precision).run(public_inputs)
+            lambda precision: Lowering(lowering_plan, precision).run(public_inputs)
         )
-        self._outcome = functools.cache(
-            lambda precision: calibration.outcome(self._lowered(precision), tolerance)
-        )
+        self._outcomes: dict[Precision, Outcome | CannotFix] = {}
+        self._allowed_risks: Array = np.ones(())
 
     def run(self, memory: float) -> Design:
-        least = self._least_bits()
-        for bits in range(least, MOST_BITS + 1):
+        for bits in range(self._least_bits(), MOST_BITS + 1):
             if not (plans := self._plans(bits, memory)):
                 raise self._too_little(bits, memory)
             for precision, chosen in self._with_free_bits(bits, plans, memory):
-                if self._passes(precision):
-                    lowered, outcome = self._lowered(precision), self._outcome(precision)
-                    return Design(precision, lowered, chosen, outcome, self._is_widened)
-        raise self._blame(MOST_BITS)
+                if outcome := self._passing(precision):
+                    return Design(precision, self._lowered(precision), chosen, outcome, self._is_widened)
+        raise self._blame()
 
     def _least_bits(self) -> int:
         """Each bit halves the error, so a trial shows about where to look."""
-        bits, failed = FIRST_BITS, LEAST_BITS - 1
-        while not self._passes(_usual(bits)):
-            if bits == MOST_BITS:
-                raise self._blame(bits)
-            excess = self._outcome(_usual(bits)).agreement.error / self._tolerance
-            more = min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2
-            bits, failed = min(bits + more, MOST_BITS), bits
-            try:
-                self._lowered(_usual(bits))
-            except CannotFix:  # so many no longer fit the integers
-                raise self._blame(failed) from None
-        while bits - 1 > failed and self._outcome(_usual(bits)).agreement.error < 0.8 * self._tolerance:
-            if not self._passes(_usual(bits - 1)):
-                break
+        bits = FIRST_BITS
+        while not self._passing(_usual(bits)) and bits < MOST_BITS:
+            outcome = self._outcomes[_usual(bits)]
+            excess = self._excess(outcome) if isinstance(outcome, Outcome) else math.inf
+            bits = min(
+                bits + (min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2), MOST_BITS
+            )
+        if not self._right_trials():  # Fewer bits may fit the integers where more do not.
+            any(self._right(_usual(bits)) for bits in range(FIRST_BITS - 1, LEAST_BITS - 1, -2))
+        if not (right := self._right_trials()):
+            raise self._blame()
+        if not any(map(self._passing, map(_usual, right))):
+            least = np.min([x.risks for x in right.values()], 0)
+            calmest = min(right.values(), key=lambda x: (x.risks / np.maximum(least, 1)).max())
+            self._allowed_risks = np.where(calmest.risks > 1, NEAR_BEST * calmest.risks, 1)
+        bits = min(bits for bits in right if self._passing(_usual(bits)))
+        while (
+            bits > LEAST_BITS
+            and self._excess(right[bits]) < 0.8
+            and (fewer := self._passing(_usual(bits - 1)))
+        ):
             bits -= 1
+            right[bits] = fewer
         return bits
 
-    def _passes(self, precision: Precision) -> bool:
-        self._progress(f"trying {precision.bits} bits")
-        outcome = self._outcome(precision)
-        return outcome.agreement.mismatch is None and outcome.refusals.keys() <= self._may_refuse
+    def _right_trials(self) -> dict[int, Outcome]:
+        tried = [x for x in self._outcomes if x == _usual(x.bits)]
+        return {x.bits: outcome for x in tried if (outcome := self._right(x))}
+
+    def _excess(self, outcome: Outcome) -> float:
+        """The factor by which the errors must still fall."""
+        with np.errstate(invalid="ignore"):
+            risks = np.nan_to_num(outcome.risks / self._allowed_risks, posinf=np.inf)
+        return max(outcome.error / self._examiner.tolerance.share, float(risks.max()))
+
+    def _passing(self, precision: Precision) -> Outcome | None:
+        outcome = self._right(precision)
+        return outcome if outcome and (outcome.risks <= self._allowed_risks).all() else None
+
+    def _right(self, precision: Precision) -> Outcome | None:
+        """The outcome at that precision, if the program is right on every sample."""
+        if precision not in self._outcomes:
+            self._progress(f"trying {precision.bits} bits")
+            try:
+                self._outcomes[precision] = self._examiner.outcome(self._lowered(precision))
+            except CannotFix as error:  # So many bits do not fit the integers.
+                self._outcomes[precision] = error
+        outcome = self._outcomes[precision]
+        if isinstance(outcome, CannotFix) or outcome.fault or outcome.refusals.keys() - self._may_refuse:
+            return None
+        return outcome
 
     def _plans(self, bits: int, memory: float) -> list[tuple[Precision, Plan]]:
         """The quickest first. Short limbs take more gates, and long ones take longer tables."""
@@ -144,21 +173,36 @@ class Search:
             f"The least that would do is about --memory {enough / 1e6:.0f}MB.",
         )
 
-    def _blame(self, bits: int) -> CannotFix:
-        precision = _usual(bits)
-        outcome, lowered = self._outcome(precision), self._lowered(precision)
-        causes = [
-            f"sample {at} is refused, as {why}"
-            for at, why in outcome.refusals.items()
-            if at not in self._may_refuse
-        ]
-        causes = causes[:1] or [
-            outcome.agreement.mismatch or "",
-            self._calibration.culprit(lowered, self._tolerance) or "",
-        ]
+    def _blame(self) -> CannotFix:
+        """Says what went wrong at the precision that came closest, and advises only what would get past that."""
+        outcomes = {x: outcome for x, outcome in self._outcomes.items() if isinstance(outcome, Outcome)}
+        if not outcomes:
+            return next(error for error in self._outcomes.values() if isinstance(error, CannotFix))
+        precision = min(
+            outcomes, key=lambda x: (len(outcomes[x].refusals.keys() - self._may_refuse), outcomes[x].error)
+        )
+        outcome, start = outcomes[precision], f"no precision up to {MOST_BITS} bits meets the tolerance"
+        for at in sorted(outcome.refusals.keys() - self._may_refuse):
+            return CannotFix(
+                f"{start}: sample {at} is refused, as {outcome.refusals[at]}.",
+                "If such inputs need no proof, leave them out of the data.",
+            )
+        if (fault := outcome.fault) is None:
+            return CannotFix(f"{start} in a circuit that fits the memory.", "Raise --memory.")
+        culprit = self._examiner.culprit(self._lowered(precision), fault.sample)
+        if fault.has_other_label:
+            cause = f"{fault.error.place} differs from the original's, since a rounding decides it"
+            advice = "Leave that sample out of the data: `prove` refuses any input on which the two differ."
+        else:
+            cause = f"{fault.error}, and the tolerance is {share_text(self._examiner.tolerance.share)}"
+            enough = math.ceil(outcome.error * 105) / 100 if outcome.error < 0.5 else None
+            advice = (
+                f"--tolerance {enough} would do."
+                if enough
+                else "No tolerance would help; change that node in the model."
+            )
         return CannotFix(
-            f"no precision up to {bits} bits meets the tolerance: {'; '.join(filter(None, causes))}.",
-            "Raise --tolerance, or leave out the outputs that need that node with --outputs.",
+            f"{start}: on sample {fault.sample}, {cause}{f'; {culprit}' if culprit else ''}.", advice
         )
 
 

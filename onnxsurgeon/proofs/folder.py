@@ -1,22 +1,26 @@
-"""The circuit folder: everything that `run`, `setup` and `prove` need, without the model."""
+"""The circuit folder: everything that `run`, `setup` and `prove` need, with a copy of the original to compare with."""
 
 import functools
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from onnxsurgeon.checks.tolerance import Tolerance
 from onnxsurgeon.data.intake import Intake, StoredIntake
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.files.save import sha256
+from onnxsurgeon.integer.input_ranges import InputRange
 from onnxsurgeon.integer.program import Array, Encoding, Op, Program, Shape, Tensor
 from onnxsurgeon.parts.gates import Wiring
 from onnxsurgeon.parts.layout import Layout
 from onnxsurgeon.proofs.arrays import ArrayReader
 from onnxsurgeon.proofs.formats import Port
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)
 MANIFEST, KEY, KEYS = "circuit.json", "verifier.key", "keys"
 AGAIN = "Run `onnxsurgeon compile` again."
 
@@ -48,7 +52,7 @@ class StoredPart(Struct):
     sent: list[int]
 
 
-class Manifest(Struct):
+class Manifest(Struct, forbid_unknown_fields=True):
     format_version: int
     arrays: str  # the file's name, which is its digest
     outputs: list[Port]
@@ -60,10 +64,15 @@ class Manifest(Struct):
     output_tensors: list[int]
     shapes: list[StoredShape]
     parts: list[Raw]
+    # Version 1 lacks the rest.
+    original: list[str] = []  # the original model's file, and that of its weights if they are apart
+    tolerance: Raw = Raw(b"null")
+    ranges: Raw = Raw(b"{}")
+    digest: str = ""  # of this file, with the digest itself left empty
 
     @property
     def files(self) -> set[str]:
-        return {self.arrays, *(f"{shape.name}.onnx" for shape in self.shapes)}
+        return {self.arrays, *self.original, *(f"{shape.name}.onnx" for shape in self.shapes)}
 
 
 class CircuitFolder:
@@ -72,12 +81,14 @@ class CircuitFolder:
         try:
             self._digest, self.manifest = sha256(path / MANIFEST), read_manifest(path)
             for name in self.manifest.files:
-                if not sha256(path / name).startswith(Path(name).stem):
+                if not sha256(path / name).startswith(name.split(".")[-2]):
                     raise ValueError(f"{name} has changed")
             self._arrays = ArrayReader(path / self.manifest.arrays)
             self.parts = [self._arrays.loaded(part, StoredPart) for part in self.manifest.parts]
             self.intake = Intake.of(self._arrays.loaded(self.manifest.intake, StoredIntake))
-            self.program = self._program()
+            self.program = read_program(self.manifest, self._arrays)
+            self.tolerance: Tolerance | None = self._arrays.loaded(self.manifest.tolerance, Tolerance | None)  # type: ignore[arg-type]
+            self.ranges = self._arrays.loaded(self.manifest.ranges, dict[str, InputRange])
         except (OSError, ValueError, IndexError, TypeError) as error:
             if not (path / MANIFEST).exists():
                 raise BadInput(
@@ -103,15 +114,16 @@ class CircuitFolder:
     def layouts(self) -> list[Layout]:
         return [self.manifest.shapes[part.shape].layout for part in self.parts]
 
-    def _program(self) -> Program:
-        tensors: list[Tensor] = []
-        for x in self._arrays.loaded(self.manifest.tensors, list[StoredTensor]):
-            fields: dict[str, Any] = msgspec.structs.asdict(x) | {
-                "operands": tuple(tensors[at] for at in x.operands)
-            }
-            tensors.append(Tensor(**fields))
-        inputs, outputs = self.manifest.input_tensors, self.manifest.output_tensors
-        return Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs])
+
+def read_program(manifest: Manifest, arrays: ArrayReader) -> Program:
+    tensors: list[Tensor] = []
+    for x in arrays.loaded(manifest.tensors, list[StoredTensor]):
+        fields: dict[str, Any] = msgspec.structs.asdict(x) | {
+            "operands": tuple(tensors[at] for at in x.operands)
+        }
+        tensors.append(Tensor(**fields))
+    inputs, outputs = manifest.input_tensors, manifest.output_tensors
+    return Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs])
 
 
 def set_key_aside(path: Path) -> None:
@@ -119,11 +131,22 @@ def set_key_aside(path: Path) -> None:
     (path / KEY).replace(path / f"{KEY}.{sha256(path / KEY)[:8]}.old")
 
 
+def sealed(manifest: Manifest) -> Manifest:
+    """With its digest, by which any later change to the file is noticed."""
+    return msgspec.structs.replace(manifest, digest=hashlib.sha256(msgspec.json.encode(manifest)).hexdigest())
+
+
 def read_manifest(path: Path) -> Manifest:
+    """Raises ValueError if the file is damaged."""
     content = (path / MANIFEST).read_bytes()
-    if msgspec.json.decode(content, type=dict[str, Raw]).get("format_version") != Raw(b"%d" % FORMAT_VERSION):
+    version = msgspec.json.decode(content, type=dict[str, Raw]).get("format_version")
+    if version not in [Raw(b"%d" % known) for known in READABLE_VERSIONS]:
         raise BadInput(
             f"the circuit in {path} was written by another release.",
             "Upgrade onnxsurgeon, or compile it again.",
         )
-    return msgspec.json.decode(content, type=Manifest)
+    manifest = msgspec.json.decode(content, type=Manifest)
+    is_sealed = manifest.format_version > 1 or manifest.digest
+    if is_sealed and manifest != sealed(msgspec.structs.replace(manifest, digest="")):
+        raise ValueError(f"{MANIFEST} has changed")
+    return manifest

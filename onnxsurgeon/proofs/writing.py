@@ -2,24 +2,28 @@
 
 import hashlib
 import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from msgspec import Raw
 
+from onnxsurgeon.checks.tolerance import Tolerance
 from onnxsurgeon.data.intake import Intake
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.files.atomic import staged
-from onnxsurgeon.files.save import sha256
-from onnxsurgeon.integer.program import Tensor
+from onnxsurgeon.files.save import SplitModel, save, sha256
+from onnxsurgeon.integer.input_ranges import InputRange
+from onnxsurgeon.integer.program import Program, Tensor
 from onnxsurgeon.options import Progress
 from onnxsurgeon.parts.checker import Facts, check
 from onnxsurgeon.parts.emit import emit
 from onnxsurgeon.parts.gates import FIELD
 from onnxsurgeon.parts.readback import require_same
 from onnxsurgeon.parts.split import Part, Plan
-from onnxsurgeon.proofs.arrays import ArrayWriter
+from onnxsurgeon.proofs.arrays import ArrayReader, ArrayWriter
 from onnxsurgeon.proofs.folder import (
     FORMAT_VERSION,
     KEY,
@@ -30,6 +34,8 @@ from onnxsurgeon.proofs.folder import (
     StoredShape,
     StoredTensor,
     read_manifest,
+    read_program,
+    sealed,
     set_key_aside,
 )
 from onnxsurgeon.proofs.formats import Port
@@ -40,11 +46,27 @@ def require_writable(path: Path) -> None:
         raise BadInput(f"cannot write the circuit to {path}: it is a file.", "Name a folder.")
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What goes into a circuit folder."""
+
+    plan: Plan
+    intake: Intake
+    outputs: list[Port]
+    public_inputs: list[Port]
+    ranges: dict[str, InputRange]
+    original: SplitModel
+    tolerance: Tolerance
+
+
 def write(
-    path: Path, plan: Plan, intake: Intake, outputs: list[Port], public_inputs: list[Port], progress: Progress
+    path: Path, contents: Contents, check_program: Callable[[Program], None], progress: Progress
 ) -> None:
-    """Each part is checked first. Files are named by their content and the manifest comes last, so an earlier circuit
-    stays whole until this one is."""
+    """Each part is checked first, and `check_program` is given the program as it is read back from the new files.
+
+    Files are named by their content and the manifest comes last, so an earlier circuit stays whole until this one is.
+    """
+    plan = contents.plan
     try:
         earlier = read_manifest(path)
     except (OSError, ValueError, BadInput):
@@ -55,20 +77,27 @@ def write(
             writer = ArrayWriter(file)
             shapes, parts = _write_parts(plan, numbers, writer, draft.parent, progress)
             tensors = [_stored(x, numbers) for x in numbers]
-            stored = writer.stored(intake.stored()), writer.stored(tensors)
+            stored = writer.stored(contents.intake.stored()), writer.stored(tensors)
+            tolerance, ranges = writer.stored(contents.tolerance), writer.stored(contents.ranges)
         name = arrays.rename(arrays.with_name(f"{sha256(arrays)[:16]}.arrays")).name
         manifest = Manifest(
             FORMAT_VERSION,
             name,
-            outputs,
-            public_inputs,
+            contents.outputs,
+            contents.public_inputs,
             plan.salts,
             *stored,
             input_tensors=[numbers[x] for x in plan.program.inputs],
             output_tensors=[numbers[y] for y in plan.program.outputs],
             shapes=shapes,
             parts=parts,
+            original=_write_original(contents.original, draft.parent),
+            tolerance=tolerance,
+            ranges=ranges,
         )
+        progress("running the circuit as it is written")
+        manifest = sealed(manifest)
+        check_program(read_program(manifest, ArrayReader(draft.with_name(name))))
         draft.write_bytes(msgspec.json.encode(manifest))
         if manifest != earlier and (path / KEY).exists():
             set_key_aside(path)
@@ -108,6 +137,13 @@ def _write_model(part: Part, salts: int, folder: Path) -> str:
     name = hashlib.sha256(content).hexdigest()[:16]
     (folder / f"{name}.onnx").write_bytes(content)
     return name
+
+
+def _write_original(model: SplitModel, folder: Path) -> list[str]:
+    """Returns the names of its files, the model's first. Each holds a digest of the file's content."""
+    save(model, draft := folder / "original", draft.name)
+    path = draft.rename(folder / f"original.{sha256(draft)[:16]}.onnx")
+    return [path.name, *(weights.name for weights in folder.glob("original.*.data"))]
 
 
 def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:

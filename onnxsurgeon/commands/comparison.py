@@ -1,0 +1,73 @@
+"""Compares a circuit's results with those of a model: the original that its folder keeps, or one that the user names."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from onnxsurgeon.analysis.roles import Input
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.checks.fidelity import Answers, Comparison
+from onnxsurgeon.checks.original import DoesNotRun, Original
+from onnxsurgeon.checks.reference import Reference
+from onnxsurgeon.checks.tolerance import Tolerance, whole_floors
+from onnxsurgeon.data.samples import sample
+from onnxsurgeon.errors import BadInput, listed
+from onnxsurgeon.files.atomic import scratch_folder
+from onnxsurgeon.files.legend import Legend
+from onnxsurgeon.files.load import Source, load, path_of
+from onnxsurgeon.options import StrPath
+from onnxsurgeon.proofs import ports
+from onnxsurgeon.proofs.folder import CircuitFolder
+from onnxsurgeon.surgery.guessing import at_sizes_of
+
+
+def kept_answers(folder: CircuitFolder, samples: Mapping[int, Tensors]) -> Answers | None:
+    """The answers of the original in the folder. A folder of format version 1 keeps none."""
+    if not folder.manifest.original:
+        return None
+    inputs = folder.intake.known
+    try:
+        return _answers(
+            folder, load(folder.path / folder.manifest.original[0]), inputs, sample(inputs, 0), samples
+        )
+    except DoesNotRun:  # It ran during calibration, so these inputs are to blame.
+        return Answers({}, {}, failed=list(samples))
+
+
+def answers_of(
+    model: StrPath | onnx.ModelProto, folder: CircuitFolder, samples: Mapping[int, Tensors]
+) -> Answers:
+    """The answers of an export, or of a fixed model, from which the circuit could have been compiled."""
+    intake = folder.intake
+    with scratch_folder() as scratch:
+        source, names = load(path_of(model, scratch)), [y.name for y in folder.manifest.outputs]
+        theirs = {value.name for value in source.inputs}
+        given = intake.inputs_among(theirs)
+        ours = [*(x.name for x in given), *names]
+        if strangers := listed(name for name in ours if name not in (*theirs, *source.output_names)):
+            raise BadInput(f"{source.path} has no {strangers}.", "Give the circuit's own model.")
+        if (source.legend or Legend()).strings != intake.legend.strings:
+            raise BadInput(f"{source.path} has other categories or classes.", "Give the circuit's own model.")
+        pinned = {name: values for name, values in intake.pinned.items() if name in theirs}
+        return _answers(folder, source, *at_sizes_of(source, given, names, pinned), samples)
+
+
+def compared(folder: CircuitFolder, results: Mapping[int, Tensors], answers: Answers) -> Comparison:
+    """A folder of format version 1 records no tolerance, so only another label is a mismatch for it."""
+    tolerance = folder.tolerance or Tolerance(math.inf, whole_floors(list(answers.expected.values())))
+    return answers.compare(results, [y.name for y in ports.scored(folder.manifest.outputs)], tolerance)
+
+
+def _answers(
+    folder: CircuitFolder,
+    source: Source,
+    inputs: Sequence[Input],
+    others: Tensors,
+    samples: Mapping[int, Tensors],
+) -> Answers:
+    """`others` has a value for each of the model's inputs, for those that the circuit does not take."""
+    with scratch_folder() as scratch:
+        original = Original(source, [y.name for y in folder.manifest.outputs], scratch)
+        reference = Reference(original, inputs, [], folder.intake.last_token)
+        return Answers.of(reference, {at: folder.intake.for_original(x, others) for at, x in samples.items()})
