@@ -116,6 +116,7 @@ GRAPHS ?= 3000
 fuzz: $(ENV)
 	$(BIN)/python tests/random_graphs.py $(FIRST_SEED) $(GRAPHS)
 	$(BIN)/python tests/random_circuits.py $(FIRST_SEED) $(GRAPHS)
+	$(BIN)/python tests/random_tables.py $(FIRST_SEED) 200
 	$(BIN)/pip install --quiet atheris
 	for parser in expressions flags model; do $(BIN)/python tests/fuzz.py $$parser -max_total_time=120 || exit; done
 

@@ -123,7 +123,7 @@ def test_run_says_which_value_left_which_range_and_goes_on(tmp_path):
     np.savez(tmp_path / "data.npz", x=rows(3) * np.float32([[1], [1e6], [1]]))
     words = "run", tmp_path / "c", "--data", tmp_path / "data.npz"
     first, refused, last = json.loads(cli(*words, "--json", code=1).stdout)["samples"]
-    assert re.fullmatch(r"the input x holds \S+, outside its range of \S+ to \S+", refused["refused"])
+    assert re.fullmatch(r"the input x(\[0\])? holds \S+, outside its range of \S+ to \S+", refused["refused"])
     assert np.shape(first["outputs"]["logits"]) == np.shape(last["outputs"]["logits"]) == (1, 3)
     assert "3, of which 1 out of range" in cli(*words, code=1).stdout
 
@@ -131,7 +131,7 @@ def test_run_says_which_value_left_which_range_and_goes_on(tmp_path):
 def test_a_failed_check_is_told_in_the_models_terms():
     circuit = onnxsurgeon.compile(model("(float[1,6] x) => (y) { [root] y = Sqrt(x) }"), data=abs(rows(32)))
     refused = circuit.run(np.full((2, 6), [[-1], [1e30]])).refused
-    assert "at root: that the argument of a root" in refused[0] and "holds a huge number" in refused[1]
+    assert "at root: that the argument of a root" in refused[0] and "holds 1.00000002e+30" in refused[1]
 
 
 def test_against_another_model_run_counts_the_labels_that_differ(tmp_path):
@@ -189,6 +189,17 @@ def test_a_damaged_folder_is_named(tmp_path):
         file.write_bytes(content[:-9])
         assert "is damaged" in refusal(BadInput, onnxsurgeon.load, tmp_path)
         file.write_bytes(content)
+
+
+def test_any_changed_digit_in_the_manifest_is_noticed(tmp_path):
+    onnxsurgeon.compile(classifier(), tmp_path, rows(8))
+    content = (path := tmp_path / "circuit.json").read_text()
+    digits = [found.start() for found in re.finditer(r"[1-8]", content)]
+    for at in [digits[0], *digits[1 :: len(digits) // 40]]:
+        path.write_text(content[:at] + str(int(content[at]) % 8 + 1) + content[at + 1 :])
+        assert re.search("is damaged|another release", refusal(BadInput, onnxsurgeon.load, tmp_path))
+    path.write_text(content.replace('"format_version":2', '"format_version":1'))
+    assert "is damaged" in refusal(BadInput, onnxsurgeon.load, tmp_path)
 
 
 def test_a_failed_compile_leaves_the_earlier_circuit(tmp_path):

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 from circuits import SMALL_MEMORY, tagger, tokens
 from distributed import LocalCluster
-from helpers import model, normal, refusal, with_weights
+from helpers import assert_close, model, normal, refusal, run, with_weights
 
 import onnxsurgeon
-from onnxsurgeon import BadInput, Rejected
+from onnxsurgeon import BadInput, CannotFix, Rejected
+from onnxsurgeon.parts.tiling import Tiling
 
 pytestmark = pytest.mark.xdist_group("parts")
 IDS = np.array([[0, 299, 150, 7]])
@@ -141,7 +142,21 @@ def test_a_cut_inside_an_operator_changes_no_result(name):
     )
     split = onnxsurgeon.compile(original, data=data, memory=SMALL_MEMORY)
     assert split.forecast.parts > 2
-    assert not split.run(data[:1], witness=True).refused
+    done = split.run(data[:2], witness=True)
+    for x, got in zip(data, done.outputs):
+        assert_close([got["y"]], run(original, x=x), 0.01)
+
+
+def test_compile_notices_a_cut_that_changes_the_result(monkeypatch, tmp_path):
+    text, shape, weights = CUTS["product"]
+    original, window = with_weights(model(text), w=normal(*weights["w"])), Tiling._window
+
+    def reversed_rows(tiling, x, box):
+        return window(tiling, x, box if x.op == "constant" else (box[0][::-1], *box[1:]))
+
+    monkeypatch.setattr(Tiling, "_window", reversed_rows)
+    said = refusal(CannotFix, onnxsurgeon.compile, original, tmp_path, normal(8, *shape), memory=SMALL_MEMORY)
+    assert "is not the one that was measured" in said and not list(tmp_path.iterdir())
 
 
 class Interrupt(Exception):

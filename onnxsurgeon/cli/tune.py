@@ -10,7 +10,7 @@ from onnxsurgeon.cli.terminal import progress, say, section, warn
 from onnxsurgeon.errors import byte_text
 
 WHAT_IS_SHOWN = {
-    "input_visibility": {"private": "some input that stays secret", "public": "this public input", "hashed": "a secret input with this hash"},
+    "input_visibility": {"private": "some input that is not shown, though a guess of it can be tested", "public": "this public input", "hashed": "a secret input with this hash"},
     "param_visibility": {"fixed": "this model, weights included,", "private": "a model of this shape, with any weights that the prover likes,", "hashed": "the model whose weights have this hash"},
     "output_visibility": {"public": "these public outputs", "private": "outputs that stay secret", "hashed": "outputs with this hash"},
 }  # fmt: skip

@@ -24,6 +24,7 @@ from onnxsurgeon.integer.program import Array, Tensor
 from onnxsurgeon.integer.simulator import Trace, encoded, simulate
 from onnxsurgeon.options import StrPath
 from onnxsurgeon.parts.gates import flat
+from onnxsurgeon.parts.noise import noise_reads_secrets
 from onnxsurgeon.proofs import ports
 from onnxsurgeon.proofs import srs as reference_string
 from onnxsurgeon.proofs.calldata import encoded as as_calldata
@@ -39,6 +40,10 @@ UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compil
 MISMATCH = (
     "Compile with a lower --tolerance, or with this input among the data. "
     "To prove the circuit's result all the same, give --allow-mismatch."
+)
+MAY_LEAK = (
+    "this folder is from an earlier release, whose proofs of such a model can reveal a few of the input's values. "
+    "Compile the model again"
 )
 KEEPS_NO_ORIGINAL = (
     "this folder is from an earlier release and keeps no original, so its results are not compared with one. "
@@ -179,6 +184,8 @@ class Circuit:
         for refusal in self._refusals([given], [trace]).values():
             raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
         self._require_match(given, trace, allow_mismatch)
+        if any(map(noise_reads_secrets, self._folder.wirings)):
+            self.warnings.append(MAY_LEAK)
         (key, srs), notebook = prover.key(), Notebook()
         with ExitStack() as stack:
             if path:

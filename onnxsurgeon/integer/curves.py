@@ -33,6 +33,7 @@ LONGEST_TABLE_BITS = 14
 INTERPOLATION_SLOTS = 14  # per element, with the wider rounding that follows
 PROBES, CLOSE_STEPS = 2003, 1.5  # where lines between entries are tried, and how far off they may be
 BENT_STEPS, BENT_MARGIN = 16, 3  # how far off a line may be at all, and how far away such lines must lie
+MOST_BENT = 2**10
 CLAMP_SLOTS, LEAST_SAVING = 40, 512  # per element; and the entries that it must save besides
 LENIENT_BITS = 2  # by which a table may pass its result's range, if that saves a check
 
@@ -106,6 +107,10 @@ def tabulate(
         )
         return tabulate(ints, function, clamped, grid, seen, limb)
     is_bent = _is_bent(steps_at, between, index.high)
+    if (
+        is_bent.sum() > MOST_BENT
+    ):  # No spacing would do better, so the error is left for calibration to measure.
+        is_bent[:] = False
     if _comes_near(np.flatnonzero(is_bent), usual / 2**between):
         lines = piecewise.fit(lambda at, _: steps_at(at) + limit, 0, index.high, 1, usual.astype(np.int64))
         return Fixed.of(piecewise.interpolate(ints, lines, index, limit.bit_length()), step, -limit * step)

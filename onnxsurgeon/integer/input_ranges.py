@@ -17,7 +17,10 @@ from onnxsurgeon.integer.program import Array, compact
 QUIET_SHARE = 0.9  # A column is quiet if it is 0 in more than a tenth of the samples, or never changes.
 SHARED_RANGE = 4  # In an image or a sequence, columns within this factor of the whole share its range.
 UNLIKE = 64  # Columns are unlike if their ranges are this far apart.
-STRIDES_IN_RANGE = 4  # A quiet column may move this many times as far as it takes to matter.
+STRIDES_IN_VARIATION = (
+    4  # A usual change of a quiet column is taken to be this many times the least that matters.
+)
+STRIDES_IN_RANGE = 16  # It may move this many times as far.
 LEAST_FLAG_STRIDE = 1 / 64  # A constant whole number may be a flag, unless a far smaller move than 1 matters.
 
 Bounds = tuple[float, float]
@@ -87,7 +90,7 @@ class InputColumns:
         return replace(
             self,
             range=replace(self.range, low=-reach, high=reach),
-            variation=np.minimum(np.minimum(self.variation, STRIDES_IN_RANGE * strides), reach),
+            variation=np.minimum(np.minimum(self.variation, STRIDES_IN_VARIATION * strides), reach),
             is_whole=self.is_whole & (is_flag | ~self.is_constant),
         )
 

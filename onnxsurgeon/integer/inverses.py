@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from onnxsurgeon.integer.fixed import Arithmetic, Fixed
-from onnxsurgeon.integer.grids import WIDEST, Precision
-from onnxsurgeon.integer.program import Encoding, TooWide, compact
+from onnxsurgeon.integer.grids import WIDEST, Grid, Precision
+from onnxsurgeon.integer.program import Array, Encoding, Ints, Tensor, TooWide, compact
 from onnxsurgeon.integer.statistics import Statistics, UnlikeChannels
 
 HEADROOM = 2  # at least, below the smallest divisor seen
 MOST_SPREAD = 2**10  # and at most this many times that
-RADICAND_BITS = 60
+RADICAND_BITS, DIVIDEND_BITS = 60, 57
 
 
 def reciprocal(
@@ -26,7 +26,7 @@ def reciprocal(
     typical, most = seen.row_peak.value * shares, max(seen.peaks.max(), seen.row_peak.value) * shares
     least = np.minimum(unlike.least if unlike else seen.smallest, typical)
     (divisor,), unit = math_.centred([x], finest=least * 2.0**-precision.bits)
-    sign = ints.plus(ints.times(ints.is_not_negative(divisor), 2), -1) if signed else ints.constant(1)
+    sign = _sign(ints, divisor, signed)
     divisor = ints.mul(divisor, sign, (0, divisor.peak))
     spread = np.minimum(typical / least, MOST_SPREAD) * (16 / min(seen.samples, 16)) ** 0.5
     top = np.ceil(np.log2(HEADROOM * precision.spare_headroom * spread / least))
@@ -35,6 +35,27 @@ def reciprocal(
     step = compact(1 / (numerator * unit))
     quotient = ints.quotient(ints.constant(numerator), divisor, width, encoding=Encoding(step, np.array(0)))
     return Fixed.of(ints.mul(quotient, sign), step)
+
+
+def ratio(math_: Arithmetic, a: Fixed, b: Fixed, grid: Grid, finest: Array | float, signed: bool) -> Fixed:
+    """a / b on the grid, by one division for each element. `finest` is the step that b must keep.
+
+    Where b spans many decades, so does its reciprocal, and the product of that with a would not fit the integers.
+    """
+    ints, ((divisor,), unit) = math_.ints, math_.centred([b], finest=finest)
+    if divisor.width + grid.width > DIVIDEND_BITS:
+        (divisor,), unit = math_.centred([math_.trimmed(Fixed.of(divisor, unit), DIVIDEND_BITS - grid.width)])
+    sign = _sign(ints, divisor, signed)
+    divisor = ints.mul(divisor, sign, (0, divisor.peak))
+    half = 2 ** (divisor.peak.bit_length() + grid.width)
+    dividend = math_.narrow(a, unit * grid.step, half, half.bit_length())
+    raised = ints.add(ints.mul(ints.plus(dividend.ints, -half), sign), ints.times(divisor, grid.zero))
+    encoding = Encoding(compact(dividend.scale / unit), np.array(grid.zero))
+    return Fixed.encoded(ints.quotient(raised, divisor, grid.width, encoding=encoding), encoding)
+
+
+def _sign(ints: Ints, x: Tensor, signed: bool) -> Tensor:
+    return ints.plus(ints.times(ints.is_not_negative(x), 2), -1) if signed else ints.constant(1)
 
 
 def root(math_: Arithmetic, x: Fixed, seen: Statistics, unlike: UnlikeChannels | None, bits: int) -> Fixed:

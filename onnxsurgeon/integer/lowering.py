@@ -196,6 +196,9 @@ class Lowering:
                 self._math, operand(x), self._plan.seen[x], self._unlike(x), self._precision, signed
             )
             return self._narrow[y]
+        if division := self._plan.wide_division(node):
+            self._narrow[y] = self._ratio(y, *division, operand)
+            return self._narrow[y]
         if node.op_type == "Sqrt":
             bits = self._precision.bits + self._plan.more_bits.get(y, 0) // 2
             return inverses.root(self._math, operand(x), self._plan.seen[x], self._unlike(x), bits)
@@ -203,6 +206,14 @@ class Lowering:
         if node.op_type == "Add" and self._plan.is_classical and dtype(y) == DataType.FLOAT:
             return as_float32(self._math, exact)
         return exact
+
+    def _ratio(self, y: Value, dividend: Value, divisor: Value, operand: Operand) -> Fixed:
+        a, unlike = self._math.expand(operand(dividend), shape(y)), self._unlike(divisor)
+        grid = self._grid(y, Channels.BULK if self._unlike(y) else Channels.ALIKE, more_bits=1)
+        finest = (unlike.least if unlike else self._plan.seen[divisor].smallest) * 2.0**-self._precision.bits
+        return inverses.ratio(
+            self._math, a, operand(divisor), grid, finest, circuit_interval(divisor).low < 0
+        )
 
     def _linear(self, node: Node, operand: Operand) -> Fixed:
         """With the constants that are added next, so that its sums are rounded once."""
@@ -219,7 +230,8 @@ class Lowering:
         rows = self._math.moved([operand(x)], lambda a: a.reshape(-1, shape(x)[-1]))
         addend = np.broadcast_to(bias, shape(y)).reshape(-1, shape(y)[-1])
         typical = float(self._plan.seen[x].row_size.value)
-        grid = self._grid(y, Channels.EACH)
+        # A table may read the product itself and take the constants in. The product then says what is needed.
+        grid = self._grid(y, Channels.EACH, read_as=None if y in self._plan.needed else result(node))
         if grid.step.ndim > 1:  # The rows share their weights, so they must share their steps too.
             grid = self._shared_by_rows(y, grid)
         product = weights.linear(self._math, rows, array(matrix), addend, grid, typical, self._precision.limb)
@@ -304,17 +316,18 @@ class Lowering:
         """Only the inputs can make channels unlike for good. In other models a small channel may wake at any time."""
         return self._plan.seen[value].unlike_channels() if self._plan.has_unlike_inputs else None
 
-    def _grid(self, value: Value, channels: Channels) -> Grid:
+    def _grid(
+        self, value: Value, channels: Channels, more_bits: int = 0, read_as: Value | None = None
+    ) -> Grid:
         known, unlike = circuit_interval(value), self._unlike(value)
         low, high = self._wide[value].element_bounds if value in self._wide else (-math.inf, math.inf)
         bounds = np.asarray(np.maximum(low, known.low)), np.asarray(np.minimum(high, known.high))
-        seen = self._plan.seen[value]
-        if self._plan.range_bits.get(
-            value
-        ):  # Its bits are needed at the small end, and weights must reach them all.
+        seen, read = self._plan.seen[value], read_as or value
+        if self._plan.range_bits.get(read):
+            # Its bits are needed at the small end. Channels share a step, or weights could not reach them all.
             channels, seen = channels if unlike else Channels.ALIKE, with_less_headroom(seen)
-        channels = Channels.ALIKE if value in self._plan.roots else channels
-        more, shares = self._plan.extra_bits(value), unlike.shares if unlike else 1.0
+        channels = Channels.ALIKE if read in self._plan.roots else channels
+        more, shares = self._plan.extra_bits(read) + more_bits, unlike.shares if unlike else 1.0
         return grid_for(seen, bounds, self._precision, channels, more, shares)
 
 

@@ -1,5 +1,6 @@
 """What holds for a lowering at every precision: which nodes it takes, which become tables, and what needs more bits."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from onnxsurgeon.graph.values import (
     describe,
     is_constant,
     is_float,
+    made_by,
     operands,
     result,
     shape,
@@ -77,6 +79,19 @@ class LoweringPlan:
             return f"{node.name}: that {self.model.checks[str(node.name)]}"
         return describe(node)
 
+    def wide_division(self, node: Node) -> tuple[Value, Value] | None:
+        """The dividend and the divisor, if the node multiplies by the reciprocal of numbers that span many decades."""
+        for dividend, factor in itertools.permutations(operands(node) if node.op_type == "Mul" else [], 2):
+            if (
+                (inverse := made_by(factor, "Reciprocal"))
+                and factor not in self.curves
+                and not is_constant(dividend)
+            ):
+                divisor = operands(inverse)[0]
+                if divisor in self.seen and self.seen[divisor].bits_below_usual >= MANY_DECADES:
+                    return dividend, divisor
+        return None
+
     def extra_bits(self, x: Value) -> int:
         return max(self.more_bits.get(x, 0), self.range_bits.get(x, 0))
 
@@ -130,6 +145,8 @@ class LoweringPlan:
             is_relative = any(node.op_type in ("Log", "Pow", "Reciprocal") for node in steps)
             is_wide = self.seen[x].bits_below_usual >= MANY_DECADES
             return MOST_RANGE_BITS if is_relative and is_wide else 0
+        if division := self.wide_division(reader):
+            return self.seen[division[1]].bits_below_usual if x is division[0] else 0
         if not (wanted := self.range_bits.get(y, 0)) or not is_float(y):
             return 0
         if reader.op_type == "Mul" and not passes_on(reader):

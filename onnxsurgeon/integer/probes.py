@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxsurgeon.backends.runtimes import Loader, Tensors
-from onnxsurgeon.integer.input_ranges import STRIDES_IN_RANGE, InputColumns, Stated
+from onnxsurgeon.integer.input_ranges import STRIDES_IN_VARIATION, InputColumns, Stated
 from onnxsurgeon.integer.program import Array
 
 CLEAR_CHANGE = 1 / 4  # A move matters if it changes a result by this share of its usual magnitude.
@@ -91,7 +91,7 @@ class _Session:
     def anchors(self, name: str, columns: InputColumns, strides: Array) -> list[Probe]:
         """Samples with a stated column at each end of its range, and with a constant column changed.
 
-        A constant whole number is raised by 1, as a rare flag would be. Any other moves by its stride.
+        A constant whole number is raised by 1, as a rare flag would be. Any other moves by a few strides.
         """
         bounds, found = columns.range, list[Tensors]()
         most = self._explorer.runs // STRIDE_RUNS
@@ -102,7 +102,7 @@ class _Session:
         for _ in range(CORNERS if len(stated) > 1 else 0):
             ends = np.where(self._rng.random(len(stated)) < 0.5, bounds.low[stated], bounds.high[stated])
             found.append(_changed(self._any_sample(), name, bounds.axis, stated, 0, ends))
-        moves = np.where(columns.is_whole, 1, np.minimum(strides, bounds.high / STRIDES_IN_RANGE))
+        moves = np.where(columns.is_whole, 1, np.minimum(STRIDES_IN_VARIATION * strides, bounds.high / 2))
         for group in self._groups(np.flatnonzero(columns.is_constant & ~bounds.is_stated), most):
             found.append(_changed(self._any_sample(), name, bounds.axis, group, 1, moves[group]))
         return self._answered(found)

@@ -12,6 +12,7 @@ from onnxsurgeon.integer.program import FREE, Array, Ints, Program, Tensor, numb
 from onnxsurgeon.parts.boxes import Box, cropped, cut_counts, operand_boxes, positions, windows
 from onnxsurgeon.parts.gadgets import MOST_ZEROS
 from onnxsurgeon.parts.load import Gauge, Load
+from onnxsurgeon.parts.noise import padding_of
 from onnxsurgeon.parts.packing import Packing, packing_of
 
 OWN_PART_COLUMNS = 7  # that a layer must fill, for that to outweigh the cost of one more part
@@ -38,7 +39,10 @@ class Tiling:
 
     def _tiled(self, tensor: Tensor) -> Tensor:
         gauge = self._gauge
-        if tensor.op == "lookup" and tensor.operands[0].shape[0] >= gauge.rows:
+        if (
+            tensor.op == "lookup"
+            and tensor.operands[0].shape[0] + padding_of(tensor.operands[0]) >= gauge.rows
+        ):
             return self._by_entries(*tensor.operands)
         if tensor.op == "linear":
             load = gauge.load(tensor) + Load(links=gauge.columns(tensor.operands[0].size) + 1)
@@ -92,7 +96,7 @@ class Tiling:
     def _by_entries(self, table: Tensor, index: Tensor) -> Tensor:
         """Every block of entries is looked up, whatever the index. One that does not hold it gives a row of zeros."""
         ints, entries = self._ints, table.shape[0]
-        height = math.ceil(entries / math.ceil(entries / self._gauge.longest))
+        height = math.ceil(entries / math.ceil(entries / (self._gauge.longest - padding_of(table))))
         index = ints.within(index, 0, entries - 1)
         zeros, found = ints.expand(ints.constant(0), (1, *table.shape[1:])), []
         for first in range(0, entries, height):
