@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onnxsurgeon.proofs.verifier import verify
     from onnxsurgeon.report import Report
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = [
     "BadInput",
     "CannotFix",
