@@ -5,6 +5,7 @@ from onnx_ir import DataType, Node, Value
 from onnxsurgeon.analysis.magnitude import magnitude
 from onnxsurgeon.analysis.ranges import Interval, circuit_interval, interval, intervals, unwrapped
 from onnxsurgeon.circuit.cost import halvings, joined_parts, rows, scale, total_rows
+from onnxsurgeon.circuit.products import Product, is_product_in_conv, product_of, without_repeats
 from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
 from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
 from onnxsurgeon.errors import CannotFix
@@ -60,6 +61,7 @@ __all__ = [
     "Fact",
     "Interval",
     "Node",
+    "Product",
     "Purpose",
     "Replacement",
     "Trait",
@@ -81,6 +83,7 @@ __all__ = [
     "is_constant",
     "is_float",
     "is_integer",
+    "is_product_in_conv",
     "is_tied",
     "is_used",
     "joined_parts",
@@ -93,6 +96,7 @@ __all__ = [
     "operands",
     "optional",
     "ordinals",
+    "product_of",
     "rank",
     "readers",
     "reduced_axes",
@@ -106,4 +110,5 @@ __all__ = [
     "total_rows",
     "unwrapped",
     "upstream",
+    "without_repeats",
 ]  # fmt: skip

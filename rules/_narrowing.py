@@ -23,12 +23,10 @@ from onnxsurgeon.rulekit import (
     readers,
     reduced_axes,
     result,
-    rows,
     shape,
 )
 
 from ._patterns import Selection, permutation, selection
-from .products import paired_matmul
 
 
 @dataclass(frozen=True)
@@ -90,10 +88,7 @@ def step_back(op: Builder, node: Node, wanted: Selection) -> Step | None:
                     if is_constant(values[1]) and is_tied(values[1])
                     else Step([None, aligned(values[1])], same)
                 )
-            return Step(
-                [aligned(x), None if axis == rank(y) - 2 else aligned(values[1])],
-                lambda parts: _cheaper_matmul(op, *parts),
-            )
+            return Step([aligned(x), None if axis == rank(y) - 2 else aligned(values[1])], same)
     return None
 
 
@@ -146,13 +141,3 @@ def _before_reshape(wanted: Selection, before: tuple[int, ...], after: tuple[int
             numbers = np.arange(length).reshape(outer // own_outer, after[wanted.axis], inner // own_inner)
             return Selection(axis, tuple(numbers[:, wanted.positions].ravel().tolist()))
     return None
-
-
-def _cheaper_matmul(op: Builder, a: Value, b: Value) -> Value:
-    """As `pair-single-row` would leave it, so that its true cost is weighed."""
-    plain = op.MatMul(a, b)
-    if is_constant(plain) or shape(a)[-2] > 1:
-        return plain
-    doubled = op.MatMul(op.take(a, -2, [0, 0]), b)
-    costs = [rows(node) for value in (plain, doubled) if (node := value.producer())]
-    return plain if costs[0] <= costs[1] else paired_matmul(op, a, b)

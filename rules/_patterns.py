@@ -135,3 +135,9 @@ def mean_axes(x: Value, mean: Value) -> list[int] | None:
     ):
         return None
     return reduced_axes(total) if rank(mean) == rank(x) else None
+
+
+def veiled(op: Builder, x: Value, axis: int) -> Value:
+    """x, reversed twice along an axis. That takes no rows, and the tract inside ezkl cannot see through it."""
+    backwards = np.arange(shape(x)[axis])[::-1]
+    return op.take(op.take(x, axis, backwards), axis, backwards)

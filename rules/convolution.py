@@ -14,6 +14,7 @@ from onnxsurgeon.rulekit import (
     attribute,
     is_constant,
     is_float,
+    is_product_in_conv,
     is_tied,
     only_reader,
     operands,
@@ -87,15 +88,16 @@ def transposed_conv(node: Node, op: Builder) -> Replacement:
     near_misses=[
         f"""(float[1,128,4] x) => (y) <float[128,128,2] tied = {{{", ".join(["0.5"] * 2**15)}}}> {{
             h = Conv<strides = [1]>(x, tied) y = Conv<strides = [1]>(h, tied)
-        }}"""
+        }}""",
+        "(float[1,1,3,4] b, float[2,1,3,1] a) => (y) { y = Conv<strides = [1, 1]>(b, a) }",
     ],
 )
 def conv_to_matmul(node: Node, op: Builder) -> Replacement:
-    """ezkl spends rows on every multiplication of a Conv, and only on the results of a MatMul.
+    """ezkl spends more rows on a Conv than on the same MatMul: for each weight, and for each result.
 
-    Gathering the windows is free. A 1x1 Conv needs only transposes, which cancel between layers.
+    Gathering the windows is free.
     """
-    return None if is_tied(operands(node)[1]) else _as_matmul(op, node)
+    return None if is_product_in_conv(node) or is_tied(operands(node)[1]) else _as_matmul(op, node)
 
 
 def _as_matmul(op: Builder, node: Node) -> Value:

@@ -34,6 +34,7 @@ from onnxsurgeon.rulekit import (
     rule,
     shape,
     size,
+    without_repeats,
 )
 
 from ._patterns import by_halves, source
@@ -122,9 +123,7 @@ def integer_matmul(node: Node, op: Builder) -> Replacement:
         return None
     if min(rank(a), rank(b)) == 1:
         return _without_vectors(op, node)
-    low, high = ends(DataType.INT32)
-    is_small = shape(a)[-1] * interval(a).peak * interval(b).peak <= high
-    if is_small and lies_in(a, low, high) and lies_in(b, low, high):
+    if _fits_32_bits(a, b, shape(a)[-1]):
         if dtype(y) == DataType.INT32:
             return None
         return op.cast(op.MatMul(op.cast(a, DataType.INT32), op.cast(b, DataType.INT32)), y)
@@ -137,12 +136,18 @@ def integer_matmul(node: Node, op: Builder) -> Replacement:
     "Einsum",
     targets=ALL_TARGETS,
     example='(int64[2,3] a, int64[4,3] b) => (y) { y = Einsum<equation = "ij,kj->ki">(a, b) }',
-    near_misses=[{"int64": "float"}],
+    near_misses=[{"int64": "float"}, "(bool[2,2] b) => (y) { x = Cast<to = 6>(b) y = MatMul(x, x) }"],
 )
 def integer_einsum(node: Node, op: Builder) -> Replacement:
     """The same for an Einsum."""
     if not is_integer(y := result(node)):
         return None
+    if dtype(y) == DataType.INT32 and (
+        product := without_repeats(node)
+    ):  # bind-products wrote it for a MatMul
+        a, b = product.factors
+        if _fits_32_bits(a, b, product.multiplications // size(y)):
+            return None
     terms, kept = _spelt_out(attribute(node, "equation").replace(" ", ""), operands(node))
     letters = kept + "".join(sorted(set("".join(terms)) - set(kept)))
     factors = []
@@ -182,6 +187,13 @@ def _is_factor(x: Value) -> bool:
         node.op_type in ("Einsum", "Gemm", "MatMul") or (moves_axes(node) and _is_factor(result(node)))
         for node in readers(x)
     )
+
+
+def _fits_32_bits(a: Value, b: Value, terms: int) -> bool:
+    """Whether both factors do, and every sum of that many products."""
+    low, high = ends(DataType.INT32)
+    is_small = terms * interval(a).peak * interval(b).peak <= high
+    return is_small and lies_in(a, low, high) and lies_in(b, low, high)
 
 
 def _summed_products(op: Builder, factors: list[Value], axes: list[int], like: Value) -> Value:

@@ -29,7 +29,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import both_orders
+from ._patterns import both_orders, veiled
 
 TANH_LINEAR = math.sqrt(2 / math.pi)
 TANH_CUBIC = 0.044715
@@ -219,23 +219,10 @@ def scale_rows_afterwards(node: Node, op: Builder) -> Replacement:
     return None
 
 
-@rule(
-    "MatMul",
-    purpose=Purpose.FUSION,
-    example="(float[1,128] x, float[128,16] w) => (y) { y = MatMul(x, w) }",
-    near_misses=[{"[1,128]": "[2,128]"}],
-)
+@rule(purpose=Purpose.FUSION, example="")
 def pair_single_row(node: Node, op: Builder) -> Replacement:
-    """ezkl multiplies a single row out term by term, and checks two or more at once. Past 46 terms, two are cheaper."""
-    a, b = operands(node)
-    return paired_matmul(op, a, b) if shape(a)[-2:-1] == (1,) else None
-
-
-def paired_matmul(op: Builder, row: Value, b: Value) -> Value:
-    both = op.MatMul(op.take(row, -2, [0, 0]), b)
-    axis = -2 if rank(b) > 1 else -1
-    swapped = op.take(both, axis, [1, 0])  # or tract would slice before the product
-    return op.take(swapped, axis, [0])
+    """Does nothing, and stays so that --skip accepts its name. Pairing rows saves only under Freivalds' check."""
+    return None
 
 
 @rule(
@@ -250,9 +237,8 @@ def paired_matmul(op: Builder, row: Value, b: Value) -> Value:
 def keep_product_whole(node: Node, op: Builder) -> Replacement:
     """tract splits a product over a Concat, such as a cache, and each part is rescaled. It cannot see through a Gather."""
     a, b = operands(node)
-    backwards = np.arange(shape(a)[-1])[::-1]
 
-    def veiled(x: Value, axis: int) -> Value:
-        return op.take(op.take(x, axis, backwards), axis, backwards) if joined_parts(x, axis) > 1 else x
+    def whole(x: Value, axis: int) -> Value:
+        return veiled(op, x, axis) if joined_parts(x, axis) > 1 else x
 
-    return op.MatMul(veiled(a, -1), veiled(b, -2 if rank(b) > 1 else -1))
+    return op.MatMul(whole(a, -1), whole(b, -2 if rank(b) > 1 else -1))

@@ -79,11 +79,20 @@ def witness(proto, scale=12, **feeds):
         return call(prover.witnesses_at, saved(proto, Path(folder)), [ordered], prover.precision(scale, 3))[0]
 
 
-def ezkl_rows(proto):
+def default_settings(proto):
     with tempfile.TemporaryDirectory() as folder:
-        return call(prover.make_settings, saved(proto, Path(folder)), Path(folder, "settings.json"), {})[
-            "num_rows"
-        ]
+        return call(prover.make_settings, saved(proto, Path(folder)), Path(folder, "settings.json"), {})
+
+
+def takes_freivalds(settings):
+    return settings["einsum_params"]["total_einsum_col_size"] > 0
+
+
+def ezkl_rows(proto):
+    """At the default settings, which must bind every product, or the count would leave some out."""
+    settings = default_settings(proto)
+    assert not takes_freivalds(settings)
+    return settings["num_rows"]
 
 
 def assert_close(got, expected, share=1e-4):

@@ -13,7 +13,9 @@ from onnxsurgeon.surgery.interface import static_interface
 USER_RULES = [ROOT / "examples" / "my_rules.py"]
 
 
-@pytest.mark.parametrize("rule", all_rules(USER_RULES), ids=lambda rule: rule.name)
+@pytest.mark.parametrize(
+    "rule", [rule for rule in all_rules(USER_RULES) if rule.operators], ids=lambda rule: rule.name
+)
 def test_example(rule, tmp_path):
     options = {"rules": USER_RULES, "enable": [rule.name] if rule.opt_in else []}
     options["target"] = "tract" if rule.name == "linear-to-conv" else rule.targets[0]

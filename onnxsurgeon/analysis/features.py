@@ -7,7 +7,17 @@ from onnx_ir import Node, Value
 
 from onnxsurgeon.graph.evaluate import array, moved
 from onnxsurgeon.graph.traits import Trait, has
-from onnxsurgeon.graph.values import Array, is_constant, operands, rank, readers, result, shape, size
+from onnxsurgeon.graph.values import (
+    Array,
+    attribute,
+    is_constant,
+    operands,
+    rank,
+    readers,
+    result,
+    shape,
+    size,
+)
 
 MOST_ELEMENTS = 2**16
 KEEPING = ("Cast", "Neg", "Where")
@@ -27,11 +37,13 @@ def sizes(start: Value) -> Array:
     found = np.zeros(size(start) + 1)  # the last is for what comes from elsewhere
     for node, places, constant in _meetings(start, (*KEEPING, "Add", "Sub")):
         numbers = np.abs(array(constant).astype(np.float64))
-        if node.op_type == "MatMul" and node.inputs[1] is constant and rank(constant) == 2:
+        # In a file from `fix`, a layer that takes several rows at once is this Einsum.
+        is_layer = node.op_type == "MatMul" or attribute(node, "equation") == "mnk,kn->mn"
+        if is_layer and node.inputs[1] is constant and rank(constant) == 2:
             numbers = numbers.max(1)
         elif node.op_type not in ("Add", "Div", "Mul", "Sub", "Where"):
             continue
-        if node.op_type in ("MatMul", "Mul"):
+        if is_layer or node.op_type == "Mul":
             numbers = 1 / np.where(numbers > 0, numbers, np.inf)
         np.maximum.at(found, *np.broadcast_arrays(places, np.nan_to_num(numbers, posinf=0)))
     return found[:-1]

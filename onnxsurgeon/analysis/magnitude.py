@@ -8,8 +8,9 @@ import math
 import numpy as np
 from onnx_ir import Node, Value
 
+from onnxsurgeon.analysis.transfer import summed_by_einsum
 from onnxsurgeon.graph.evaluate import array, scalar
-from onnxsurgeon.graph.values import Fact, is_float, operands, result, shape, size
+from onnxsurgeon.graph.values import Fact, attribute, is_float, operands, result, shape, size
 
 SAMPLE_RUNS, RUN_LENGTH = 16, 256  # what is read of a large weight
 BOUNDED = {"Cos": 0.7, "Sin": 0.7, "Erf": 1.0, "Tanh": 1.0}
@@ -51,8 +52,11 @@ def _propagated(node: Node, inputs: list[float]) -> float:
             return 2 * first
         case "Add" | "Sub":
             return math.hypot(*inputs)
-        case "Mul" | "Einsum":
+        case "Mul":
             return math.prod(inputs)
+        case "Einsum":
+            terms = summed_by_einsum(attribute(node, "equation"), [shape(x) for x in values])
+            return math.prod(inputs) * math.sqrt(terms)
         case "Div":
             return first / inputs[1]
         case "Reciprocal":

@@ -323,13 +323,13 @@ def _contraction(node: Node, kind: NumberType, given: Sequence[Interval]) -> Int
             if isinstance(kind, FloatType) and kind.total((term, count)).finite:  # it is scaled afterwards
                 return kind.total((kind.holding(term) * alpha, count), (bias * beta, 1))
         case "Einsum" if len(given) <= 2:
-            count = _summed_by_einsum(attribute(node, "equation"), dims)
+            count = summed_by_einsum(attribute(node, "equation"), dims)
             if all(kind.total((x, count)).finite for x in given):  # an operand may be summed first
                 return kind.total((term, count))
     return ANYTHING
 
 
-def _summed_by_einsum(equation: str, dims: Sequence[Sequence[int]]) -> int:
+def summed_by_einsum(equation: str, dims: Sequence[Sequence[int]]) -> int:
     """How many terms make one element of the result."""
     left, arrow, kept = equation.replace(" ", "").partition("->")
     lengths: dict[str | int, int] = {}

@@ -50,8 +50,8 @@ class Extremes:
             bits.append(own + scale + max(cost.scale(result(node)) - WORKING_SCALE, 0))
             if node.op_type == "ReduceMean":  # a mean of squares is divided before it is rescaled
                 bits.append(own + 2 * scale)
-            if node.op_type in ("Einsum", "Pow"):  # the remainder of rescaling a triple product
-                bits.append(2 * scale)
+            if node.op_type == "Pow" or (node.op_type == "Einsum" and len(node.inputs) > 2):
+                bits.append(2 * scale)  # the remainder of rescaling a triple product
             if has(node, Trait.ROUNDS):  # these decompose in legs of `scale` bits
                 bits.append((own + scale) * LEG_BITS / scale)
         return max(math.ceil(max(bits, default=0) / LEG_BITS), 2)

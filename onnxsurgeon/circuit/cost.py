@@ -3,15 +3,18 @@
 A product adds its operands' scales, and a result above the working scale is divided back down: a
 *rescale*, which costs more than anything else. So the model follows scales through the graph, and
 adds each operator's own cells. docs/cost.md has the method and the measured error.
+
+A product is priced term by term, as ezkl lays it out once the rule bind-products has rewritten it.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
+from onnxsurgeon.circuit.products import Product, product_of
 from onnxsurgeon.circuit.scales import WORKING_SCALE
 from onnxsurgeon.graph.evaluate import scalar
 from onnxsurgeon.graph.traits import Trait, has, having
@@ -62,12 +65,28 @@ def rows(node: Node, scales: Mapping[Value, int] = NO_CHANGE) -> float:
         return CELL * size(result(node))
     if _raw_scale(node, scales) <= WORKING_SCALE or _is_relabelling(node):
         return _own_rows(node)
-    parts = math.prod(map(joined_parts, operands(node), (-1, -2))) if node.op_type == "MatMul" else 1
-    return _own_rows(node) + RESCALE * size(result(node)) * parts
+    return _own_rows(node) + RESCALE * size(result(node)) * _separate_sums(node)
+
+
+def _separate_sums(node: Node) -> int:
+    """Into how many products tract splits this one, each of which is rescaled."""
+    if (product := product_of(node)) is None or node.op_type == "Conv":
+        return 1
+    return math.prod(
+        joined_parts(x, axis)
+        for term, x in zip(product.terms, product.factors)
+        for axis, letter in enumerate(term)
+        if letter not in product.kept
+    )
 
 
 def joined_parts(x: Value, axis: int) -> int:
     """The parts of a Concat along that axis, if it makes x. tract multiplies each on its own."""
+    if (reshape := made_by(x, "Reshape")) and shape(x)[axis] > 1:
+        before = operands(reshape)[0]
+        old, new = ([at for at, n in enumerate(shape(value)) if n > 1] for value in (before, x))
+        if [shape(before)[at] for at in old] == [shape(x)[at] for at in new]:  # only axes of size 1 differ
+            x, axis = before, old[new.index(axis % rank(x))]
     if turned := made_by(x, "Transpose"):
         x, axis = operands(turned)[0], attribute(turned, "perm", range(rank(x))[::-1])[axis % rank(x)]
     joined = made_by(x, "Concat")
@@ -83,10 +102,7 @@ def total_rows(graph: ir.Graph) -> int:
 
 
 def logrows(graph: ir.Graph) -> int:
-    """Matrix products are checked in columns of their own, at one cell per operand element."""
-    products = [node for node in graph if node.op_type in ("Einsum", "MatMul")]
-    product_rows = CELL * sum(size(value) for node in products for value in [*operands(node), result(node)])
-    return math.ceil(math.log2(max(total_rows(graph), product_rows, 2**15)))
+    return math.ceil(math.log2(max(total_rows(graph), 2**15)))
 
 
 def halvings(node: Node) -> int:
@@ -152,19 +168,13 @@ def _own_rows(node: Node) -> float:
             return PER_OUTPUT["Floor"] * outputs
         case _ if has(node, Trait.INDEXED) and not is_constant(values[1]):
             return CELL * size(values[0]) + 1.5 * outputs
-        case "MatMul":
-            return _product_rows(_matmul_axes(*values), shape(values[0])[-1], outputs)
-        case "Einsum":
-            terms, _, kept = attribute(node, "equation").replace(" ", "").partition("->")
-            axes = [dict(zip(term, shape(value))) for term, value in zip(terms.split(","), values)]
-            summed = {
-                letter: length for term in axes for letter, length in term.items() if letter not in kept
-            }
-            return _product_rows(axes, math.prod(summed.values()), outputs)
-        case "Conv" | "ConvTranspose" if size(values[1]) > math.prod(shape(values[1])[:2]):
-            return outputs * (CELL * math.prod(shape(values[1])[1:]) + 1.5) + CELL * size(values[1])
-        case "Conv":  # tract makes a matrix product of a 1x1 kernel, and adds the bias
-            return CELL * outputs if len(values) > 2 else 0
+        case _ if product := product_of(node):
+            has_bias = len(values) > len(product.factors)
+            return outputs * (_rows_per_result(product) + CELL * has_bias)
+        case "Conv" | "ConvTranspose":
+            # ezkl first lays out the image and the kernels side by side. For each result it adds a bias, in a new row.
+            per_result = math.ceil(math.prod(shape(values[1])[1:]) / 2) + 1
+            return CELL * max(map(size, values[:2])) + outputs * per_result
         case "MaxPool":
             return PER_INPUT["ReduceMax"] * outputs * math.prod(attribute(node, "kernel_shape"))
         case "AveragePool":
@@ -172,21 +182,7 @@ def _own_rows(node: Node) -> float:
     return own
 
 
-def _matmul_axes(a: Value, b: Value) -> list[dict[object, int]]:
-    """The operands' axes, named as an Einsum would name them."""
-    return [
-        {**dict(enumerate(reversed(shape(a)[:-2]))), **dict(zip("km", reversed(shape(a))))},
-        {**dict(enumerate(reversed(shape(b)[:-2]))), **dict(zip("kn", shape(b)[-min(rank(b), 2) :]))},
-    ]
-
-
-def _product_rows(
-    operand_axes: Iterable[Mapping[object, int] | Mapping[str, int]], terms: int, outputs: int
-) -> float:
-    """With two axes that only one operand has, ezkl checks the product by Freivalds' method, off these rows."""
-    long_axes = [[axis for axis, length in axes.items() if length > 1] for axes in operand_axes]
-    every = [axis for axes in long_axes for axis in axes]
-    own = [axis for axis in every if every.count(axis) == 1]
-    if len(own) > 1 and len(own) < len(every) and outputs > 1:
-        return 0
-    return outputs * (math.ceil(terms / 2) if len(long_axes) == 2 else 3 * terms - 1)
+def _rows_per_result(product: Product) -> int:
+    """A dot product takes two terms a row. With more factors, ezkl multiplies and adds each term in steps."""
+    terms = math.prod(product.lengths[letter] for letter in product.summed)
+    return math.ceil(terms / 2) if len(product.factors) == 2 else 3 * terms - 1

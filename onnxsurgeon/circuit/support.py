@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.circuit.cost import scale
+from onnxsurgeon.circuit.products import is_product_in_conv, without_repeats
 from onnxsurgeon.graph.evaluate import array, is_computable, scalar
 from onnxsurgeon.graph.traits import Trait, has
 from onnxsurgeon.graph.values import (
@@ -83,13 +84,10 @@ def _to_form(node: Node) -> str | None:
 
 
 def _to_constants(node: Node, largest: float) -> str | None:
+    is_matmul = is_product_in_conv(node) or without_repeats(node) is not None
+    unread = UNREAD.get("MatMul" if is_matmul else node.op_type, ())
     for index, value in enumerate(node.inputs):
-        if (
-            value is None
-            or not is_constant(value)
-            or index in UNREAD.get(node.op_type, ())
-            or not is_computable(value)
-        ):
+        if value is None or not is_constant(value) or index in unread or not is_computable(value):
             continue
         elements = array(value)
         if is_float(value) and not (np.abs(elements.astype(np.float64)) < largest).all():

@@ -27,7 +27,8 @@ class Purpose(enum.Enum):
     ACCURACY = "accuracy"  # keeps values within what fixed point and lookup tables resolve
     PREPARE = "prepare"  # opens the way for cost rules, and is kept only where it adds no rows
     COST = "cost"  # kept only where the cost model predicts fewer rows
-    FUSION = "fusion"  # likewise, but last, since other rules cannot see into what it makes
+    FUSION = "fusion"  # likewise, but later, since other rules cannot see into what it makes
+    SOUNDNESS = "soundness"  # without it, ezkl's default settings let a prover forge results
 
 
 @dataclass(frozen=True)

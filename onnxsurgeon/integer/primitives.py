@@ -25,6 +25,7 @@ from onnxsurgeon.graph.values import (
     shape,
     size,
 )
+from onnxsurgeon.integer.bound_products import bound_product_as_matmul
 
 RANKED = "ranked"  # marks the scores of a TopK, with the name of its node
 primitive = functools.partial(rule, example="")
@@ -32,6 +33,7 @@ primitive = functools.partial(rule, example="")
 
 def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
     rules = [
+        bound_product_as_matmul,
         softmax,
         convolution,
         einsum,
@@ -126,7 +128,7 @@ def weights_on_the_right(node: Node, op: Builder) -> Replacement:
 
 @primitive("MatMul")
 def repeated_rows_once(node: Node, op: Builder) -> Replacement:
-    """Multiplies before rows are repeated. Rules double a single row, which only helps ezkl's own products."""
+    """Multiplies before rows are repeated. Files from older releases of `fix` double a single row."""
     a, b = operands(node)
     gather = made_by(a, "Gather")
     if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:

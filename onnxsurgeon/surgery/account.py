@@ -14,6 +14,7 @@ import onnxsurgeon
 from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.backends.child import is_installed
 from onnxsurgeon.circuit import cost, profile
+from onnxsurgeon.circuit.products import is_unbound
 from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import listed
 from onnxsurgeon.files.legend import Legend
@@ -24,8 +25,13 @@ from onnxsurgeon.report import Check, File, Report, Rows, RuleUse, Tensor
 from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.passes import Surgery
+from onnxsurgeon.surgery.refusals import BINDING_RULE
 
 LIBRARIES = ("ezkl", "numpy", "onnx", "onnx_ir", "onnxruntime", "tract")
+UNBOUND = (
+    f"without the rule {BINDING_RULE}, ezkl's default settings let a prover forge this model's results. "
+    "Make its settings with `onnxsurgeon tune` or --disable-freivalds"
+)
 
 
 def account(
@@ -45,6 +51,8 @@ def account(
         rows = Rows(surgery.rows_before_cost_rules, cost.total_rows(model.graph), cost.logrows(model.graph))
         if rows.logrows > profile.PROVABLE_LOGROWS:
             warnings.append(_beyond_one_machine(model, rows.logrows))
+        if any(map(is_unbound, model.graph)):
+            warnings.append(UNBOUND)
     uses = Counter(rule for rule, _ in model.firings)
     return Report(
         original=original,

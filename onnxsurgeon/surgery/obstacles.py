@@ -4,18 +4,21 @@ from dataclasses import dataclass
 
 import onnx
 
+from onnxsurgeon.circuit.products import is_unbound
 from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
 from onnxsurgeon.files.legend import Legend
 from onnxsurgeon.files.load import OPSET, Source, opset_of
 from onnxsurgeon.files.protos import all_nodes, label
 from onnxsurgeon.graph import control
+from onnxsurgeon.graph.values import describe
 from onnxsurgeon.options import Options
 from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.catalogue import select
 from onnxsurgeon.surgery.passes import Surgery, mend
-from onnxsurgeon.surgery.refusals import file_refusals, refusals
+from onnxsurgeon.surgery.refusals import BINDING_RULE, file_refusals, refusals
 
 NO_CURE = "no rule; fix refuses it"
+UNBOUND = "ezkl's default settings let a prover forge the result of a product of matrices."
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def graph_obstacles(surgery: Surgery) -> list[Obstacle]:
         Obstacle(rule.summary, nodes[0], len(nodes), f"rule {rule.name}") for rule, nodes in places.items()
     ]
     if surgery.options.target == EZKL:
+        if unbound := [describe(node) for node in model.graph if is_unbound(node)]:
+            found.append(Obstacle(UNBOUND, unbound[0], len(unbound), f"rule {BINDING_RULE}"))
         left = [*refusals(model, surgery.missed_rules, surgery.rewriter.pool), *file_refusals(model)]
         found += [Obstacle(refusal.cause, refusal.where, 1, NO_CURE) for refusal in left]
     return found

@@ -25,7 +25,7 @@ from onnxsurgeon.sizes.solve import Solution, Solver
 from onnxsurgeon.surgery import embeddings_outside, last_token, missing, unlike_sizes
 from onnxsurgeon.surgery.catalogue import built_in, select
 from onnxsurgeon.surgery.model import StaticModel
-from onnxsurgeon.surgery.refusals import refusals
+from onnxsurgeon.surgery.refusals import BINDING_RULE, product_refusals, refusals
 
 Pass = Callable[["Surgery"], None]
 
@@ -142,6 +142,23 @@ def save_rows(surgery: Surgery) -> None:
     surgery.rewriter.run(surgery.model.graph, up_to=Purpose.FUSION)
 
 
+def bind_products(surgery: Surgery) -> None:
+    """Rewrite the products that ezkl's defaults would not bind, and refuse any that is left.
+
+    This comes last because the other rules know products as MatMuls.
+    """
+    model, rewriter = surgery.model, surgery.rewriter
+    if not any(rule.purpose is Purpose.SOUNDNESS for rule in rewriter.rules):
+        return
+    before = cost.total_rows(model.graph)
+    rewriter.run(model.graph, up_to=Purpose.SOUNDNESS)
+    # These rows are spent with or without the cost rules.
+    surgery.rows_before_cost_rules += cost.total_rows(model.graph) - before
+    if surgery.options.target == EZKL and BINDING_RULE not in surgery.options.skip and not rewriter.is_spent:
+        for refusal in product_refusals(model):
+            raise refusal
+
+
 PASSES: tuple[Pass, ...] = (
     fold,
     carry_missing_values,
@@ -151,5 +168,6 @@ PASSES: tuple[Pass, ...] = (
     admit,
     keep_precision,
     save_rows,
+    bind_products,
     admit,
 )

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from onnxsurgeon import limits
 from onnxsurgeon.circuit import support
+from onnxsurgeon.circuit.products import is_unbound
 from onnxsurgeon.engine.rewrite import Rewriter
 from onnxsurgeon.engine.rule import Rule
 from onnxsurgeon.errors import CannotFix, listed
 from onnxsurgeon.graph.builder import Pool
 from onnxsurgeon.graph.values import describe, is_constant, nbytes, operands
 from onnxsurgeon.surgery.model import StaticModel
+
+BINDING_RULE = "bind-products"
 
 
 class Refusal(CannotFix):
@@ -37,6 +40,16 @@ def refusals(
     for name, value in {**model.inputs, **model.outputs}.items():
         if objection := support.type_objection(value):
             yield Refusal(name, objection, "Export the model in float32.", "enter or leave")
+
+
+def product_refusals(model: StaticModel) -> Iterator[Refusal]:
+    """The products for which ezkl's defaults would take Freivalds' check. A single one unbinds the whole circuit."""
+    for node in filter(is_unbound, model.graph):
+        yield Refusal(
+            describe(node),
+            "ezkl would check this product by Freivalds' method, which lets a prover forge results",
+            "Write it as a MatMul with --rules FILE.py, or leave out the outputs that need it with --outputs.",
+        )
 
 
 def file_refusals(model: StaticModel) -> Iterator[Refusal]:
