@@ -89,7 +89,11 @@ def transposed_conv(node: Node, op: Builder) -> Replacement:
         f"""(float[1,128,4] x) => (y) <float[128,128,2] tied = {{{", ".join(["0.5"] * 2**15)}}}> {{
             h = Conv<strides = [1]>(x, tied) y = Conv<strides = [1]>(h, tied)
         }}""",
-        "(float[1,1,3,4] b, float[2,1,3,1] a) => (y) { y = Conv<strides = [1, 1]>(b, a) }",
+        """(float[1,1,3,4] b, float[2,1,3,1] a) => (y) <int64[2] backwards = {1, 0}> {
+            product = Conv<strides = [1, 1]>(b, a)
+            turned = Gather<axis = 1>(product, backwards)
+            y = Gather<axis = 1>(turned, backwards)
+        }""",
     ],
 )
 def conv_to_matmul(node: Node, op: Builder) -> Replacement:

@@ -187,6 +187,13 @@ def test_a_large_product_is_not_repeated():
     assert_close(run(result.model, **feeds), run(original, **feeds))
 
 
+def test_a_models_own_conv_is_not_taken_for_a_rewritten_product():
+    original = model(
+        "(float[3,4] x) => (y) <int64[2] front = {0, 1}> { a = Unsqueeze(x, front) c = Conv(a, b) y = Squeeze(c) }"
+    )
+    assert_bound_and_right(with_weights(original, b=normal(2, 1, 1, 4)), x=normal(3, 4))
+
+
 def test_a_product_that_is_left_unbound_is_refused():
     original = model("(int64[2,3] a, int64[3,2] b) => (y) { y = Gemm<alpha = 2.0>(a, b) }")
     assert "Freivalds" in refusal(onnxsurgeon.CannotFix, quick, original)

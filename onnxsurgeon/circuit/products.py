@@ -11,10 +11,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx_ir import Node, Value
 
-from onnxsurgeon.graph.evaluate import scalar
-from onnxsurgeon.graph.values import attribute, axis_of, is_constant, made_by, operands, rank, result, shape
+from onnxsurgeon.graph.evaluate import array, scalar
+from onnxsurgeon.graph.values import (
+    attribute,
+    axis_of,
+    is_constant,
+    made_by,
+    only_reader,
+    operands,
+    rank,
+    result,
+    shape,
+)
 
 OTHER_LETTERS = "".join(letter for letter in string.ascii_letters if letter not in "kmn")
 
@@ -94,6 +105,7 @@ def is_product_in_conv(node: Node) -> bool:
     """Whether the node is a Conv that only multiplies matrices, as the rule bind-products writes a large product.
 
     Each channel of the image is a matrix, and each kernel covers one whole column of it, or one whole row.
+    A model's own Conv can look the same, but lacks the Gathers that follow.
     """
     if node.op_type != "Conv" or len(operands(node)) > 2 or rank(result(node)) != 4:
         return False
@@ -104,7 +116,21 @@ def is_product_in_conv(node: Node) -> bool:
         and attribute(node, "group", 1) == matrices
         and list(attribute(node, "strides", [])) == [1, 1]
         and not node.attributes.keys() & {"auto_pad", "dilations", "pads"}
+        and after_veil(result(node)) is not None
     )
+
+
+def after_veil(y: Value) -> Value | None:
+    """The value after two Gathers that reverse y's channels and reverse them back, if nothing else reads y."""
+    backwards = np.arange(shape(y)[1])[::-1]
+    for _ in range(2):
+        gather = only_reader(y, "Gather")
+        if gather is None or axis_of(gather) != 1 or not is_constant(indices := operands(gather)[1]):
+            return None
+        if not np.array_equal(array(indices), backwards):
+            return None
+        y = result(gather)
+    return y
 
 
 def without_repeats(node: Node) -> Product | None:

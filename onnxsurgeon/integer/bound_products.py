@@ -3,14 +3,12 @@
 import functools
 import math
 
-import numpy as np
 from onnx_ir import Node, Value
 
-from onnxsurgeon.circuit.products import is_product_in_conv, without_gains, without_repeats
+from onnxsurgeon.circuit.products import after_veil, is_product_in_conv, without_gains, without_repeats
 from onnxsurgeon.engine.rule import Replacement, rule
 from onnxsurgeon.graph.builder import Builder
-from onnxsurgeon.graph.evaluate import array
-from onnxsurgeon.graph.values import axis_of, is_constant, made_by, only_reader, operands, result, shape, size
+from onnxsurgeon.graph.values import is_constant, made_by, only_reader, operands, result, shape, size
 
 # The two ways in which the rule bind-products repeats a factor. The letter b is left out without a batch.
 EQUATIONS = (("mnk", "kn", "mn"), ("mk", "mkn", "mn"))
@@ -31,12 +29,8 @@ def bound_product_as_matmul(node: Node, op: Builder) -> Replacement:
             return None
     elif is_product_in_conv(node):
         (b, image_gains), (a, kernel_gains) = map(without_gains, operands(node))
-        y, gains, count, depth = (
-            _after_veil(y),
-            image_gains + kernel_gains,
-            shape(b)[1],
-            math.prod(shape(a)[1:]),
-        )
+        y, gains = after_veil(y) or y, image_gains + kernel_gains
+        count, depth = shape(b)[1], math.prod(shape(a)[1:])
         rows, columns = shape(a)[0] // count, size(b) // (count * depth)
         if shape(a)[2:] != (shape(b)[2], 1):  # the kernels are rows, so the image holds b transposed
             b = op.transpose(op.reshape(b, [count, columns, depth]), [0, 2, 1])
@@ -58,16 +52,3 @@ def _as_matrices(
         return a, op.reshape(b, [depth, columns])
     batch = next((shape(x)[:-2] for x in (a, b) if math.prod(shape(x)[:-2]) == count), (count,))
     return op.reshape(a, [*batch, rows, depth]), op.reshape(b, [*batch, depth, columns])
-
-
-def _after_veil(y: Value) -> Value:
-    """The value after the two Gathers that reverse its channels and reverse them back, if it has those."""
-    later, backwards = y, np.arange(shape(y)[1])[::-1]
-    for _ in range(2):
-        gather = only_reader(later, "Gather")
-        if gather is None or axis_of(gather) != 1 or not is_constant(indices := operands(gather)[1]):
-            return y
-        if not np.array_equal(array(indices), backwards):
-            return y
-        later = result(gather)
-    return later
