@@ -161,6 +161,8 @@ class Upstream:
             case "Conv" if axes <= {1} and all(map(is_constant, values[1:])):
                 bias = op.Mul(values[2], op.const(factor.ravel(), like=x)) if len(values) > 2 else None
                 return weighted(op, node, x, factor.reshape(-1, *[1] * (rank(x) - 1)), bias)
+            case "Reshape" | "Transpose" if np.broadcast_shapes(shape(value), factor.shape) != shape(value):
+                return None  # the factor varies along an axis that the value gets only by broadcasting
             case "Reshape":
                 return rebuilt(moved(factor, value, lambda f: f.reshape(shape(x))))
             case "Transpose":

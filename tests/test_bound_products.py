@@ -51,6 +51,11 @@ UNBOUND = {
     "one column on a batch": (MATMUL, {"a": (2, 3, 5)}, {"b": (5, 1)}),
     "vector": (MATMUL, {"a": (2, 3, 5), "b": (5,)}, {}),
     "outer products": (MATMUL, {"a": (2, 3, 1), "b": (2, 1, 4)}, {}),
+    "outer products with weights": (
+        "c = MatMul(a, b) y = Mul(c, d)",
+        {"a": (1, 2, 3, 1)},
+        {"b": (2, 1, 4), "d": ()},
+    ),
     "square": ("y = MatMul(a, a)", {"a": (3, 3)}, {}),
     "cache": ("b = Concat<axis = 1>(c, d) " + MATMUL, {"a": (2, 3, 5), "c": (2, 3, 4), "d": (2, 2, 4)}, {}),
     "gemm": (
@@ -106,6 +111,7 @@ def assert_bound_and_right(original, options=None, off_by=0.05, **feeds):
     assert result.report.rows.after_cost_rules == pytest.approx(ezkl_rows(result.model), rel=off_by)
     again = quick(result.model, **options or {})
     assert not fired(again)
+    assert not result.report.warnings
     assert again.model == result.model
     return result
 
