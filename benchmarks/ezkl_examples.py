@@ -30,9 +30,14 @@ TYPES = {"float": "float32", "double": "float64"}
 
 
 def rows_of(model: Path) -> int:
+    """Without Freivalds' check, which saves rows but binds nothing."""
     signal.setitimer(signal.ITIMER_PROF, SECONDS)  # its signal ends this child, even inside ezkl
     with tempfile.TemporaryDirectory() as folder:
-        return int(prover.make_settings(model, Path(folder, "settings.json"), {})["num_rows"])
+        return int(
+            prover.make_settings(model, Path(folder, "settings.json"), {"disable_freivalds": True})[
+                "num_rows"
+            ]
+        )
 
 
 def samples(model: Path) -> dict[str, Tensors]:
