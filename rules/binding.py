@@ -21,6 +21,7 @@ from onnxsurgeon.rulekit import (
     is_constant,
     is_float,
     is_tied,
+    joined_parts,
     made_by,
     operands,
     optional,
@@ -44,7 +45,7 @@ MOST_REPEATED = 2**20
     "Einsum",
     "Gemm",
     "MatMul",
-    purpose=Purpose.SOUNDNESS,
+    purpose=Purpose.FINAL,
     example="(float[2,3] x, float[3,4] w) => (y) { y = MatMul(x, w) }",
     near_misses=[
         {"[2,3]": "[1,3]"},
@@ -147,7 +148,10 @@ def _by_repeating(op: Builder, product: Product, a: Value, b: Value) -> Value:
     else:
         a = op.take(_reshaped(op, a, [*lead, rows, 1, depth]), -2, [0] * columns)
         b, terms = _reshaped(op, b, [*lead, depth, columns]), f"{batch}mnk,{batch}kn"
-    return op.Einsum(*_halved(op, product, a, b), equation=f"{terms}->{batch}mn")
+    # ezkl counts rows for all that a Slice reads. So tract must not slice the repeated factor, as it would to
+    # multiply by each part of a Concat on its own, or to compute only the results that a later Slice keeps.
+    b = veiled(op, b, -2) if joined_parts(b, -2) > 1 else b
+    return veiled(op, op.Einsum(*_halved(op, product, a, b), equation=f"{terms}->{batch}mn"), 1)
 
 
 def _by_conv(op: Builder, product: Product, a: Value, b: Value) -> Value:
@@ -167,9 +171,7 @@ def _by_conv(op: Builder, product: Product, a: Value, b: Value) -> Value:
     else:
         image, kernels = _reshaped(op, b, [1, *shape(b)]), _reshaped(op, a, [-1, 1, depth, 1])
     y = op.Conv(*_halved(op, product, image, kernels), group=count, strides=[1, 1])
-    # tract would otherwise merge the next operators into the Conv. ezkl crashes on a Conv whose axes tract has
-    # changed, and a factor that is merged into the kernels changes their scale.
-    return veiled(op, y, 1)
+    return veiled(op, y, 1)  # for the reasons that the rule keep-conv-apart gives
 
 
 def _of_several(op: Builder, product: Product) -> tuple[Value, str]:
@@ -190,7 +192,8 @@ def _of_several(op: Builder, product: Product) -> tuple[Value, str]:
         groups[repeated].insert(0, axes)
     kept = list(dict.fromkeys(group for term in groups for group in term if group[0] in product.kept))
     *terms, last = ("".join(group[0] for group in term) for term in [*groups, kept])
-    return op.Einsum(*_halved(op, product, *factors), equation=f"{','.join(terms)}->{last}"), "".join(kept)
+    y = op.Einsum(*_halved(op, product, *factors), equation=f"{','.join(terms)}->{last}")
+    return veiled(op, y, 0), "".join(kept)  # as in `_by_repeating`
 
 
 def _own_axes(product: Product, at: int) -> str:

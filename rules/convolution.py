@@ -19,6 +19,7 @@ from onnxsurgeon.rulekit import (
     only_reader,
     operands,
     optional,
+    product_of,
     rank,
     result,
     rule,
@@ -26,7 +27,7 @@ from onnxsurgeon.rulekit import (
     size,
 )
 
-from ._patterns import with_constant
+from ._patterns import veiled, with_constant
 from ._windows import patches, tap_axes, windows
 from .padding import pad_axis
 
@@ -102,6 +103,34 @@ def conv_to_matmul(node: Node, op: Builder) -> Replacement:
     Gathering the windows is free.
     """
     return None if is_product_in_conv(node) or is_tied(operands(node)[1]) else _as_matmul(op, node)
+
+
+@rule(
+    "Conv",
+    purpose=Purpose.FINAL,
+    example="""(float[2,5,5] x, float[2,2,2,2] w) => (y) <int64[4] to = {1, 2, 5, 5}, float quarter = {0.25}> {
+        image = Reshape(x, to)
+        smaller = Mul(image, quarter)
+        y = Conv<strides = [1, 1]>(smaller, w)
+    }""",
+    near_misses=[
+        {"[2,2,2,2] w": "[4,2,1,1] w"},
+        {
+            "float quarter": "int64[2] backwards = {1, 0}, float quarter",
+            "y = Conv<strides = [1, 1]>(smaller, w)": "c = Conv<strides = [1, 1]>(smaller, w) y = Gather<axis = 1>(c, backwards)",
+        },
+    ],
+)
+def keep_conv_apart(node: Node, op: Builder) -> Replacement:
+    """tract merges a Conv with the operators beside it, and ezkl can crash on the result. It cannot see through a Gather."""
+    y = result(node)
+    if product_of(node) or only_reader(y, "Gather"):  # tract makes no Conv of a 1x1 kernel
+        return None
+    if shape(y)[1] > 1:
+        return veiled(op, y, 1)
+    return op.take(
+        veiled(op, op.take(y, 1, [0, 0]), 1), 1, [0]
+    )  # tract would make a Slice of a Gather of one
 
 
 def _as_matmul(op: Builder, node: Node) -> Value:

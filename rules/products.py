@@ -228,7 +228,7 @@ def pair_single_row(node: Node, op: Builder) -> Replacement:
 @rule(
     "MatMul",
     purpose=Purpose.FUSION,
-    example="""(float[2,5] p, float[3,4] cached, float[2,4] new) => (y) {
+    example="""(float[1,5] p, float[3,4] cached, float[2,4] new) => (y) {
         values = Concat<axis = 0>(cached, new)
         y = MatMul(p, values)
     }""",

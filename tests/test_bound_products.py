@@ -145,7 +145,7 @@ def test_a_product_is_bound_and_right_in_the_predicted_rows(name, form):
 )
 def test_the_choice_of_other_rules_leaves_no_product_unbound(name, options, form):
     original, feeds = built(*UNBOUND[name])
-    assert_bound_and_right(original, options, off_by=0.1, **feeds)
+    assert_bound_and_right(original, options, **feeds)
 
 
 @pytest.mark.parametrize("name", ["layer on a batch", "attention", "1x1 conv"])
@@ -198,6 +198,24 @@ def test_a_models_own_conv_is_not_taken_for_a_rewritten_product():
         "(float[3,4] x) => (y) <int64[2] front = {0, 1}> { a = Unsqueeze(x, front) c = Conv(a, b) y = Squeeze(c) }"
     )
     assert_bound_and_right(with_weights(original, b=normal(2, 1, 1, 4)), x=normal(3, 4))
+
+
+@pytest.mark.parametrize("filters", [1, 3])
+def test_a_conv_that_stays_does_not_crash_ezkl_beside_a_reshape(filters):
+    original = model("""(float[2,4,4] x) => (y) <int64[1] front = {0}> {
+        a = Unsqueeze(x, front)
+        c = Conv(a, b)
+        y = Squeeze(c, front)
+    }""")
+    with_weights(original, b=normal(filters, 2, 3, 3))
+    assert_bound_and_right(original, {"skip": "conv-to-matmul"}, x=normal(2, 4, 4))
+
+
+def test_slices_of_a_product_do_not_reach_the_repeated_factor():
+    original = model(
+        "(float[4,32] a) => (p, q, r, s) { y = MatMul(a, b) p, q, r, s = Split<num_outputs = 4>(y) }"
+    )
+    assert_bound_and_right(with_weights(original, b=normal(32, 8)), a=normal(4, 32))
 
 
 def test_a_product_that_is_left_unbound_is_refused():

@@ -105,7 +105,7 @@ def is_product_in_conv(node: Node) -> bool:
     """Whether the node is a Conv that only multiplies matrices, as the rule bind-products writes a large product.
 
     Each channel of the image is a matrix, and each kernel covers one whole column of it, or one whole row.
-    A model's own Conv can look the same, but lacks the Gathers that follow.
+    The two Gathers that `fix` puts after a Conv must follow, so a Conv in a model that is yet to be fixed is not one.
     """
     if node.op_type != "Conv" or len(operands(node)) > 2 or rank(result(node)) != 4:
         return False
@@ -121,7 +121,7 @@ def is_product_in_conv(node: Node) -> bool:
 
 
 def after_veil(y: Value) -> Value | None:
-    """The value after two Gathers that reverse y's channels and reverse them back, if nothing else reads y."""
+    """The value after two Gathers that reverse y's second axis and reverse it back, if nothing else reads y."""
     backwards = np.arange(shape(y)[1])[::-1]
     for _ in range(2):
         gather = only_reader(y, "Gather")

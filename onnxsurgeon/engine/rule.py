@@ -28,7 +28,7 @@ class Purpose(enum.Enum):
     PREPARE = "prepare"  # opens the way for cost rules, and is kept only where it adds no rows
     COST = "cost"  # kept only where the cost model predicts fewer rows
     FUSION = "fusion"  # likewise, but later, since other rules cannot see into what it makes
-    SOUNDNESS = "soundness"  # without it, ezkl's default settings let a prover forge results
+    FINAL = "final"  # ezkl needs it, but it runs last, since it hides products from the other rules
 
 
 @dataclass(frozen=True)

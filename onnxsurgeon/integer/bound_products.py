@@ -17,7 +17,6 @@ EQUATIONS = (("mnk", "kn", "mn"), ("mk", "mkn", "mn"))
 @rule("Conv", "Einsum", example="")
 def bound_product_as_matmul(node: Node, op: Builder) -> Replacement:
     """Undoes the rule bind-products."""
-    y = result(node)
     if product := without_repeats(node):
         terms = (*product.terms, product.kept)
         batch = "b" if "b" in product.kept else ""
@@ -29,7 +28,7 @@ def bound_product_as_matmul(node: Node, op: Builder) -> Replacement:
             return None
     elif is_product_in_conv(node):
         (b, image_gains), (a, kernel_gains) = map(without_gains, operands(node))
-        y, gains = after_veil(y) or y, image_gains + kernel_gains
+        gains = image_gains + kernel_gains
         count, depth = shape(b)[1], math.prod(shape(a)[1:])
         rows, columns = shape(a)[0] // count, size(b) // (count * depth)
         if shape(a)[2:] != (shape(b)[2], 1):  # the kernels are rows, so the image holds b transposed
@@ -37,6 +36,7 @@ def bound_product_as_matmul(node: Node, op: Builder) -> Replacement:
     else:
         return None
     a, b = _as_matrices(op, a, b, count, rows, depth, columns)
+    y = after_veil(result(node)) or result(node)
     y = result(reshape) if (reshape := only_reader(y, "Reshape")) else y
     if is_constant(a):
         return {y: op.reshape(op.MatMul(a, functools.reduce(op.times, gains, b)), shape(y))}

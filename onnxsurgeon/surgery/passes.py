@@ -148,10 +148,10 @@ def bind_products(surgery: Surgery) -> None:
     This comes last because the other rules know products as MatMuls.
     """
     model, rewriter = surgery.model, surgery.rewriter
-    if not any(rule.purpose is Purpose.SOUNDNESS for rule in rewriter.rules):
+    if not any(rule.purpose is Purpose.FINAL for rule in rewriter.rules):
         return
     before = cost.total_rows(model.graph)
-    rewriter.run(model.graph, up_to=Purpose.SOUNDNESS)
+    rewriter.run(model.graph, up_to=Purpose.FINAL)
     # These rows are spent with or without the cost rules.
     surgery.rows_before_cost_rules += cost.total_rows(model.graph) - before
     if surgery.options.target == EZKL and BINDING_RULE not in surgery.options.skip and not rewriter.is_spent:
