@@ -99,14 +99,19 @@ def test_a_tied_weight_stays_tied(target):
         logits = MatMul(normed, head)
     }""")
     with_weights(proto, table=normal(2000, 32), gain=1 + normal(32))
-    assert onnxsurgeon.fix(proto, target=target).model.ByteSize() < 1.02 * proto.ByteSize()
+    fixed = onnxsurgeon.fix(proto, target=target).model
+    positions = [
+        x for x in fixed.graph.initializer if x.data_type == x.INT64
+    ]  # of the Gathers around a product
+    assert fixed.ByteSize() - sum(x.ByteSize() for x in positions) < 1.02 * proto.ByteSize()
 
 
 def test_a_large_weight_with_one_reader_is_transposed_in_the_file():
     proto = with_weights(
         model("(float[2,200] x) => (y) { t = Transpose(w)\n y = MatMul(x, t) }"), w=normal(300, 200)
     )
-    assert operators(onnxsurgeon.fix(proto).model) == {"MatMul": 1}
+    assert operators(onnxsurgeon.fix(proto, skip="bind-products").model) == {"MatMul": 1}
+    assert "Transpose" not in operators(onnxsurgeon.fix(proto).model)
 
 
 def test_a_huge_expand_stays_an_operator():
