@@ -106,7 +106,7 @@ bench-costs: $(ENV)
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/proof_costs.py
 
 bench-gas: $(ENV) $(SOLC)
-	PYTHONPATH=tests $(BIN)/python benchmarks/gas.py
+	PYTHONPATH=tests/support $(BIN)/python benchmarks/gas.py
 
 bench-rows: $(ENV)
 	$(BIN)/python benchmarks/rows.py
@@ -114,11 +114,11 @@ bench-rows: $(ENV)
 FIRST_SEED ?= 0
 GRAPHS ?= 3000
 fuzz: $(ENV)
-	$(BIN)/python tests/random_graphs.py $(FIRST_SEED) $(GRAPHS)
-	$(BIN)/python tests/random_circuits.py $(FIRST_SEED) $(GRAPHS)
-	$(BIN)/python tests/random_tables.py $(FIRST_SEED) 200
+	$(BIN)/python tests/support/random_graphs.py $(FIRST_SEED) $(GRAPHS)
+	$(BIN)/python tests/support/random_circuits.py $(FIRST_SEED) $(GRAPHS)
+	$(BIN)/python tests/support/random_tables.py $(FIRST_SEED) 200
 	$(BIN)/pip install --quiet atheris
-	for parser in expressions flags model; do $(BIN)/python tests/fuzz.py $$parser -max_total_time=120 || exit; done
+	for parser in expressions flags model; do $(BIN)/python tests/support/fuzz.py $$parser -max_total_time=120 || exit; done
 
 clean:
 	rm -rf $(BUILD)

@@ -29,9 +29,9 @@ import onnxsurgeon
 from onnxsurgeon.backends import attempts, messages, prover, sizing
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, one_line
 from onnxsurgeon.backends.runtimes import Tensors, load_onnxruntime, load_reference
-from onnxsurgeon.checks.extremes import Extremes
-from onnxsurgeon.files.load import load
+from onnxsurgeon.model.files.load import load
 from onnxsurgeon.surgery.account import versions
+from onnxsurgeon.surgery.checks.extremes import Extremes
 from onnxsurgeon.surgery.interface import static_interface
 
 RIGHT, UNMOCKED, CHECKED = "right", "right witness", "breaks a check"

@@ -15,7 +15,7 @@ from example_models import path_of
 from helpers import ROOT, normal
 
 import onnxsurgeon
-from onnxsurgeon.proofs.solidity import EZKLS, OURS
+from onnxsurgeon.proving.solidity import EZKLS, OURS
 
 IMAGES, IMAGE_SIZE = normal(32, 1, 3, 16, 16), {"shape": {"pixel_values": (1, 3, 16, 16)}}
 CASES: dict[str, tuple[Any, Any, dict[str, Any]]] = {

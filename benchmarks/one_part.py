@@ -10,8 +10,8 @@ import msgspec
 
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends.worker import peak_bytes
-from onnxsurgeon.proofs import tasks
-from onnxsurgeon.proofs.shape_files import Kit
+from onnxsurgeon.proving import tasks
+from onnxsurgeon.proving.shape_files import CircuitArtifacts
 
 
 def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
@@ -20,12 +20,14 @@ def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
     return time.process_time(), peak_bytes()
 
 
-def proved_and_verified(home: Path, kit: Kit, values: tasks.Values) -> float:
+def proved_and_verified(home: Path, artifacts: CircuitArtifacts, values: tasks.Values) -> float:
     """The CPU seconds of the proof alone."""
-    key, _ = tasks.commit(home, kit, values.constants)
+    key, _ = tasks.commit(home, artifacts, values.constants)
     start = time.process_time()
-    proof = tasks.prove(home, kit, values)
+    proof = tasks.prove(home, artifacts, values)
     seconds = time.process_time() - start
-    shutil.rmtree(home / kit.name)
-    assert backend.first_rejected(kit.srs, [(key.settings, key.key, msgspec.json.encode(proof))]) is None
+    shutil.rmtree(home / artifacts.name)
+    assert (
+        backend.first_rejected(artifacts.srs, [(key.settings, key.key, msgspec.json.encode(proof))]) is None
+    )
     return seconds

@@ -1,4 +1,4 @@
-"""Fits the rates in onnxsurgeon/parts/layout.py: it proves perceptrons of several sizes in many layouts."""
+"""Fits the rates in onnxsurgeon/compiler/constraints/layout.py: it proves perceptrons of several sizes in many layouts."""
 
 import argparse
 import random
@@ -15,19 +15,19 @@ from one_part import timed
 
 from onnxsurgeon.backends import pool
 from onnxsurgeon.backends.child import call
-from onnxsurgeon.data.intake import Intake
-from onnxsurgeon.files.load import load
-from onnxsurgeon.integer.calibration import calibrate, observe
-from onnxsurgeon.integer.grids import Precision
-from onnxsurgeon.integer.lowering import Lowering
-from onnxsurgeon.integer.preparation import prepare
-from onnxsurgeon.integer.simulator import encoded, simulate
+from onnxsurgeon.compiler.constraints.layout import SECONDS, Layout, Rates
+from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
+from onnxsurgeon.compiler.partition.split import Plan, plans_of_one_part
+from onnxsurgeon.compiler.quantize.calibration import calibrate, observe
+from onnxsurgeon.compiler.quantize.lowering import Lowering
+from onnxsurgeon.compiler.quantize.parameters import Precision
+from onnxsurgeon.compiler.quantize.preparation import prepare
+from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.files.load import load
 from onnxsurgeon.options import Options
-from onnxsurgeon.parts.layout import SECONDS, Layout, Rates
-from onnxsurgeon.parts.split import Plan, plans_of_one_part
-from onnxsurgeon.proofs import srs, tasks, writing
-from onnxsurgeon.proofs.folder import CircuitFolder
-from onnxsurgeon.proofs.prover import Prover
+from onnxsurgeon.proving import srs, tasks, writing
+from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.proving.prover import Prover
 
 # Rows of the input, the layers' widths, and the bits of a limb.
 MODELS = [
@@ -68,7 +68,7 @@ def plans(
     prepared = prepare(load(path), Options())
     calibration = calibrate(prepared, samples, [], observe(prepared.surgery.model, samples, []), {}, scratch)
     program = Lowering(calibration.plan(with_held_out=True), Precision(max(limb, 10), limb)).run().program
-    (trace,) = simulate(program, [encoded(program, samples[0].values())], program.inputs)
+    (trace,) = interpret(program, [encoded(program, samples[0].values())], program.inputs)
     every = list(plans_of_one_part(program, limb))
     usable = [plan for plan in every if plan.seconds < 1.8 * min(other.seconds for other in every)]
     return ((plan, trace) for plan in random.Random(0).sample(usable, min(count, len(usable))))
@@ -76,17 +76,17 @@ def plans(
 
 def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
-        writing.write(Path(scratch), plan, Intake([], [], [], [], {}, []), [], [], str)
+        writing.write(Path(scratch), plan, InputSchema([], [], [], [], {}, []), [], [], str)
         folder = CircuitFolder(Path(scratch))
         prover = Prover(folder)
         trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
-        (kit,) = prover.kits(srs.choose(strings, prover.logrows, None, True).content)
+        (artifacts,) = prover.artifacts_by_shape(srs.choose(strings, prover.logrows, None, True).content)
         (values,) = prover.values(trace, secrets.token_bytes(), folder.parts)
-        with_keys, _ = afresh(tasks.commit, prover.home, kit, values.constants)
-        alone, _ = afresh(tasks.commit, prover.home, kit, values.constants)
-        seconds, peak = afresh(tasks.prove, prover.home, kit, values)
+        with_keys, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)
+        alone, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)
+        seconds, peak = afresh(tasks.prove, prover.home, artifacts, values)
         disk = sum(file.stat().st_size for file in prover.home.rglob("*"))
-        return Measured(kit.layout, seconds, peak, with_keys - alone, disk, alone)
+        return Measured(artifacts.layout, seconds, peak, with_keys - alone, disk, alone)
 
 
 def fitted(layouts: list[Layout], values: list[float]) -> Rates:

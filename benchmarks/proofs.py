@@ -15,7 +15,7 @@ from speed import BIN, Usage, run
 
 import onnxsurgeon
 from onnxsurgeon.backends.prover import input_json
-from onnxsurgeon.files.load import load
+from onnxsurgeon.model.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
 PROGRAM, TOLERANCE, SAMPLES = BIN / "onnxsurgeon", 0.01, 32

@@ -23,11 +23,11 @@ from speed import BIN, Usage, run
 import onnxsurgeon
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.backends.runtimes import run_onnxruntime
-from onnxsurgeon.integer.simulator import encoded, simulate
-from onnxsurgeon.proofs import srs
-from onnxsurgeon.proofs.folder import CircuitFolder
-from onnxsurgeon.proofs.prover import Prover
-from onnxsurgeon.proofs.workers import LocalWorkers
+from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
+from onnxsurgeon.proving import srs
+from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.proving.prover import Prover
+from onnxsurgeon.proving.workers import LocalWorkers
 
 PROGRAM, KNOWN = BIN / "onnxsurgeon", 64
 SENTENCES = Path(__file__).with_name("sentences.txt").read_text().splitlines()
@@ -68,9 +68,9 @@ class Trial:
             flush=True,
         )
         self.sample = next(at for at in range(len(self.unseen)) if at not in self.done.refused)
-        intake = CircuitFolder(self.folder).intake
-        (self.given,), _ = intake.read([self.unseen[self.sample]], str(self.tokenizer))
-        self.feeds = intake.feeds(self.given)
+        schema = CircuitFolder(self.folder).schema
+        (self.given,), _ = schema.read([self.unseen[self.sample]], str(self.tokenizer))
+        self.feeds = schema.feeds(self.given)
 
     def prove(self) -> dict[str, list[float]]:
         proof, data = (
@@ -104,20 +104,24 @@ class Trial:
         """
         folder = CircuitFolder(self.folder)
         prover, program, counts = Prover(folder), folder.program, Counter(part.shape for part in folder.parts)
-        kits = prover.kits(srs.choose(prover.home, prover.logrows, None, is_trial=True).content)
-        (trace,) = simulate(program, [encoded(program, self.feeds.values())], prover.crossing)
+        artifacts_by_shape = prover.artifacts_by_shape(
+            srs.choose(prover.home, prover.logrows, None, is_trial=True).content
+        )
+        (trace,) = interpret(program, [encoded(program, self.feeds.values())], prover.crossing)
         chosen = {part.shape: part for part in folder.parts}
         values = dict(zip(chosen, prover.values(trace, secrets.token_bytes(), chosen.values())))
         seconds = json.loads(record.read_text()) if record.exists() else {}
         orders = (
-            (at, kits[at], values[at]) for at, _ in counts.most_common() if kits[at].name not in seconds
+            (at, artifacts_by_shape[at], values[at])
+            for at, _ in counts.most_common()
+            if artifacts_by_shape[at].name not in seconds
         )
         for at, taken in LocalWorkers(prover.home, self.circuit.forecast.memory).run(
             proved_and_verified, orders
         ):
-            record.write_text(json.dumps(seconds := seconds | {kits[at].name: taken}))
-        total = sum(seconds[kits[at].name] * count for at, count in counts.items())
-        print(f"  proved and verified one part of each of {len(kits)} shapes")
+            record.write_text(json.dumps(seconds := seconds | {artifacts_by_shape[at].name: taken}))
+        total = sum(seconds[artifacts_by_shape[at].name] * count for at, count in counts.items())
+        print(f"  proved and verified one part of each of {len(artifacts_by_shape)} shapes")
         print(
             f"  by extrapolation, a proof takes {total / 3600:.1f} CPU hours, "
             f"{total / self.circuit.forecast.cpu_seconds:.2f} of the prediction",

@@ -10,10 +10,10 @@ import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
 from onnxsurgeon.backends.runtimes import run_onnxruntime
-from onnxsurgeon.checks.compare import witness_agreement
-from onnxsurgeon.engine.rule import Purpose
-from onnxsurgeon.files.load import load
+from onnxsurgeon.model.files.load import load
 from onnxsurgeon.surgery.catalogue import all_rules
+from onnxsurgeon.surgery.checks.compare import witness_agreement
+from onnxsurgeon.surgery.engine.rule import Purpose
 from onnxsurgeon.surgery.interface import static_interface
 
 COST_RULES = [r.name for r in all_rules() if r.purpose in (Purpose.PREPARE, Purpose.COST, Purpose.FUSION)]

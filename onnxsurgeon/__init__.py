@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from onnxsurgeon.commands.check import check
     from onnxsurgeon.commands.circuit import Circuit, load
     from onnxsurgeon.commands.compile import compile
+    from onnxsurgeon.commands.ezkl.tune import tune
     from onnxsurgeon.commands.fix import Result, fix
     from onnxsurgeon.commands.inspect import inspect
-    from onnxsurgeon.commands.tune import tune
-    from onnxsurgeon.proofs.verifier import verify
+    from onnxsurgeon.proving.verifier import verify
     from onnxsurgeon.report import Report
 
 __version__ = "0.3.0"
@@ -47,12 +47,13 @@ __all__ = [
 
 # Importing onnx takes a second, which --help, a verifier and the backends' child processes should not pay.
 _LAZY = {
-    **{name: f"commands.{name}" for name in ("check", "compile", "fix", "inspect", "tune")},
+    **{name: f"commands.{name}" for name in ("check", "compile", "fix", "inspect")},
+    "tune": "commands.ezkl.tune",
     "Circuit": "commands.circuit",
     "Report": "report",
     "Result": "commands.fix",
     "load": "commands.circuit",
-    "verify": "proofs.verifier",
+    "verify": "proving.verifier",
 }
 
 

@@ -2,21 +2,17 @@
 
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.analysis.magnitude import magnitude
-from onnxsurgeon.analysis.ranges import Interval, circuit_interval, interval, intervals, unwrapped
-from onnxsurgeon.circuit.cost import halvings, joined_parts, rows, scale, total_rows
-from onnxsurgeon.circuit.products import Product, is_product_in_conv, product_of, without_repeats
-from onnxsurgeon.circuit.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
-from onnxsurgeon.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.graph.budget import is_tied
-from onnxsurgeon.graph.builder import Builder
-from onnxsurgeon.graph.evaluate import array, integers, kept_by_slice, moved, scalar
-from onnxsurgeon.graph.fold import expand_definition
-from onnxsurgeon.graph.orders import floats_at, ordinals
-from onnxsurgeon.graph.reductions import less_its_maximum, reduced_axes
-from onnxsurgeon.graph.traits import Trait, has, having
-from onnxsurgeon.graph.values import (
+from onnxsurgeon.limits import COMPUTE_BYTES, LOOP_TRIPS
+from onnxsurgeon.model.analysis.magnitude import magnitude
+from onnxsurgeon.model.analysis.ranges import Interval, circuit_interval, interval, intervals, unwrapped
+from onnxsurgeon.model.graph.budget import is_tied
+from onnxsurgeon.model.graph.builder import Builder
+from onnxsurgeon.model.graph.evaluate import array, integers, kept_by_slice, moved, scalar
+from onnxsurgeon.model.graph.fold import expand_definition
+from onnxsurgeon.model.graph.reductions import less_its_maximum, reduced_axes
+from onnxsurgeon.model.graph.traits import Trait, has, having
+from onnxsurgeon.model.graph.values import (
     Array,
     Fact,
     attribute,
@@ -38,7 +34,11 @@ from onnxsurgeon.graph.values import (
     size,
     upstream,
 )
-from onnxsurgeon.limits import COMPUTE_BYTES, LOOP_TRIPS
+from onnxsurgeon.ordinals import floats_at, ordinals
+from onnxsurgeon.surgery.engine.rule import ANY_OPERATOR, EZKL, TRACT, Purpose, Replacement, rule
+from onnxsurgeon.surgery.target.cost import halvings, joined_parts, rows, scale, total_rows
+from onnxsurgeon.surgery.target.products import Product, is_product_in_conv, product_of, without_repeats
+from onnxsurgeon.surgery.target.scales import LOWEST_SCALE, REFERENCE_SCALE, WORKING_SCALE
 
 ALL_TARGETS = (EZKL, TRACT)
 LOOKUPS = frozenset(having(Trait.LOOKUP))

@@ -16,7 +16,7 @@ from onnxsurgeon.errors import byte_text, counted
 
 if TYPE_CHECKING:
     from onnxsurgeon.commands.circuit import Circuit, Run, Watcher
-    from onnxsurgeon.proofs.forecast import Forecast
+    from onnxsurgeon.proving.forecast import Forecast
 
 SHOWN_SAMPLES = 10
 
@@ -94,7 +94,7 @@ def setup(
       onnxsurgeon setup circuit --trial-srs
     """
     from onnxsurgeon.commands.circuit import load
-    from onnxsurgeon.proofs.formats import Key, read
+    from onnxsurgeon.proving.formats import Key, read
 
     circuit = load(folder)
     with _watcher() as watcher:
@@ -135,7 +135,7 @@ def prove(
       onnxsurgeon prove circuit --data test.npz --sample 0 -o proof.json
     """
     from onnxsurgeon.commands.circuit import load
-    from onnxsurgeon.proofs.formats import Key, read
+    from onnxsurgeon.proving.formats import Key, read
 
     circuit = load(folder)
     with _watcher() as watcher:
@@ -159,7 +159,7 @@ def prove(
 
 
 def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) -> None:
-    from onnxsurgeon.proofs.ports import winners
+    from onnxsurgeon.proving.ports import winners
 
     count, results = len(done.outputs), [(at, found) for at, found in enumerate(done.outputs) if found]
     for at, found in results[: SHOWN_SAMPLES if with_samples else 0]:

@@ -47,8 +47,8 @@ def compile(
       onnxsurgeon compile bert.onnx -o circuit --seq 16 --data texts.txt --tokenizer tokenizer.json
     """
     from onnxsurgeon.commands.compile import Compilation
-    from onnxsurgeon.data.columns import labelled
-    from onnxsurgeon.files.load import load
+    from onnxsurgeon.model.data.columns import labelled
+    from onnxsurgeon.model.files.load import load
 
     budget, wanted_ranges = Budget.of(tolerance, memory), flags.ranges(ranges or [])
     with progress() as step:

@@ -38,8 +38,8 @@ def fix(
       onnxsurgeon fix vit.onnx --shape pixel_values=1x3x224x224 -o vit-static.onnx
     """
     from onnxsurgeon.commands.fix import fix_file
-    from onnxsurgeon.files.atomic import refuse_overwriting, staged
-    from onnxsurgeon.files.load import load
+    from onnxsurgeon.model.files.atomic import refuse_overwriting, staged
+    from onnxsurgeon.model.files.load import load
 
     with progress() as step:
         source = load(model)

@@ -10,7 +10,7 @@ from onnxsurgeon.cli.terminal import columns, say, section
 from onnxsurgeon.errors import require_known
 
 if TYPE_CHECKING:
-    from onnxsurgeon.engine.rule import Rule
+    from onnxsurgeon.surgery.engine.rule import Rule
 
 MOST_OPERATORS = 6
 

@@ -20,7 +20,7 @@ def solidity(
       onnxsurgeon solidity circuit -o contracts
     """
     from onnxsurgeon.commands.circuit import load
-    from onnxsurgeon.proofs.solidity import CODE_LIMIT, OURS
+    from onnxsurgeon.proving.solidity import CODE_LIMIT, OURS
 
     with progress() as step:
         circuit = load(folder)

@@ -13,7 +13,7 @@ from onnxsurgeon.errors import shape_text
 
 if TYPE_CHECKING:
     from onnxsurgeon.backends.instances import Public
-    from onnxsurgeon.commands.stage_verify import Verified
+    from onnxsurgeon.commands.ezkl.verify import Verified
 
 
 def ezkl_stage(
@@ -46,7 +46,7 @@ def ezkl_stage(
       onnxsurgeon ezkl compile build
       onnxsurgeon ezkl prove build --srs kzg17.srs --guessable-input
     """
-    from onnxsurgeon.commands.stages import model_digests, run_stage
+    from onnxsurgeon.commands.ezkl.stages import model_digests, run_stage
 
     if stage == "digest":
         for line in model_digests(folder):

@@ -47,7 +47,7 @@ def tune(
       onnxsurgeon tune model.fixed.onnx -o settings.json
       onnxsurgeon tune model.fixed.onnx -o settings.json --data samples.npz
     """
-    from onnxsurgeon.commands.tune import tune
+    from onnxsurgeon.commands.ezkl.tune import tune
 
     visibility = dict(zip(WHAT_IS_SHOWN, (input_visibility, param_visibility, output_visibility)))
     with progress(plain_lines=True) as step:

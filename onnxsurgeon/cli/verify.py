@@ -11,7 +11,7 @@ from onnxsurgeon.cli.wording import value_lines
 from onnxsurgeon.errors import listed
 
 if TYPE_CHECKING:
-    from onnxsurgeon.proofs.formats import Key
+    from onnxsurgeon.proving.formats import Key
 
 
 def verify(
@@ -28,7 +28,7 @@ def verify(
     Examples:
       onnxsurgeon verify proof.json --key verifier.key
     """
-    from onnxsurgeon.proofs.verifier import verify
+    from onnxsurgeon.proving.verifier import verify
 
     with progress() as step:
         step("verifying")

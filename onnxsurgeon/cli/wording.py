@@ -10,10 +10,10 @@ from onnxsurgeon.errors import counted, listed, shape_text, share_text
 from onnxsurgeon.report import Tensor
 
 if TYPE_CHECKING:
-    from onnxsurgeon.checks.fidelity import Fidelity
     from onnxsurgeon.commands.ranges import ColumnRange
     from onnxsurgeon.commands.results import Accuracy
-    from onnxsurgeon.proofs.formats import Port
+    from onnxsurgeon.proving.formats import Port
+    from onnxsurgeon.surgery.checks.fidelity import Fidelity
 
 SHOWN_VALUES, SHOWN_RANGES = 10, 32
 

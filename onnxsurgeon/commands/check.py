@@ -7,34 +7,34 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxsurgeon.analysis.roles import Role
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
-from onnxsurgeon.checks.backends import WITNESS_TOLERANCE, Failure, ezkl_parses, matches
-from onnxsurgeon.checks.blame import Prefixes
-from onnxsurgeon.checks.compare import TOLERANCE, compare, shaped_like
-from onnxsurgeon.checks.drawing import fitting_samples
-from onnxsurgeon.checks.original import Original
-from onnxsurgeon.checks.reference import Reference
-from onnxsurgeon.circuit.scales import REFERENCE_LEGS, REFERENCE_SCALE
-from onnxsurgeon.data.columns import labelled
-from onnxsurgeon.data.datasets import Data
-from onnxsurgeon.data.samples import Spread
-from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, listed
-from onnxsurgeon.files import notes
-from onnxsurgeon.files.atomic import scratch_folder
-from onnxsurgeon.files.load import Source, load
-from onnxsurgeon.files.save import split
-from onnxsurgeon.graph.evaluate import scalar
-from onnxsurgeon.graph.values import is_float, operands
+from onnxsurgeon.model.analysis.roles import Role
+from onnxsurgeon.model.data.columns import labelled
+from onnxsurgeon.model.data.datasets import Data
+from onnxsurgeon.model.data.samples import Spread
+from onnxsurgeon.model.files import notes
+from onnxsurgeon.model.files.atomic import scratch_folder
+from onnxsurgeon.model.files.load import Source, load
+from onnxsurgeon.model.files.save import split
+from onnxsurgeon.model.graph.evaluate import scalar
+from onnxsurgeon.model.graph.values import is_float, operands
 from onnxsurgeon.options import Options, Progress, StrPath
 from onnxsurgeon.report import Check
-from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.catalogue import all_rules
+from onnxsurgeon.surgery.checks.backends import WITNESS_TOLERANCE, Failure, ezkl_parses, matches
+from onnxsurgeon.surgery.checks.blame import Prefixes
+from onnxsurgeon.surgery.checks.compare import TOLERANCE, compare, shaped_like
+from onnxsurgeon.surgery.checks.drawing import fitting_samples
+from onnxsurgeon.surgery.checks.original import Original
+from onnxsurgeon.surgery.checks.reference import Reference
+from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.guessing import at_guessed_sizes, at_sizes_of
 from onnxsurgeon.surgery.interface import Interface
+from onnxsurgeon.surgery.sizes.bind import symbolic_sizes
+from onnxsurgeon.surgery.target.scales import REFERENCE_LEGS, REFERENCE_SCALE
 
 
 def check(

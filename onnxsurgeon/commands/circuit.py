@@ -13,27 +13,27 @@ import onnx
 
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.checks.fidelity import Answers, Fidelity
 from onnxsurgeon.commands import comparison, ranges
 from onnxsurgeon.commands.results import Accuracy, accuracy, write_csv
-from onnxsurgeon.data.columns import Columns, labelled
-from onnxsurgeon.data.datasets import Data, chosen, files_of
+from onnxsurgeon.compiler.constraints.gates import flat
+from onnxsurgeon.compiler.constraints.noise import noise_reads_secrets
+from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret
+from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import BadInput, CannotFix, listed
-from onnxsurgeon.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
-from onnxsurgeon.integer.program import Array, Tensor
-from onnxsurgeon.integer.simulator import Trace, encoded, simulate
+from onnxsurgeon.model.data.columns import Columns, labelled
+from onnxsurgeon.model.data.datasets import Data, chosen, files_of
+from onnxsurgeon.model.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
 from onnxsurgeon.options import StrPath
-from onnxsurgeon.parts.gates import flat
-from onnxsurgeon.parts.noise import noise_reads_secrets
-from onnxsurgeon.proofs import ports
-from onnxsurgeon.proofs import srs as reference_string
-from onnxsurgeon.proofs.calldata import encoded as as_calldata
-from onnxsurgeon.proofs.folder import KEY, CircuitFolder
-from onnxsurgeon.proofs.forecast import Forecast, forecast
-from onnxsurgeon.proofs.one_part import require_one_part
-from onnxsurgeon.proofs.prover import Prover
-from onnxsurgeon.proofs.resume import Notebook
-from onnxsurgeon.proofs.solidity import Contracts, contracts
+from onnxsurgeon.proving import ports
+from onnxsurgeon.proving import srs as reference_string
+from onnxsurgeon.proving.calldata import encoded as as_calldata
+from onnxsurgeon.proving.checkpoint import Checkpoint
+from onnxsurgeon.proving.folder import KEY, CircuitFolder
+from onnxsurgeon.proving.forecast import Forecast, forecast
+from onnxsurgeon.proving.one_part import require_one_part
+from onnxsurgeon.proving.prover import Prover
+from onnxsurgeon.proving.solidity import Contracts, contracts
+from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
 
 WITNESSES_AT_ONCE = 16
 UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compile`."
@@ -76,8 +76,8 @@ class Circuit:
     def __init__(self, path: Path) -> None:
         self._folder = CircuitFolder(path)
         self.path, self.key_path = self._folder.path, self._folder.path / KEY
-        self._prover, self._intake = Prover(self._folder), self._folder.intake
-        self.inputs, self.outputs = self._intake.taken, self._folder.manifest.outputs
+        self._prover, self._schema = Prover(self._folder), self._folder.schema
+        self.inputs, self.outputs = self._schema.taken, self._folder.manifest.outputs
         self.warnings: list[str] = []  # of the last call
 
     @property
@@ -186,7 +186,7 @@ class Circuit:
         self._require_match(given, trace, allow_mismatch)
         if any(map(noise_reads_secrets, self._folder.wirings)):
             self.warnings.append(MAY_LEAK)
-        (key, srs), notebook = prover.key(), Notebook()
+        (key, srs), checkpoint = prover.key(), Checkpoint()
         with ExitStack() as stack:
             if path:
                 refuse_overwriting(path, files_of(data) | self._folder.files, "-o")
@@ -194,18 +194,18 @@ class Circuit:
             workers = prover.workers(cluster, stack)
             if path and len(key.parts) > 1:
                 secrets = flat([trace.values[x] for x in self._folder.program.inputs])
-                notebook.keep_beside(path, key.digest.encode() + secrets.tobytes(), stack)
+                checkpoint.keep_beside(path, key.digest.encode() + secrets.tobytes(), stack)
             new_keys = [] if cluster else prover.shapes_without_keys(srs)
-            ahead = forecast(self._folder, workers.count, new_keys, done=notebook.parts).fitting(self.path)
-            _follow(prover.prove(trace, srs, workers, notebook), ahead, len(notebook.parts), watcher)
-            content = msgspec.json.encode(proof := prover.finished(key, notebook, self._published(trace)))
+            ahead = forecast(self._folder, workers.count, new_keys, done=checkpoint.parts).fitting(self.path)
+            _follow(prover.prove(trace, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher)
+            content = msgspec.json.encode(proof := prover.finished(key, checkpoint, self._published(trace)))
             if path:
                 with staged(path) as draft:
                     draft.write_bytes(content + b"\n")
             if calldata:
                 with staged(Path(calldata)) as draft:
                     draft.write_text(f"0x{as_calldata(proof.parts[0]).hex()}\n")
-            notebook.discard()
+            checkpoint.discard()
         return dict(msgspec.json.decode(content))
 
     def solidity(self, folder: StrPath) -> Contracts:
@@ -218,13 +218,13 @@ class Circuit:
         return written
 
     def _read(self, data: Data, tokenizer: StrPath | None) -> list[Tensors]:
-        samples, self.warnings = self._intake.read(data, str(tokenizer) if tokenizer else None, lenient=True)
+        samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, lenient=True)
         return samples
 
     def _traces(self, samples: Sequence[Tensors], keep: set[Tensor]) -> list[Trace]:
         program = self._folder.program
-        integers = [encoded(program, self._intake.feeds(given).values()) for given in samples]
-        return simulate(program, integers, {*program.outputs, *keep}, is_cut=len(self._folder.parts) > 1)
+        integers = [encoded(program, self._schema.feeds(given).values()) for given in samples]
+        return interpret(program, integers, {*program.outputs, *keep}, is_cut=len(self._folder.parts) > 1)
 
     def _published(self, trace: Trace) -> Array:
         return flat([trace.values[y] for y in self._folder.program.outputs])
@@ -253,7 +253,7 @@ class Circuit:
             for at, x in enumerate(traces)
             if x.refusal
         }
-        for at, outlier in ranges.outliers(self._folder.ranges, self._intake, samples).items():
+        for at, outlier in ranges.outliers(self._folder.ranges, self._schema, samples).items():
             wider = shlex.quote(outlier.wider_range)
             found[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
         return dict(sorted(found.items()))

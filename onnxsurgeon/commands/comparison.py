@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.checks.fidelity import Answers, Comparison
-from onnxsurgeon.checks.original import DoesNotRun, Original
-from onnxsurgeon.checks.reference import Reference
-from onnxsurgeon.checks.tolerance import Tolerance, whole_floors
-from onnxsurgeon.data.samples import sample
 from onnxsurgeon.errors import BadInput, listed
-from onnxsurgeon.files.atomic import scratch_folder
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.load import Source, load, path_of
+from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.samples import sample
+from onnxsurgeon.model.files.atomic import scratch_folder
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.files.load import Source, load, path_of
 from onnxsurgeon.options import StrPath
-from onnxsurgeon.proofs import ports
-from onnxsurgeon.proofs.folder import CircuitFolder
+from onnxsurgeon.proving import ports
+from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.surgery.checks.fidelity import Answers, Comparison
+from onnxsurgeon.surgery.checks.original import DoesNotRun, Original
+from onnxsurgeon.surgery.checks.reference import Reference
+from onnxsurgeon.surgery.checks.tolerance import Tolerance, whole_floors
 from onnxsurgeon.surgery.guessing import at_sizes_of
 
 
@@ -26,7 +26,7 @@ def kept_answers(folder: CircuitFolder, samples: Mapping[int, Tensors]) -> Answe
     """The answers of the original in the folder. A folder of format version 1 keeps none."""
     if not folder.manifest.original:
         return None
-    inputs = folder.intake.known
+    inputs = folder.schema.known
     try:
         return _answers(
             folder, load(folder.path / folder.manifest.original[0]), inputs, sample(inputs, 0), samples
@@ -39,17 +39,17 @@ def answers_of(
     model: StrPath | onnx.ModelProto, folder: CircuitFolder, samples: Mapping[int, Tensors]
 ) -> Answers:
     """The answers of an export, or of a fixed model, from which the circuit could have been compiled."""
-    intake = folder.intake
+    schema = folder.schema
     with scratch_folder() as scratch:
         source, names = load(path_of(model, scratch)), [y.name for y in folder.manifest.outputs]
         theirs = {value.name for value in source.inputs}
-        given = intake.inputs_among(theirs)
+        given = schema.inputs_among(theirs)
         ours = [*(x.name for x in given), *names]
         if strangers := listed(name for name in ours if name not in (*theirs, *source.output_names)):
             raise BadInput(f"{source.path} has no {strangers}.", "Give the circuit's own model.")
-        if (source.legend or Legend()).strings != intake.legend.strings:
+        if (source.label_map or LabelMap()).strings != schema.label_map.strings:
             raise BadInput(f"{source.path} has other categories or classes.", "Give the circuit's own model.")
-        pinned = {name: values for name, values in intake.pinned.items() if name in theirs}
+        pinned = {name: values for name, values in schema.pinned.items() if name in theirs}
         return _answers(folder, source, *at_sizes_of(source, given, names, pinned), samples)
 
 
@@ -69,5 +69,5 @@ def _answers(
     """`others` has a value for each of the model's inputs, for those that the circuit does not take."""
     with scratch_folder() as scratch:
         original = Original(source, [y.name for y in folder.manifest.outputs], scratch)
-        reference = Reference(original, inputs, [], folder.intake.last_token)
-        return Answers.of(reference, {at: folder.intake.for_original(x, others) for at, x in samples.items()})
+        reference = Reference(original, inputs, [], folder.schema.last_token)
+        return Answers.of(reference, {at: folder.schema.for_original(x, others) for at, x in samples.items()})

@@ -14,37 +14,37 @@ import onnx
 from onnx_ir import Value
 
 from onnxsurgeon import limits
-from onnxsurgeon.checks.compare import TOLERANCE
-from onnxsurgeon.checks.fidelity import Answers, Fidelity
-from onnxsurgeon.checks.piecewise import original_at_its_sizes, reference_for
-from onnxsurgeon.checks.reference import Reference
-from onnxsurgeon.checks.tolerance import Tolerance
 from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
-from onnxsurgeon.data import embeddings
-from onnxsurgeon.data.columns import labelled
-from onnxsurgeon.data.datasets import Data
-from onnxsurgeon.data.intake import Intake
-from onnxsurgeon.data.labels import class_names
-from onnxsurgeon.data.samples import sample
-from onnxsurgeon.engine.rule import EZKL, Rule
+from onnxsurgeon.compiler.quantize.accuracy import Examiner
+from onnxsurgeon.compiler.quantize.calibration import Calibration, calibrate, observe
+from onnxsurgeon.compiler.quantize.input_ranges import InputColumns, Stated
+from onnxsurgeon.compiler.quantize.preparation import prepare
+from onnxsurgeon.compiler.quantize.search import Design, best_design
 from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
-from onnxsurgeon.files import notes
-from onnxsurgeon.files.atomic import scratch_folder
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.load import Source, load, path_of
-from onnxsurgeon.graph.values import dtype, is_float, size
-from onnxsurgeon.integer.accuracy import Examiner
-from onnxsurgeon.integer.calibration import Calibration, calibrate, observe
-from onnxsurgeon.integer.input_ranges import InputColumns, Stated
-from onnxsurgeon.integer.preparation import prepare
+from onnxsurgeon.model.data import embeddings
+from onnxsurgeon.model.data.columns import labelled
+from onnxsurgeon.model.data.datasets import Data
+from onnxsurgeon.model.data.labels import class_names
+from onnxsurgeon.model.data.samples import sample
+from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.files import notes
+from onnxsurgeon.model.files.atomic import scratch_folder
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.files.load import Source, load, path_of
+from onnxsurgeon.model.graph.values import dtype, is_float, size
 from onnxsurgeon.options import Budget, Options, Progress, StrPath
-from onnxsurgeon.parts.search import Design, best_design
-from onnxsurgeon.proofs import ports, writing
-from onnxsurgeon.proofs.equivalence import require_equivalent
-from onnxsurgeon.proofs.formats import ElementType, Port
+from onnxsurgeon.proving import ports, writing
+from onnxsurgeon.proving.equivalence import require_equivalent
+from onnxsurgeon.proving.formats import ElementType, Port
 from onnxsurgeon.surgery.account import interface_changes
+from onnxsurgeon.surgery.checks.compare import TOLERANCE
+from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
+from onnxsurgeon.surgery.checks.piecewise import original_at_its_sizes, reference_for
+from onnxsurgeon.surgery.checks.reference import Reference
+from onnxsurgeon.surgery.checks.tolerance import Tolerance
 from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
+from onnxsurgeon.surgery.engine.rule import EZKL, Rule
 from onnxsurgeon.surgery.passes import Surgery
 
 ENOUGH_SAMPLES = 30
@@ -119,21 +119,21 @@ class Compilation:
         progress("folding and rewriting")
         self._prepared, self._progress = prepare(source, options), progress
         self._surgery = self._prepared.surgery
-        self._model, self._intake = self._surgery.model, _intake(self._surgery)
-        self._samples, self._remarks = self._intake.read(data, tokenizer)
-        self._intake = self._intake if tokenizer else self._intake.remembering(data)
+        self._model, self._schema = self._surgery.model, _schema(self._surgery)
+        self._samples, self._remarks = self._schema.read(data, tokenizer)
+        self._schema = self._schema if tokenizer else self._schema.remembering(data)
 
     def run(
         self, output: Path, budget: Budget, public_input: bool, wanted_ranges: Mapping[str, Sequence[float]]
     ) -> Compiled:
         writing.require_writable(output)
         _require_publishable(self._model.outputs | (self._model.inputs if public_input else {}))
-        feeds = list(map(self._intake.feeds, self._samples))
-        observed = observe(self._model, feeds, self._intake.lookups)
+        feeds = list(map(self._schema.feeds, self._samples))
+        observed = observe(self._model, feeds, self._schema.lookups)
         stated = self._stated(wanted_ranges, observed)
         with scratch_folder() as scratch:
             self._progress("measuring value ranges in onnxruntime")
-            calibration = calibrate(self._prepared, feeds, self._intake.lookups, observed, stated, scratch)
+            calibration = calibrate(self._prepared, feeds, self._schema.lookups, observed, stated, scratch)
             answers = self._answers(scratch)
             examiner = Examiner.of(calibration, answers, budget.tolerance)
             design = best_design(examiner, budget.memory, public_input, self._progress)
@@ -142,7 +142,7 @@ class Compilation:
         fidelity = _checked_fidelity(answers, design, outputs, tolerance)
         contents = writing.Contents(
             design.plan,
-            self._intake,
+            self._schema,
             outputs,
             inputs,
             design.lowered.ranges,
@@ -155,12 +155,12 @@ class Compilation:
         return Compiled(output, self._summary(calibration, design, fidelity, budget.tolerance))
 
     def _stated(self, wanted: Mapping[str, Sequence[float]], observed: Mapping[str, InputColumns]) -> Stated:
-        stated = ranges.resolve(wanted, self._intake, observed)
+        stated = ranges.resolve(wanted, self._schema, observed)
         bounds = {
             name: observed[name].with_stated(own).range.limited_to(-np.inf, np.inf)
             for name, own in stated.items()
         }
-        for at, outlier in ranges.outliers(bounds, self._intake, self._samples).items():
+        for at, outlier in ranges.outliers(bounds, self._schema, self._samples).items():
             raise BadInput(
                 f"in sample {at}, {outlier}.", "Widen that --range, or leave the sample out of the data."
             )
@@ -189,7 +189,7 @@ class Compilation:
             fidelity=fidelity,
             probes=len(probe_errors),
             probes_beyond_tolerance=sum(error > tolerance for error in probe_errors),
-            ranges=list(ranges.column_ranges(design.lowered.ranges, self._intake)),
+            ranges=list(ranges.column_ranges(design.lowered.ranges, self._schema)),
             changes=interface_changes(self._surgery) + (hidden if caches else []),
             checks=list(dict.fromkeys(rule.checks for rule, _ in self._model.firings if rule.checks)),
             inexact=[f"{x.assumes} ({x.name}, within {x.bound:.1%} more)" for x in self._inexact_rules],
@@ -204,9 +204,9 @@ class Compilation:
                 self._model.outputs.items(), lowered.program.outputs, lowered.encodings
             )
         ]
-        legend = self._intake.legend
-        classes = {x.name: names for x in ports.scored(found)} | legend.classes
-        return [ports.described(x, classes.get(x.name, []), legend.strings.get(x.name, [])) for x in found]
+        label_map = self._schema.label_map
+        classes = {x.name: names for x in ports.scored(found)} | label_map.classes
+        return [ports.described(x, classes.get(x.name, []), label_map.strings.get(x.name, [])) for x in found]
 
     def _inputs(self, design: Design) -> list[Port]:
         """Floats are doubles here. A shorter type could print two inputs alike for which the outputs differ."""
@@ -217,8 +217,8 @@ class Compilation:
             for (name, value), x in zip(self._model.inputs.items(), design.lowered.program.inputs)
             if x.encoding
         ]
-        columns = {x.name: x.columns for x in self._intake.taken}
-        strings = {name: [*known, UNKNOWN] for name, known in self._intake.legend.strings.items()}
+        columns = {x.name: x.columns for x in self._schema.taken}
+        strings = {name: [*known, UNKNOWN] for name, known in self._schema.label_map.strings.items()}
         return [ports.described(x, columns.get(x.name, []), strings.get(x.name, [])) for x in found]
 
     def _answers(self, scratch: Path) -> Answers:
@@ -226,7 +226,7 @@ class Compilation:
         self._remarks += filter(None, [caveat])
         reference = Reference(original, model.original_inputs, [], model.last_token_outputs)
         others = sample(model.original_inputs, seed=0)
-        feeds = {at: self._intake.for_original(x, others) for at, x in enumerate(self._samples)}
+        feeds = {at: self._schema.for_original(x, others) for at, x in enumerate(self._samples)}
         answers = Answers.of(reference, feeds)
         if answers.failed:
             raise CannotFix(f"the original fails on sample {answers.failed[0]}.", "Leave it out of the data.")
@@ -246,7 +246,7 @@ class Compilation:
                 "the model jumps or magnifies errors, so no precision meets the tolerance on all unseen inputs. "
                 "`prove` refuses those that miss it, but a dishonest prover could look for one"
             )
-        if self._intake.lookups:
+        if self._schema.lookups:
             yield NOT_PROVED
 
 
@@ -276,7 +276,7 @@ def _require_publishable(values: dict[str, Value]) -> None:
         )
 
 
-def _intake(surgery: Surgery) -> Intake:
+def _schema(surgery: Surgery) -> InputSchema:
     """The model may be a fixed one, whose embeddings are outside already."""
     model, source = surgery.model, surgery.source
     stored = embeddings.load_tables(source.path) if notes.read(source.model, notes.EMBEDDINGS_OUTSIDE) else []
@@ -284,12 +284,12 @@ def _intake(surgery: Surgery) -> Intake:
     taken = {(x := ids.get(own.name, own)).name: x for own in model.original_inputs_in_use}
     last_token = {*model.last_token_outputs, *notes.read(source.model, notes.LAST_TOKEN)}
     lookups = [x for x in (*stored, *model.lookups) if x.input in model.inputs]
-    return Intake(
+    return InputSchema(
         list(taken.values()),
         model.original_inputs,
         list(model.inputs),
         lookups,
         model.pinned,
         sorted(last_token),
-        model.legend or Legend(),
+        model.label_map or LabelMap(),
     )

@@ -8,17 +8,17 @@ from typing import Any
 
 import onnx
 
-from onnxsurgeon.checks.sampler import Sampler
-from onnxsurgeon.checks.verification import Verification
-from onnxsurgeon.data import embeddings
-from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput
-from onnxsurgeon.files.atomic import refuse_overwriting, scratch_folder, staged
-from onnxsurgeon.files.load import Source, load, path_of
-from onnxsurgeon.files.save import save
+from onnxsurgeon.model.data import embeddings
+from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder, staged
+from onnxsurgeon.model.files.load import Source, load, path_of
+from onnxsurgeon.model.files.save import save
 from onnxsurgeon.options import Options, Progress, StrPath
 from onnxsurgeon.report import Report
 from onnxsurgeon.surgery.account import account, describe_files
+from onnxsurgeon.surgery.checks.sampler import Sampler
+from onnxsurgeon.surgery.checks.verification import Verification
+from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.passes import Surgery, admit, find_roles
 from onnxsurgeon.surgery.refusals import file_refusals
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends import messages
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.prover import input_json
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
-from onnxsurgeon.checks.drawing import fitting_samples, has_checks
-from onnxsurgeon.data.columns import labelled
-from onnxsurgeon.data.datasets import chosen, unknown_categories
-from onnxsurgeon.data.reading import INDICES_COMMENT, INDICES_FIELD
 from onnxsurgeon.errors import BadInput, CannotFix
-from onnxsurgeon.files.atomic import refuse_overwriting, staged
-from onnxsurgeon.files.load import load
+from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.columns import labelled
+from onnxsurgeon.model.data.datasets import chosen, unknown_categories
+from onnxsurgeon.model.data.reading import INDICES_COMMENT, INDICES_FIELD
+from onnxsurgeon.model.files.atomic import refuse_overwriting, staged
+from onnxsurgeon.model.files.load import load
+from onnxsurgeon.surgery.checks.drawing import fitting_samples, has_checks
 from onnxsurgeon.surgery.interface import Interface, static_interface
 
 

@@ -6,17 +6,14 @@ from pathlib import Path
 
 import onnx
 
-from onnxsurgeon.analysis.roles import Role
-from onnxsurgeon.analysis.unreached import unreached
-from onnxsurgeon.circuit import cost, profile
-from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files.load import Source, load, opset_of
-from onnxsurgeon.files.protos import all_nodes, declared_shape
+from onnxsurgeon.model.analysis.roles import Role
+from onnxsurgeon.model.analysis.unreached import unreached
+from onnxsurgeon.model.files.load import Source, load, opset_of
+from onnxsurgeon.model.files.protos import all_nodes, declared_shape
 from onnxsurgeon.options import Options, StrPath
 from onnxsurgeon.report import Tensor
-from onnxsurgeon.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
-from onnxsurgeon.sizes.conventions import BATCH
+from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.guessing import at_guessed_sizes, false_annotations, flags_of
 from onnxsurgeon.surgery.obstacles import (
     NO_CURE,
@@ -26,6 +23,9 @@ from onnxsurgeon.surgery.obstacles import (
     graph_obstacles,
 )
 from onnxsurgeon.surgery.passes import Surgery
+from onnxsurgeon.surgery.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
+from onnxsurgeon.surgery.sizes.conventions import BATCH
+from onnxsurgeon.surgery.target import cost, profile
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def inspect(model: StrPath, target: str = EZKL) -> Inspection:
 
 
 def _data_flags(surgery: Surgery, model: Path) -> list[str]:
-    if surgery.model.legend is not None:
+    if surgery.model.label_map is not None:
         return ["--data", "train.csv"]
     takes_tokens = any(x.role is Role.TOKENS for x in surgery.model.original_inputs)
     if takes_tokens and (tokenizer := model.with_name("tokenizer.json")).exists():

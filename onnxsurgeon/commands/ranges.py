@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.data.intake import Intake
+from onnxsurgeon.compiler.ir.program import Array
+from onnxsurgeon.compiler.quantize.input_ranges import Bounds, InputColumns, InputRange, Stated
 from onnxsurgeon.errors import BadInput, nearest
-from onnxsurgeon.integer.input_ranges import Bounds, InputColumns, InputRange, Stated
-from onnxsurgeon.integer.program import Array
+from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.schema import InputSchema
 
 
 @dataclass(frozen=True)
@@ -43,30 +43,30 @@ class Outlier:
 
 
 def resolve(
-    wanted: Mapping[str, Sequence[float]], intake: Intake, observed: Mapping[str, InputColumns]
+    wanted: Mapping[str, Sequence[float]], schema: InputSchema, observed: Mapping[str, InputColumns]
 ) -> Stated:
     """The stated bounds by input and column. A name is an input's, a table's column's, or INPUT[INDEX]."""
     places: dict[str, list[tuple[str, int]]] = {}
-    for x in (x for x in intake.taken if x.name in observed):
+    for x in (x for x in schema.taken if x.name in observed):
         count = len(observed[x.name].is_whole)
         places |= {name: [(x.name, at)] for at, name in enumerate(_column_names(x, count))}
         places |= {f"{x.name}[{at}]": [(x.name, at)] for at in range(count)}
         places[x.name] = [(x.name, at) for at in range(count)]
     stated: dict[str, dict[int, Bounds]] = {}
     for name in wanted.keys() - places.keys():
-        if any(name in (x.name, *x.columns) for x in intake.taken):
+        if any(name in (x.name, *x.columns) for x in schema.taken):
             raise BadInput(f"--range names {name}, which holds no plain numbers.", "Leave that range out.")
         named = [known for known in places if not re.search(r"\[\d+]$", known) or "[" in name]
         raise BadInput(f"--range names {name}, and the model has no such column.", nearest(name, named))
     # A single column's range wins over that of its whole input.
     for name in sorted(wanted, key=lambda name: -len(places[name])):
         for owner, column in places[name]:
-            stated.setdefault(owner, {})[column] = _bounds(name, wanted[name], intake, owner)
+            stated.setdefault(owner, {})[column] = _bounds(name, wanted[name], schema, owner)
     return stated
 
 
-def column_ranges(ranges: Mapping[str, InputRange], intake: Intake) -> Iterator[ColumnRange]:
-    for x in (x for x in intake.taken if x.name in ranges):
+def column_ranges(ranges: Mapping[str, InputRange], schema: InputSchema) -> Iterator[ColumnRange]:
+    for x in (x for x in schema.taken if x.name in ranges):
         low, high = ranges[x.name].low.tolist(), ranges[x.name].high.tolist()
         if len(set(low)) == len(set(high)) == 1 and len(x.columns) != 1:
             yield ColumnRange(x.name, low[0], high[0])
@@ -75,11 +75,11 @@ def column_ranges(ranges: Mapping[str, InputRange], intake: Intake) -> Iterator[
 
 
 def outliers(
-    ranges: Mapping[str, InputRange], intake: Intake, samples: Sequence[Tensors]
+    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Sequence[Tensors]
 ) -> dict[int, Outlier]:
     """For each sample that has one, its first number outside a range. A missing value is in every range."""
     found: dict[int, Outlier] = {}
-    for x in (x for x in intake.taken if x.name in ranges):
+    for x in (x for x in schema.taken if x.name in ranges):
         bounds, numbers = ranges[x.name], np.stack([np.atleast_1d(sample[x.name]) for sample in samples])
         by_column = np.moveaxis(numbers, bounds.axis + 1, -1).reshape(len(samples), -1, len(bounds.low))
         is_outside = (by_column < bounds.low) | (by_column > bounds.high)
@@ -97,9 +97,9 @@ def _column_names(x: Input, count: int) -> Sequence[str]:
     return [x.name] if count == 1 else [f"{x.name}[{at}]" for at in range(count)]
 
 
-def _bounds(name: str, given: Sequence[float], intake: Intake, owner: str) -> Bounds:
+def _bounds(name: str, given: Sequence[float], schema: InputSchema, owner: str) -> Bounds:
     """In the input's own type, so that a number which is typed like a bound is within it."""
-    kind = next(x.type for x in intake.taken if x.name == owner)
+    kind = next(x.type for x in schema.taken if x.name == owner)
     try:
         low, high = map(float, given)
     except (TypeError, ValueError):

@@ -10,9 +10,9 @@ import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, listed
-from onnxsurgeon.files.atomic import staged
-from onnxsurgeon.proofs import ports
-from onnxsurgeon.proofs.formats import Port
+from onnxsurgeon.model.files.atomic import staged
+from onnxsurgeon.proving import ports
+from onnxsurgeon.proving.formats import Port
 
 Truth = tuple[str, float | None]  # as it is written, and as a number
 

@@ -11,21 +11,21 @@ from pathlib import Path
 from onnx_ir import Value
 
 import onnxsurgeon
-from onnxsurgeon.analysis.unreached import unreached
 from onnxsurgeon.backends.child import is_installed
-from onnxsurgeon.circuit import cost, profile
-from onnxsurgeon.circuit.products import is_unbound
-from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import listed
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.load import Source
-from onnxsurgeon.files.save import SplitModel, sha256
-from onnxsurgeon.graph.values import dtype, shape, size
+from onnxsurgeon.model.analysis.unreached import unreached
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.files.load import Source
+from onnxsurgeon.model.files.save import SplitModel, sha256
+from onnxsurgeon.model.graph.values import dtype, shape, size
 from onnxsurgeon.report import Check, File, Report, Rows, RuleUse, Tensor
 from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
+from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.passes import Surgery
 from onnxsurgeon.surgery.refusals import BINDING_RULE
+from onnxsurgeon.surgery.target import cost, profile
+from onnxsurgeon.surgery.target.products import is_unbound
 
 LIBRARIES = ("ezkl", "numpy", "onnx", "onnx_ir", "onnxruntime", "tract")
 UNBOUND = (
@@ -125,15 +125,15 @@ def _reshaped(surgery: Surgery) -> Iterator[str]:
 
 def _encoded(surgery: Surgery) -> Iterator[str]:
     """What a user of the file must know. The commands of a circuit do these for their user."""
-    model, legend = surgery.model, surgery.model.legend or Legend()
-    for name, strings in legend.strings.items():
+    model, label_map = surgery.model, surgery.model.label_map or LabelMap()
+    for name, strings in label_map.strings.items():
         if name in model.inputs or name in model.outputs:
             other = f"; any other is {len(strings)}" if name in model.inputs else ""
             yield f"{name} holds a string's index, from 0: {listed(strings)}{other}"
     for value in surgery.source.model.graph.output:
-        if value.type.HasField("sequence_type") and value.name in model.outputs.keys() & legend.classes:
-            yield f"{value.name} is a tensor, not a map, with the classes {listed(legend.classes[value.name])}"
-    if flags := listed(flag for flag in legend.missing.values() if flag in model.inputs):
+        if value.type.HasField("sequence_type") and value.name in model.outputs.keys() & label_map.classes:
+            yield f"{value.name} is a tensor, not a map, with the classes {listed(label_map.classes[value.name])}"
+    if flags := listed(flag for flag in label_map.missing.values() if flag in model.inputs):
         yield f"a missing value is marked in {flags}, in place of NaN"
 
 

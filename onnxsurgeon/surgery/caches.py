@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from onnx_ir import Node, Value
 
-from onnxsurgeon.analysis.roles import Role, describe_input
-from onnxsurgeon.graph.traits import Trait, has
-from onnxsurgeon.graph.values import is_constant, is_float, operands, rank, readers, result, upstream
+from onnxsurgeon.model.analysis.roles import Role, describe_input
+from onnxsurgeon.model.graph.traits import Trait, has
+from onnxsurgeon.model.graph.values import is_constant, is_float, operands, rank, readers, result, upstream
 from onnxsurgeon.surgery.model import StaticModel
 
 CACHE_NAME = re.compile(r"present|past|cache|key_?values?", re.IGNORECASE)

@@ -7,9 +7,9 @@ import runpy
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from onnxsurgeon.engine.rule import Purpose, Rule
 from onnxsurgeon.errors import BadInput, require_known
 from onnxsurgeon.options import Options
+from onnxsurgeon.surgery.engine.rule import Purpose, Rule
 
 PACKAGE = "onnxsurgeon.rules"
 

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnxsurgeon.analysis.magnitude import assume_magnitude, magnitude
-from onnxsurgeon.data.embeddings import Lookup
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.graph.evaluate import array, scalar
-from onnxsurgeon.graph.export import Names
-from onnxsurgeon.graph.simplify import simplify
-from onnxsurgeon.graph.values import (
+from onnxsurgeon.model.analysis.magnitude import assume_magnitude, magnitude
+from onnxsurgeon.model.data.embeddings import Lookup
+from onnxsurgeon.model.graph.evaluate import array, scalar
+from onnxsurgeon.model.graph.export import Names
+from onnxsurgeon.model.graph.simplify import simplify
+from onnxsurgeon.model.graph.values import (
     axis_of,
     dtype,
     forget_facts,

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from onnx_ir import Value
 
-from onnxsurgeon.analysis.roles import Input, Role
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.data.samples import sample
-from onnxsurgeon.engine.rule import EZKL
 from onnxsurgeon.errors import BadInput, CannotFix, listed, shape_text
-from onnxsurgeon.files.load import Source
-from onnxsurgeon.files.protos import declared_shape
-from onnxsurgeon.graph.infer import NeedsConstant
-from onnxsurgeon.graph.values import shape
+from onnxsurgeon.model.analysis.roles import Input, Role
+from onnxsurgeon.model.data.samples import sample
+from onnxsurgeon.model.files.load import Source
+from onnxsurgeon.model.files.protos import declared_shape
+from onnxsurgeon.model.graph.infer import NeedsConstant
+from onnxsurgeon.model.graph.values import shape
 from onnxsurgeon.options import Options
-from onnxsurgeon.sizes import conventions
-from onnxsurgeon.sizes.bind import declared_axes, symbol_flags
-from onnxsurgeon.sizes.expressions import parse
-from onnxsurgeon.sizes.open import OpenSizes
+from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.passes import Surgery, find_roles
+from onnxsurgeon.surgery.sizes import conventions
+from onnxsurgeon.surgery.sizes.bind import declared_axes, symbol_flags
+from onnxsurgeon.surgery.sizes.expressions import parse
+from onnxsurgeon.surgery.sizes.open import OpenSizes
 
 TRIAL_LENGTHS = (
     (16, 8),

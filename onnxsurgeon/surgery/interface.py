@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnxsurgeon.analysis.roles import Input, describe_input
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.data import embeddings
-from onnxsurgeon.data.datasets import Data, read_one, read_samples, read_texts
-from onnxsurgeon.data.samples import Padding, Spread, sample
-from onnxsurgeon.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files import notes
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.load import Source
+from onnxsurgeon.model.analysis.roles import Input, describe_input
+from onnxsurgeon.model.data import embeddings
+from onnxsurgeon.model.data.datasets import Data, read_one, read_samples, read_texts
+from onnxsurgeon.model.data.samples import Padding, Spread, sample
+from onnxsurgeon.model.data.text import from_text, load_tokenizer, token_input
+from onnxsurgeon.model.files import notes
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.files.load import Source
 from onnxsurgeon.options import Options
-from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.passes import Surgery, find_roles
+from onnxsurgeon.surgery.sizes.bind import symbolic_sizes
 
 
 class Interface:
@@ -25,7 +25,10 @@ class Interface:
         self.surgery, self.model, source = surgery, surgery.model, surgery.source
         outside = notes.read(source.model, notes.EMBEDDINGS_OUTSIDE)
         self._lookups = embeddings.load_tables(source.path) if outside else []
-        self._legend, described = source.legend or Legend(), {x.name: x for x in self.model.original_inputs}
+        self._label_map, described = (
+            source.label_map or LabelMap(),
+            {x.name: x for x in self.model.original_inputs},
+        )
         self._own = [described.get(name) or describe_input(x) for name, x in surgery.solution.inputs.items()]
         self._answers_last = bool(notes.read(source.model, notes.LAST_TOKEN))
         ids = {lookup.input: lookup.ids for lookup in self._lookups}
@@ -39,7 +42,7 @@ class Interface:
 
     def feeds(self, given: Tensors) -> Tensors:
         """In the model's order."""
-        known = self._legend.flagged({**embeddings.look_up(self._lookups, given), **self.model.pinned})
+        known = self._label_map.flagged({**embeddings.look_up(self._lookups, given), **self.model.pinned})
         return {x.name: known[x.name] for x in self._own}
 
     def generate(self, seed: int, padded: bool = False, spread: Spread = Spread.USUAL) -> Tensors:
@@ -63,7 +66,7 @@ class Interface:
     @property
     def _interfaces(self) -> list[list[Input]]:
         """Errors speak of the first."""
-        return [self.inputs, self._own] if self._legend.missing else [self._own, self.inputs]
+        return [self.inputs, self._own] if self._label_map.missing else [self._own, self.inputs]
 
 
 def static_interface(source: Source) -> Interface:

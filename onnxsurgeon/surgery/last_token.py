@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import CannotFix, shape_text
-from onnxsurgeon.graph.builder import Builder, Pool
-from onnxsurgeon.graph.values import Shape, shape
-from onnxsurgeon.sizes.bind import Binding
-from onnxsurgeon.sizes.conventions import BATCH, SEQ
+from onnxsurgeon.model.graph.builder import Builder, Pool
+from onnxsurgeon.model.graph.values import Shape, shape
 from onnxsurgeon.surgery.model import StaticModel
+from onnxsurgeon.surgery.sizes.bind import Binding
+from onnxsurgeon.surgery.sizes.conventions import BATCH, SEQ
 
 
 def keep(model: StaticModel, binding: Binding, pool: Pool) -> None:

@@ -7,13 +7,10 @@ import numpy as np
 import onnx
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.engine.patch import Patch
-from onnxsurgeon.engine.rewrite import Firing
-from onnxsurgeon.engine.rule import Replacement, rule
-from onnxsurgeon.graph.builder import Builder, Pool
-from onnxsurgeon.graph.export import Names
-from onnxsurgeon.graph.traits import Trait, has
-from onnxsurgeon.graph.values import (
+from onnxsurgeon.model.graph.builder import Builder, Pool
+from onnxsurgeon.model.graph.export import Names
+from onnxsurgeon.model.graph.traits import Trait, has
+from onnxsurgeon.model.graph.values import (
     attributes,
     describe,
     is_constant,
@@ -25,6 +22,9 @@ from onnxsurgeon.graph.values import (
     shape,
     tensor_value,
 )
+from onnxsurgeon.surgery.engine.patch import Patch
+from onnxsurgeon.surgery.engine.rewrite import Firing
+from onnxsurgeon.surgery.engine.rule import Replacement, rule
 from onnxsurgeon.surgery.model import StaticModel
 
 SPREADING = ("Add", "Cast", "Div", "Mul", "Neg", "Sub")  # with constants, these give NaN where they take it

@@ -7,15 +7,15 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import Value
 
-from onnxsurgeon.analysis.roles import Input
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.data.embeddings import Lookup, look_up
-from onnxsurgeon.engine.rewrite import Firing
-from onnxsurgeon.files import notes
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.save import SplitModel
-from onnxsurgeon.graph.export import export
-from onnxsurgeon.graph.values import is_used
+from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.embeddings import Lookup, look_up
+from onnxsurgeon.model.files import notes
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.files.save import SplitModel
+from onnxsurgeon.model.graph.export import export
+from onnxsurgeon.model.graph.values import is_used
+from onnxsurgeon.surgery.engine.rewrite import Firing
 
 
 @dataclass
@@ -28,7 +28,7 @@ class StaticModel:
     original_inputs: list[Input] = field(default_factory=list)
     last_token_outputs: list[str] = field(default_factory=list)
     lookups: list[Lookup] = field(default_factory=list)
-    legend: Legend | None = None
+    label_map: LabelMap | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -42,12 +42,12 @@ class StaticModel:
     @property
     def original_inputs_in_use(self) -> list[Input]:
         names = {*self.inputs, *(lookup.ids.name for lookup in self.lookups)}
-        flags = (self.legend or Legend()).missing
+        flags = (self.label_map or LabelMap()).missing
         return [x for x in self.original_inputs if x.name in names or flags.get(x.name) in names]
 
     def feeds(self, original: Tensors) -> Tensors:
         """Its inputs, from the original's."""
-        feeds = (self.legend or Legend()).flagged(look_up(self.lookups, original))
+        feeds = (self.label_map or LabelMap()).flagged(look_up(self.lookups, original))
         return {name: feeds[name] for name in self.inputs}
 
     def export(self, inputs: Mapping[str, Value] | None = None) -> SplitModel:
@@ -56,6 +56,6 @@ class StaticModel:
         notes.add(model.proto, notes.INEXACT_RULES, inexact)
         notes.add(model.proto, notes.LAST_TOKEN, self.last_token_outputs)
         notes.add(model.proto, notes.EMBEDDINGS_OUTSIDE, (lookup.input for lookup in self.lookups))
-        if self.legend:
-            self.legend.store_in(model.proto)
+        if self.label_map:
+            self.label_map.store_in(model.proto)
         return model

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import onnx
 
-from onnxsurgeon.circuit.products import is_unbound
-from onnxsurgeon.engine.rule import EZKL, Purpose, Rule
-from onnxsurgeon.files.legend import Legend
-from onnxsurgeon.files.load import OPSET, Source, opset_of
-from onnxsurgeon.files.protos import all_nodes, label
-from onnxsurgeon.graph import control
-from onnxsurgeon.graph.values import describe
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.files.load import OPSET, Source, opset_of
+from onnxsurgeon.model.files.protos import all_nodes, label
+from onnxsurgeon.model.graph import control
+from onnxsurgeon.model.graph.values import describe
 from onnxsurgeon.options import Options
-from onnxsurgeon.sizes.bind import symbolic_sizes
 from onnxsurgeon.surgery.catalogue import select
+from onnxsurgeon.surgery.engine.rule import EZKL, Purpose, Rule
 from onnxsurgeon.surgery.passes import Surgery, mend
 from onnxsurgeon.surgery.refusals import BINDING_RULE, file_refusals, refusals
+from onnxsurgeon.surgery.sizes.bind import symbolic_sizes
+from onnxsurgeon.surgery.target.products import is_unbound
 
 NO_CURE = "no rule; fix refuses it"
 UNBOUND = "ezkl's default settings let a prover forge the result of a product of matrices."
@@ -34,14 +34,14 @@ def file_obstacles(source: Source, target: str) -> list[Obstacle]:
     symbolic, opset = symbolic_sizes(source.inputs), opset_of(source.model)
     shapes = [node for node in all_nodes(source.model.graph.node) if node.op_type in ("Shape", "Size")]
     unrolled = [node for node in source.model.graph.node if control.handles(node, [])]
-    legend, nodes = source.legend or Legend(), source.model.graph.node
+    label_map, nodes = source.label_map or LabelMap(), source.model.graph.node
     found = [
         ("sizes are symbolic", symbolic, "the size flags bind them"),
         ("shapes are computed at run time", [label(node) for node in shapes if symbolic], "folding"),
         ("control flow and sequences", [label(node) for node in unrolled], "folding"),
         (
             "strings",
-            [name for name in legend.strings if source.has_strings_or_maps],
+            [name for name in label_map.strings if source.has_strings_or_maps],
             "each becomes its index",
         ),
         ("maps", [label(node) for node in nodes if node.op_type == "ZipMap"], "each becomes a tensor"),

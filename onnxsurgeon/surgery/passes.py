@@ -7,25 +7,25 @@ from typing import Self
 
 import onnx_ir as ir
 
-from onnxsurgeon.analysis.roles import describe_feature, describe_input
-from onnxsurgeon.circuit import cost
-from onnxsurgeon.circuit.support import LARGEST_CONSTANT
-from onnxsurgeon.engine.rewrite import Rewriter
-from onnxsurgeon.engine.rule import EZKL, Purpose
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.files.load import Source
-from onnxsurgeon.graph.builder import Pool, detach
-from onnxsurgeon.graph.simplify import simplify
-from onnxsurgeon.graph.values import is_constant, size, upstream
+from onnxsurgeon.model.analysis.roles import describe_feature, describe_input
+from onnxsurgeon.model.files.load import Source
+from onnxsurgeon.model.graph.builder import Pool, detach
+from onnxsurgeon.model.graph.simplify import simplify
+from onnxsurgeon.model.graph.values import is_constant, size, upstream
 from onnxsurgeon.options import Options
-from onnxsurgeon.sizes.bind import Binding
-from onnxsurgeon.sizes.positions import check_position_tables
-from onnxsurgeon.sizes.resize import Resize, resize
-from onnxsurgeon.sizes.solve import Solution, Solver
 from onnxsurgeon.surgery import embeddings_outside, last_token, missing, unlike_sizes
 from onnxsurgeon.surgery.catalogue import built_in, select
+from onnxsurgeon.surgery.engine.rewrite import Rewriter
+from onnxsurgeon.surgery.engine.rule import EZKL, Purpose
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.refusals import BINDING_RULE, product_refusals, refusals
+from onnxsurgeon.surgery.sizes.bind import Binding
+from onnxsurgeon.surgery.sizes.positions import check_position_tables
+from onnxsurgeon.surgery.sizes.resize import Resize, resize
+from onnxsurgeon.surgery.sizes.solve import Solution, Solver
+from onnxsurgeon.surgery.target import cost
+from onnxsurgeon.surgery.target.support import LARGEST_CONSTANT
 
 Pass = Callable[["Surgery"], None]
 
@@ -43,7 +43,7 @@ class Surgery:
     ) -> None:
         self.source, self.options = source, options
         # `compile` compares a classical model's floats exactly, so none is too large, and none is a mask's fill.
-        self.has_exact_thresholds = to_compile and source.legend is not None
+        self.has_exact_thresholds = to_compile and source.label_map is not None
         rules, self.missed_rules = select(options)
         rules = [rule for rule in rules if not (self.has_exact_thresholds and rule in built_in()["masks"])]
         self.rewriter = Rewriter(rules, Pool(), fuel)
@@ -79,32 +79,32 @@ def fold(surgery: Surgery) -> None:
     graph = ir.Graph(list(solution.inputs.values()), list(outputs.values()), nodes=nodes)
     surgery.solution = solution
     surgery.model = StaticModel(
-        graph, list(outputs), source.model, solution.pinned, rewriter.fired, legend=source.legend
+        graph, list(outputs), source.model, solution.pinned, rewriter.fired, label_map=source.label_map
     )
 
 
 def carry_missing_values(surgery: Surgery) -> None:
     """tract has NaN, and ezkl gets flags. `fix` adds those only to a model that was told where a missing value goes."""
     model, source = surgery.model, surgery.source
-    if model.legend is None or not (inputs := missing.tested_inputs(model)):
+    if model.label_map is None or not (inputs := missing.tested_inputs(model)):
         return
     if surgery.options.target != EZKL:
-        model.legend = replace(model.legend, missing={str(x.name): "" for x in inputs})
+        model.label_map = replace(model.label_map, missing={str(x.name): "" for x in inputs})
         return
     is_wanted = surgery.has_exact_thresholds or missing.is_declared(source.model)
     flags = missing.flag(model, inputs, surgery.rewriter.pool) if is_wanted else {}
-    model.legend = replace(model.legend, missing=flags)
+    model.label_map = replace(model.label_map, missing=flags)
 
 
 def find_roles(surgery: Surgery) -> None:
     """Tell what each input is for, while the graph still has the form that its exporter gave it."""
-    model, legend = surgery.model, surgery.model.legend
-    if legend is None:
+    model, label_map = surgery.model, surgery.model.label_map
+    if label_map is None:
         model.original_inputs = [describe_input(value) for value in model.graph.inputs]
         check_position_tables(model.graph, model.original_inputs)
     else:
-        own = (value for value in model.graph.inputs if value.name not in legend.missing.values())
-        model.original_inputs = [describe_feature(value, legend) for value in own]
+        own = (value for value in model.graph.inputs if value.name not in label_map.missing.values())
+        model.original_inputs = [describe_feature(value, label_map) for value in own]
     if surgery.options.target == EZKL:
         model.warnings += unlike_sizes.warnings(model)
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from onnxsurgeon import limits
-from onnxsurgeon.circuit import support
-from onnxsurgeon.circuit.products import is_unbound
-from onnxsurgeon.engine.rewrite import Rewriter
-from onnxsurgeon.engine.rule import Rule
 from onnxsurgeon.errors import CannotFix, listed
-from onnxsurgeon.graph.builder import Pool
-from onnxsurgeon.graph.values import describe, is_constant, nbytes, operands
+from onnxsurgeon.model.graph.builder import Pool
+from onnxsurgeon.model.graph.values import describe, is_constant, nbytes, operands
+from onnxsurgeon.surgery.engine.rewrite import Rewriter
+from onnxsurgeon.surgery.engine.rule import Rule
 from onnxsurgeon.surgery.model import StaticModel
+from onnxsurgeon.surgery.target import support
+from onnxsurgeon.surgery.target.products import is_unbound
 
 BINDING_RULE = "bind-products"
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxsurgeon.analysis import features
-from onnxsurgeon.analysis.roles import Role
-from onnxsurgeon.graph.evaluate import array
-from onnxsurgeon.graph.traits import Trait, having
-from onnxsurgeon.graph.values import is_constant, is_float, is_large, made_by, operands, rank, upstream
+from onnxsurgeon.model.analysis import features
+from onnxsurgeon.model.analysis.roles import Role
+from onnxsurgeon.model.graph.evaluate import array
+from onnxsurgeon.model.graph.traits import Trait, having
+from onnxsurgeon.model.graph.values import is_constant, is_float, is_large, made_by, operands, rank, upstream
 from onnxsurgeon.surgery.model import StaticModel
 
 WIDEST_RATIO = 2**10  # beyond it, the small feature has a few bits left where the large one fits two legs

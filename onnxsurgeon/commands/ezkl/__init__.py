@@ -1,0 +1,1 @@
+"""The commands that wrap ezkl's own stages."""

@@ -1,0 +1,1 @@
+"""Gates, gadgets, the independent checker, and the cost model."""

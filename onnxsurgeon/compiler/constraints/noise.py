@@ -1,0 +1,43 @@
+"""Random lookups that hide the real ones.
+
+For each column, halo2 reveals three field elements and two commitments that depend on its lookups and are not blinded.
+Without noise, anyone could test a guess of the input against a proof. docs/security.md gives the argument.
+"""
+
+import numpy as np
+
+from onnxsurgeon.compiler.constraints.gates import Wiring, flat
+from onnxsurgeon.compiler.ir.program import Array, Tensor, sources
+
+SHORTEST_TABLE = (
+    512  # random lookups read this many entries at the start of a table, which must all be constants
+)
+# The counts of this many random lookups have 384 bits of min-entropy, of which one field element can reveal 254. With
+# their order they have 936 bits, of which three field elements can reveal 762.
+PER_COLUMN = 104
+
+
+def noise_places(lookups: int, rows: int, inner_columns: int) -> Array:
+    """Before which of a table's lookups to put a random one.
+
+    Slots run across the inner columns, and then down a block of `rows`. Runs of noise stand at both ends and less than
+    a block apart, so a block with a real lookup holds a whole run, wherever ezkl begins it.
+    """
+    run = PER_COLUMN * inner_columns
+    starts = [*range(0, lookups, rows * inner_columns - 2 * run), lookups]
+    return np.repeat(starts, run)
+
+
+def padding_of(table: Tensor) -> int:
+    """How many constants stand before the table's own entries in a part, for the random lookups to read."""
+    return SHORTEST_TABLE if sources(table) else 0
+
+
+def noise_reads_secrets(wiring: Wiring) -> bool:
+    """Whether a random lookup could read an entry that depends on the input.
+
+    The end of a block can cut a few random lookups off from their run. They are then too few to hide each other, and the
+    proof reveals the entries that they read.
+    """
+    read = [gate.operands[0][:SHORTEST_TABLE] for gate in wiring.gates if gate.kind == "lookup"]
+    return not np.isin(flat(read), wiring.cells_of("constant")).all()

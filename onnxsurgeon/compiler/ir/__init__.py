@@ -1,0 +1,1 @@
+"""The integer program. It knows nothing of ONNX or ezkl."""

@@ -1,0 +1,1 @@
+"""From floats to the integer program: calibration, lowering, lookup tables and the search for a precision."""

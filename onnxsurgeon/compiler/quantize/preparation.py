@@ -1,0 +1,48 @@
+"""Takes a model to the static graph of primitives that is calibrated and lowered."""
+
+from dataclasses import dataclass, replace
+
+from onnx_ir import Value
+
+from onnxsurgeon.compiler.quantize.column_functions import Tabulated, set_aside
+from onnxsurgeon.compiler.quantize.primitives import spell_in_primitives
+from onnxsurgeon.errors import CannotFix, listed
+from onnxsurgeon.model.files.load import Source
+from onnxsurgeon.options import Options
+from onnxsurgeon.surgery.caches import cache_outputs
+from onnxsurgeon.surgery.catalogue import all_rules
+from onnxsurgeon.surgery.engine.rule import Purpose
+from onnxsurgeon.surgery.passes import Surgery, fold
+
+STILL_USEFUL = ("select-early",)  # the other rules for cost and accuracy work round ezkl's one scale
+ALSO_USEFUL = ("add-votes-in-turn",)  # of those for tract
+
+
+@dataclass(frozen=True)
+class Prepared:
+    surgery: Surgery
+    tables: dict[Value, Tabulated]  # the column functions, by their results
+    hidden_caches: list[str]  # outputs that were left out because they would give the input away
+
+
+def prepare(source: Source, options: Options) -> Prepared:
+    needless = [
+        rule.name
+        for rule in all_rules()
+        if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY)
+        and rule.name not in (*STILL_USEFUL, *options.enable)
+    ]
+    options = replace(options, skip=[*options.skip, *needless], enable=[*options.enable, *ALSO_USEFUL])
+    surgery = Surgery(source, options, to_compile=True).run(until=fold)
+    if caches := [] if options.outputs else cache_outputs(surgery.model):
+        shown = [name for name in surgery.model.output_names if name not in caches]
+        if not shown:
+            raise CannotFix(
+                f"the model's only outputs are a cache ({listed(caches, 3)}), which would give its input away.",
+                "If a proof should show them all the same, name them with --outputs.",
+            )
+        surgery = Surgery(source, replace(options, outputs=shown), to_compile=True).run(until=fold)
+    with set_aside(surgery.model, surgery.rewriter.pool) as tables:
+        surgery.run()
+        spell_in_primitives(surgery.model.graph, surgery.rewriter.pool)
+    return Prepared(surgery, tables, caches)

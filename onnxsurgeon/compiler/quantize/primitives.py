@@ -1,0 +1,194 @@
+"""Spells a static graph in the few operators that are lowered, so that calibration sees every step."""
+
+import functools
+import math
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType, Node, Value
+
+from onnxsurgeon.compiler.quantize.bound_products import bound_product_as_matmul
+from onnxsurgeon.model.analysis.ranges import interval
+from onnxsurgeon.model.graph.builder import Builder, Pool
+from onnxsurgeon.model.graph.evaluate import array, scalar
+from onnxsurgeon.model.graph.values import (
+    attribute,
+    axis_of,
+    describe,
+    is_constant,
+    made_by,
+    operands,
+    optional,
+    rank,
+    result,
+    shape,
+    size,
+)
+from onnxsurgeon.surgery.engine.rewrite import Rewriter
+from onnxsurgeon.surgery.engine.rule import Purpose, Replacement, rule
+
+RANKED = "ranked"  # marks the scores of a TopK, with the name of its node
+primitive = functools.partial(rule, example="")
+
+
+def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
+    rules = [
+        bound_product_as_matmul,
+        softmax,
+        convolution,
+        einsum,
+        weights_on_the_right,
+        repeated_rows_once,
+        zero_padding,
+        whole_power,
+        top_k,
+        scatter,
+        unguarded,
+    ]
+    Rewriter(rules, pool).run(graph, up_to=Purpose.NEEDED)
+
+
+@primitive("Softmax")
+def softmax(node: Node, op: Builder) -> Replacement:
+    x, axes = operands(node)[0], [axis_of(node, -1)]
+    weights = op.Exp(op.Sub(x, op.ReduceMax(x, axes)))
+    return op.Mul(weights, op.Reciprocal(op.ReduceSum(weights, axes)))
+
+
+@primitive("Conv")
+def convolution(node: Node, op: Builder) -> Replacement:
+    """As the rule plain-conv leaves it: with strides, without dilation."""
+    x, weights, bias = operands(node)[0], operands(node)[1], optional(node, 2)
+    (batch, filters, *spatial), kernel, groups = (
+        shape(result(node)),
+        shape(weights)[2:],
+        attribute(node, "group", 1),
+    )
+    pads = np.reshape(attribute(node, "pads", [0, 0] * len(kernel)), (2, -1)).T
+    for axis, (before, after) in enumerate(pads, start=2):
+        x = _padded(op, x, axis, before, after)
+    axes = tuple(range(2, rank(x)))
+    windows = np.lib.stride_tricks.sliding_window_view(np.arange(size(x)).reshape(shape(x)), kernel, axes)
+    windows = windows[:, :, *(slice(None, None, stride) for stride in attribute(node, "strides"))]
+    taps = np.moveaxis(windows, 1, len(kernel) + 1).reshape(batch * math.prod(spatial), groups, -1)
+    kernels, products = op.reshape(weights, [groups, filters // groups, -1]), []
+    for group in range(groups):
+        rows = op.reshape(op.take(op.reshape(x, [-1]), 0, taps[:, group]), taps[:, group].shape)
+        own_bias = bias and op.pick(op.reshape(bias, [groups, -1]), 0, group)
+        products.append(op.plus(op.MatMul(rows, op.transpose(op.pick(kernels, 0, group), [1, 0])), own_bias))
+    y = op.reshape(op.concat(products, 1), [batch, -1, filters])
+    return op.reshape(op.transpose(y, [0, 2, 1]), shape(result(node)))
+
+
+@primitive("Pad")
+def zero_padding(node: Node, op: Builder) -> Replacement:
+    x, axes = operands(node)[0], optional(node, 3)
+    pads = array(operands(node)[1]).reshape(2, -1).T
+    for axis, (before, after) in zip(array(axes) if axes else range(rank(x)), pads):
+        x = _padded(op, x, axis, before, after)
+    return x
+
+
+def _padded(op: Builder, x: Value, axis: int, before: int, after: int) -> Value:
+    def zeros(count: int) -> Value:
+        return op.const(np.zeros(np.where(np.arange(rank(x)) == axis % rank(x), count, shape(x))), like=x)
+
+    return op.concat([zeros(before), x, zeros(after)], axis)
+
+
+@primitive("Einsum")
+def einsum(node: Node, op: Builder) -> Replacement:
+    """As the rule plain-einsum leaves it: each letter once in a term, and in no term alone unless it is kept."""
+    left, kept = attribute(node, "equation").split("->")
+    (term, y), *others = pairs = list(zip(left.split(","), operands(node)))
+    lengths = {letter: n for letters, x in pairs for letter, n in zip(letters, shape(x))}
+
+    def grouped(x: Value, letters: str, *groups: list[str]) -> Value:
+        ordered = op.transpose(x, [letters.index(letter) for group in groups for letter in group])
+        return op.reshape(ordered, [math.prod(lengths[letter] for letter in group) for group in groups])
+
+    for at, (other, x) in enumerate(others):
+        later = kept + "".join(letters for letters, _ in others[at + 1 :])
+        batch = [letter for letter in term if letter in other and letter in later]
+        summed = [letter for letter in term if letter in other and letter not in later]
+        rows, columns = [c for c in term if c not in other], [c for c in other if c not in term]
+        y = op.MatMul(grouped(y, term, batch, rows, summed), grouped(x, other, batch, summed, columns))
+        term = "".join(batch + rows + columns)
+        y = op.reshape(y, [lengths[letter] for letter in term])
+    return op.transpose(y, [term.index(letter) for letter in kept])
+
+
+@primitive("MatMul")
+def weights_on_the_right(node: Node, op: Builder) -> Replacement:
+    a, b = operands(node)
+    if is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
+        return op.move_axis(op.MatMul(op.move_axis(b, -1, -2), op.move_axis(a, -1, -2)), -1, -2)
+    return None
+
+
+@primitive("MatMul")
+def repeated_rows_once(node: Node, op: Builder) -> Replacement:
+    """Multiplies before rows are repeated. Files from older releases of `fix` double a single row."""
+    a, b = operands(node)
+    gather = made_by(a, "Gather")
+    if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:
+        return None
+    rows, indices = operands(gather)
+    if not is_constant(indices) or rank(indices) != 1 or size(indices) <= shape(rows)[-2]:
+        return None
+    return op.take(op.MatMul(rows, b), -2, array(indices))
+
+
+@primitive("Pow")
+def whole_power(node: Node, op: Builder) -> Replacement:
+    """As products, each of which may be rounded. A rule has seen to an exponent below 2."""
+    x, exponent = operands(node)[0], scalar(operands(node)[1])
+    if exponent is None or not exponent.is_integer() or exponent < 1:
+        return None
+    return functools.reduce(op.Mul, [x] * int(exponent))
+
+
+@primitive("TopK")
+def top_k(node: Node, op: Builder) -> Replacement:
+    """An entry's rank is the number of those that come before it."""
+    axis = axis_of(node, -1)
+    x = op.move_axis(operands(node)[0], axis, -1)
+    length, x.meta[RANKED] = shape(x)[-1], describe(node)
+    column, row = op.reshape(x, [-1, length, 1]), op.reshape(x, [-1, 1, length])
+    pair = (row, column) if attribute(node, "largest", 1) else (column, row)
+    is_ahead = op.Where(
+        op.const(np.tri(length, k=-1, dtype=bool)),
+        *(op.cast(compared, DataType.INT64) for compared in (op.GreaterOrEqual(*pair), op.Greater(*pair))),
+    )
+    places = op.Equal(op.ReduceSum(is_ahead, [2]), np.arange(shape(result(node))[axis]))
+    chosen = op.ReduceSum(op.Mul(column, op.cast(places, x)), [1])
+    return [op.move_axis(op.reshape(chosen, [*shape(x)[:-1], -1]), -1, axis), None]
+
+
+@primitive("ScatterElements")
+def scatter(node: Node, op: Builder) -> Replacement:
+    """One update after the other, so that the last of several to one place stays."""
+    (x, indices, updates), axis = operands(node), axis_of(node)
+    positions = op.const(np.indices(shape(x))[axis], like=indices)
+    for other, (length, whole) in enumerate(zip(shape(indices), shape(x))):
+        if other != axis:  # an index of -1 meets no position
+            indices = op.Sub(_padded(op, op.Add(indices, 1), other, 0, whole - length), 1)
+            updates = _padded(op, updates, other, 0, whole - length)
+    for turn in range(shape(indices)[axis]):
+        x = op.Where(op.Equal(op.take(indices, axis, [turn]), positions), op.take(updates, axis, [turn]), x)
+    return x
+
+
+@primitive("Log", "Pow")
+def unguarded(node: Node, op: Builder) -> Replacement:
+    """Drops the test that an argument such as x + 1e-10 is above 0.
+
+    A rule adds that test because ezkl would round the epsilon away. Here the epsilon goes into the function's table.
+    """
+    choice, *others = operands(node)
+    if (guard := made_by(choice, "Where")) is None:
+        return None
+    condition, x, _ = operands(guard)
+    test = made_by(condition, "Greater", "GreaterOrEqual")
+    is_guard = test and test.inputs[0] is x and scalar(test.inputs[1]) == 0 and shape(x) == shape(choice)
+    return op.like(node, x, *others) if is_guard and interval(x).low > 0 else None

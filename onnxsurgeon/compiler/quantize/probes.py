@@ -1,0 +1,195 @@
+"""Makes up inputs that the circuit accepts although calibration has not seen them. This runs in a child process.
+
+A prover may choose any input within the ranges, so the precision is tried on more than the samples: on single columns
+moved across their range, on blends of two samples, and on points where the model is about to change its decision.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Loader, Tensors
+from onnxsurgeon.compiler.ir.program import Array
+from onnxsurgeon.compiler.quantize.input_ranges import STRIDES_IN_VARIATION, InputColumns, Stated
+
+CLEAR_CHANGE = 1 / 4  # A move matters if it changes a result by this share of its usual magnitude.
+STRIDE_OCTAVES = 64  # The search for a stride covers this many powers of two, down from the widest range.
+STRIDE_RUNS = 12  # That search takes this many runs of the model: six halvings, from two samples.
+MOVE_OCTAVES = 8  # A moved column goes between all and 2^-8 of the way to an end of its range.
+HALVINGS = 10  # A point near a decision is found by halving the way between two others this many times.
+CORNERS = 16  # So many anchors have all stated columns at an end of their ranges at once.
+MOST_PROBES = 384
+
+
+@dataclass(frozen=True)
+class Probe:
+    feeds: Tensors
+    expected: Tensors  # the static model's results
+
+
+@dataclass(frozen=True)
+class Exploration:
+    columns: dict[str, InputColumns]
+    anchors: list[Tensors]  # Inputs that the circuit should accept, so they count when ranges are chosen.
+    probes: list[Probe]  # Inputs on which the circuit must be right if it accepts them.
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """Runs the static model on made-up inputs, about `runs` times for each of its two tasks."""
+
+    load: Loader
+    model: Path
+    samples: Sequence[Tensors]
+    judged: Mapping[str, float]  # the results that are compared, each with its usual magnitude
+    deciding: Sequence[str]  # those among them whose largest entry, or whose sign, is a decision
+    runs: int
+
+    def explore(self, observed: Mapping[str, InputColumns], stated: Stated) -> Exploration:
+        session = _Session(self)
+        strides = {name: session.strides(name, x, self.runs // len(observed)) for name, x in observed.items()}
+        columns = {
+            name: x.with_strides(strides[name]).with_stated(stated.get(name, {}))
+            for name, x in observed.items()
+        }
+        anchors = [x for name, own in columns.items() for x in session.anchors(name, own, strides[name])]
+        count = min(self.runs // 4, MOST_PROBES) // 3
+        moved, blends = session.moved(columns, count), session.blends(columns, count)
+        near = session.near_decisions(columns, [*moved, *blends], min(count, self.runs // (2 * HALVINGS)))
+        return Exploration(
+            columns, [x.feeds for x in anchors], [*anchors[:MOST_PROBES], *moved, *blends, *near]
+        )
+
+
+class _Session:
+    def __init__(self, explorer: Explorer) -> None:
+        self._explorer, self._samples = explorer, explorer.samples
+        self._run = explorer.load(explorer.model, list(explorer.judged))
+        self._rng = np.random.default_rng(0)
+
+    def strides(self, name: str, columns: InputColumns, runs: int) -> Array:
+        """For each quiet column, the smallest power of two by which it must move to change a result clearly.
+
+        Where the model is too slow to try each column, neighbours move together, and all get the finest stride.
+        """
+        strides, quiet = np.full(len(columns.is_quiet), np.inf), np.flatnonzero(columns.is_quiet)
+        top = int(np.log2(columns.range.high.max() or 1)) + 1
+        for group in self._groups(quiet, runs // STRIDE_RUNS):
+            harmless, clear = top - STRIDE_OCTAVES + 1, top + 1
+            while clear - harmless > 1:
+                middle = (harmless + clear) // 2
+                if self._matters(name, columns.range.axis, group, 2.0**middle):
+                    clear = middle
+                else:
+                    harmless = middle
+            strides[group] = 2.0**clear if clear <= top else np.inf
+        return strides
+
+    def anchors(self, name: str, columns: InputColumns, strides: Array) -> list[Probe]:
+        """Samples with a stated column at each end of its range, and with a constant column changed.
+
+        A constant whole number is raised by 1, as a rare flag would be. Any other moves by a few strides.
+        """
+        bounds, found = columns.range, list[Tensors]()
+        most = self._explorer.runs // STRIDE_RUNS
+        for group in self._groups(np.flatnonzero(bounds.is_stated), most):
+            for end in (bounds.low, bounds.high):
+                found.append(_changed(self._any_sample(), name, bounds.axis, group, 0, end[group]))
+        stated = np.flatnonzero(bounds.is_stated)
+        for _ in range(CORNERS if len(stated) > 1 else 0):
+            ends = np.where(self._rng.random(len(stated)) < 0.5, bounds.low[stated], bounds.high[stated])
+            found.append(_changed(self._any_sample(), name, bounds.axis, stated, 0, ends))
+        moves = np.where(columns.is_whole, 1, np.minimum(STRIDES_IN_VARIATION * strides, bounds.high / 2))
+        for group in self._groups(np.flatnonzero(columns.is_constant & ~bounds.is_stated), most):
+            found.append(_changed(self._any_sample(), name, bounds.axis, group, 1, moves[group]))
+        return self._answered(found)
+
+    def moved(self, inputs: Mapping[str, InputColumns], count: int) -> list[Probe]:
+        """Samples in which one column has moved toward an end of its range. The columns take turns."""
+        every = [(name, column) for name, x in inputs.items() for column in range(len(x.is_quiet))]
+        found = []
+        for at in itertools.islice(itertools.cycle(self._rng.permutation(len(every))), count):
+            name, column = every[at]
+            bounds = inputs[name].range
+            end = self._rng.choice([bounds.low[column], bounds.high[column]])
+            way = 2.0 ** -self._rng.uniform(0, MOVE_OCTAVES)
+            found.append(_changed(self._any_sample(), name, bounds.axis, [column], 1 - way, way * end))
+        return self._answered(found)
+
+    def blends(self, inputs: Mapping[str, InputColumns], count: int) -> list[Probe]:
+        pairs = ((self._any_sample(), self._any_sample()) for _ in range(count))
+        return self._answered([_blend(a, b, self._rng.random(), inputs) for a, b in pairs])
+
+    def near_decisions(
+        self, inputs: Mapping[str, InputColumns], others: Sequence[Probe], count: int
+    ) -> list[Probe]:
+        """Points between a sample and another input for which the model decides otherwise."""
+        if not self._explorer.deciding or not count:
+            return []
+        starts = self._answered([self._any_sample() for _ in range(count)])
+        ends = [(self._decision(x), x) for x in (*starts, *others)]
+        found = []
+        for near in starts:
+            decision = self._decision(near)
+            if opposite := [x for theirs, x in ends if theirs != decision]:
+                far = opposite[self._rng.integers(len(opposite))]
+                for _ in range(self._rng.integers(2, HALVINGS + 1)):
+                    for middle in self._answered([_blend(near.feeds, far.feeds, 0.5, inputs)]):
+                        near, far = (middle, far) if self._decision(middle) == decision else (near, middle)
+                found.append(near)
+        return found
+
+    def _matters(self, name: str, axis: int, group: Array, move: float) -> bool:
+        """A move for which the model has no finite result matters too."""
+        for feeds in (self._samples[0], self._samples[-1]):
+            pair = self._answered([feeds, _changed(feeds, name, axis, group, 1, move)])
+            if len(pair) < 2 or any(
+                np.abs(pair[0].expected[y] - pair[1].expected[y]).max() > CLEAR_CHANGE * usual
+                for y, usual in self._explorer.judged.items()
+            ):
+                return True
+        return False
+
+    def _decision(self, probe: Probe) -> list[object]:
+        scores = (np.atleast_1d(probe.expected[name]) for name in self._explorer.deciding)
+        return [(y.argmax(-1) if y.shape[-1] > 1 else y > 0).tolist() for y in scores]
+
+    def _answered(self, inputs: Sequence[Tensors]) -> list[Probe]:
+        """Those inputs for which the model has a finite result, each with that result."""
+        found = []
+        for feeds in inputs:
+            try:
+                results = self._run(feeds) if self._explorer.judged else {}
+            except Exception:  # The model checks its input, and onnxruntime's errors have no common class.
+                continue
+            if all(np.isfinite(y).all() for y in (*results.values(), *feeds.values())):
+                found.append(Probe(feeds, results))
+        return found
+
+    def _any_sample(self) -> Tensors:
+        return self._samples[int(self._rng.integers(len(self._samples)))]
+
+    @staticmethod
+    def _groups(columns: Array, most: int) -> Iterator[Array]:
+        yield from np.array_split(columns, min(len(columns), max(most, 1))) if len(columns) else ()
+
+
+def _changed(
+    feeds: Tensors, name: str, axis: int, columns: Array | list[int], factor: float, addend: Array | float
+) -> Tensors:
+    """A copy in which each of the columns holds factor * x + addend."""
+    changed = np.array(feeds[name], np.float64, ndmin=1)
+    by_column = np.moveaxis(changed, axis, -1)
+    by_column[..., columns] = factor * by_column[..., columns] + addend
+    with np.errstate(over="ignore"):
+        return {**feeds, name: changed.astype(feeds[name].dtype).reshape(feeds[name].shape)}
+
+
+def _blend(a: Tensors, b: Tensors, way: float, inputs: Mapping[str, InputColumns]) -> Tensors:
+    """Numbers lie that far on the way from a to b. Any other input, such as a category or a mask, is a's."""
+    return a | {
+        name: np.asarray((1 - way) * a[name] + way * b[name]).astype(a[name].dtype) for name in inputs
+    }

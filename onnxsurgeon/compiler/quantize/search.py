@@ -1,0 +1,214 @@
+"""Finds the precision that meets a tolerance, and the plan that proves it soonest."""
+
+import bisect
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxsurgeon import limits
+from onnxsurgeon.compiler.constraints.layout import BYTES
+from onnxsurgeon.compiler.ir.program import Array
+from onnxsurgeon.compiler.partition.split import LARGE, NoFit, Plan, plan
+from onnxsurgeon.compiler.quantize.accuracy import Examiner, Outcome
+from onnxsurgeon.compiler.quantize.lowering import Lowered, Lowering
+from onnxsurgeon.compiler.quantize.parameters import Precision
+from onnxsurgeon.errors import CannotFix, byte_text, share_text
+from onnxsurgeon.options import Progress
+
+LEAST_BITS, FIRST_BITS, MOST_BITS = 6, 11, 24
+LEAST_LIMB, USUAL_LIMB, MOST_LIMB = 9, 13, 14
+NO_SLOWER = 1.1, 0.2  # a share and seconds; within them, more bits are taken to be free
+MEMORY_STEP, MOST_MEMORY = 1.1, 10**10
+NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
+
+
+@dataclass(frozen=True)
+class Design:
+    precision: Precision
+    lowered: Lowered
+    plan: Plan
+    outcome: Outcome
+    is_widened: bool  # the held-out samples had a say in the ranges
+
+
+def best_design(examiner: Examiner, memory: float, public_inputs: bool, progress: Progress) -> Design:
+    design = Search(examiner, False, public_inputs, progress).run(memory)
+    if not design.outcome.refusals:
+        return design
+    return Search(examiner, True, public_inputs, progress).run(memory)
+
+
+class Search:
+    """A precision must be right on every sample. It must also keep each risk for unseen inputs within the tolerance,
+    unless no precision can: a model that jumps, as a tree on computed features does, is always off somewhere.
+    """
+
+    def __init__(
+        self, examiner: Examiner, with_held_out: bool, public_inputs: bool, progress: Progress
+    ) -> None:
+        self._examiner, self._progress, self._is_widened = examiner, progress, with_held_out
+        self._may_refuse = set() if with_held_out else set(examiner.calibration.held_out)
+        lowering_plan = examiner.calibration.plan(with_held_out)
+        self._lowered = functools.lru_cache(2)(
+            lambda precision: Lowering(lowering_plan, precision).run(public_inputs)
+        )
+        self._outcomes: dict[Precision, Outcome | CannotFix] = {}
+        self._allowed_risks: Array = np.ones(())
+
+    def run(self, memory: float) -> Design:
+        for bits in range(self._least_bits(), MOST_BITS + 1):
+            if not (plans := self._plans(bits, memory)):
+                raise self._too_little(bits, memory)
+            for precision, chosen in self._with_free_bits(bits, plans, memory):
+                if outcome := self._passing(precision):
+                    return Design(precision, self._lowered(precision), chosen, outcome, self._is_widened)
+        raise self._blame()
+
+    def _least_bits(self) -> int:
+        """Each bit halves the error, so a trial shows about where to look."""
+        bits = FIRST_BITS
+        while not self._passing(_usual(bits)) and bits < MOST_BITS:
+            outcome = self._outcomes[_usual(bits)]
+            excess = self._excess(outcome) if isinstance(outcome, Outcome) else math.inf
+            bits = min(
+                bits + (min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2), MOST_BITS
+            )
+        if not self._right_trials():  # Fewer bits may fit the integers where more do not.
+            any(self._right(_usual(bits)) for bits in range(FIRST_BITS - 1, LEAST_BITS - 1, -2))
+        if not (right := self._right_trials()):
+            raise self._blame()
+        if not any(map(self._passing, map(_usual, right))):
+            least = np.min([x.risks for x in right.values()], 0)
+            calmest = min(right.values(), key=lambda x: (x.risks / np.maximum(least, 1)).max())
+            self._allowed_risks = np.where(calmest.risks > 1, NEAR_BEST * calmest.risks, 1)
+        bits = min(bits for bits in right if self._passing(_usual(bits)))
+        while (
+            bits > LEAST_BITS
+            and self._excess(right[bits]) < 0.8
+            and (fewer := self._passing(_usual(bits - 1)))
+        ):
+            bits -= 1
+            right[bits] = fewer
+        return bits
+
+    def _right_trials(self) -> dict[int, Outcome]:
+        tried = [x for x in self._outcomes if x == _usual(x.bits)]
+        return {x.bits: outcome for x in tried if (outcome := self._right(x))}
+
+    def _excess(self, outcome: Outcome) -> float:
+        """The factor by which the errors must still fall."""
+        with np.errstate(invalid="ignore"):
+            risks = np.nan_to_num(outcome.risks / self._allowed_risks, posinf=np.inf)
+        return max(outcome.error / self._examiner.tolerance.share, float(risks.max()))
+
+    def _passing(self, precision: Precision) -> Outcome | None:
+        outcome = self._right(precision)
+        return outcome if outcome and (outcome.risks <= self._allowed_risks).all() else None
+
+    def _right(self, precision: Precision) -> Outcome | None:
+        """The outcome at that precision, if the program is right on every sample."""
+        if precision not in self._outcomes:
+            self._progress(f"trying {precision.bits} bits")
+            try:
+                self._outcomes[precision] = self._examiner.outcome(self._lowered(precision))
+            except CannotFix as error:  # So many bits do not fit the integers.
+                self._outcomes[precision] = error
+        outcome = self._outcomes[precision]
+        if isinstance(outcome, CannotFix) or outcome.fault or outcome.refusals.keys() - self._may_refuse:
+            return None
+        return outcome
+
+    def _plans(self, bits: int, memory: float) -> list[tuple[Precision, Plan]]:
+        """The quickest first. Short limbs take more gates, and long ones take longer tables."""
+        found: list[tuple[Precision, Plan]] = []
+        even = {bits + 1, bits, math.ceil((bits + 1) / 2), LEAST_LIMB + 1, LEAST_LIMB}
+        others = sorted(even.intersection(range(LEAST_LIMB, MOST_LIMB + 1)), reverse=True)
+        for limb in dict.fromkeys([_usual(bits).limb, *others]):
+            self._progress(f"laying out {bits} bits in limbs of {limb}")
+            precision = Precision(bits, limb)
+            try:
+                found.append((precision, plan(self._lowered(precision).program, limb, memory)))
+            except NoFit:
+                continue
+            seconds = [chosen.seconds for _, chosen in found]
+            if min(seconds) > LARGE or (limb < bits and seconds[-1] > 1.2 * min(seconds)):
+                break
+        return sorted(found, key=lambda pair: pair[1].seconds)
+
+    def _with_free_bits(
+        self, bits: int, plans: list[tuple[Precision, Plan]], memory: float
+    ) -> list[tuple[Precision, Plan]]:
+        """Time goes up in steps, with the rows and columns. Bits that fill a step are margin for unseen inputs."""
+        quickest = plans[0][1]
+        if len(quickest.parts) > 1:
+            return plans
+        limit, free = quickest.seconds * NO_SLOWER[0] + NO_SLOWER[1], []
+
+        def is_slower(more: int) -> bool:
+            try:
+                best = [
+                    x for x in self._plans(more, memory)[:1] if x[1].seconds <= limit and len(x[1].parts) == 1
+                ]
+            except CannotFix:  # so many bits no longer fit the integers
+                return True
+            free.extend(best)
+            return not best
+
+        if bits < MOST_BITS and not is_slower(bits + 1):
+            bisect.bisect_left(range(bits + 2, MOST_BITS + 1), True, key=is_slower)
+        return [*sorted(free, key=lambda pair: -pair[0].bits), *plans]
+
+    def _too_little(self, bits: int, memory: float) -> CannotFix:
+        enough = max(memory, BYTES.start)
+        while not self._plans(bits, enough := _round_up(enough * MEMORY_STEP)):
+            if enough > MOST_MEMORY:
+                return CannotFix(
+                    f"a proof of this model would be larger than the limit of {byte_text(limits.PROOF_BYTES)}.",
+                    "Choose smaller sizes, or fewer --outputs.",
+                )
+        return CannotFix(
+            f"no split of this model fits in {byte_text(memory)}.",
+            f"The least that would do is about --memory {enough / 1e6:.0f}MB.",
+        )
+
+    def _blame(self) -> CannotFix:
+        """Says what went wrong at the precision that came closest, and advises only what would get past that."""
+        outcomes = {x: outcome for x, outcome in self._outcomes.items() if isinstance(outcome, Outcome)}
+        if not outcomes:
+            return next(error for error in self._outcomes.values() if isinstance(error, CannotFix))
+        precision = min(
+            outcomes, key=lambda x: (len(outcomes[x].refusals.keys() - self._may_refuse), outcomes[x].error)
+        )
+        outcome, start = outcomes[precision], f"no precision up to {MOST_BITS} bits meets the tolerance"
+        for at in sorted(outcome.refusals.keys() - self._may_refuse):
+            return CannotFix(
+                f"{start}: sample {at} is refused, as {outcome.refusals[at]}.",
+                "If such inputs need no proof, leave them out of the data.",
+            )
+        if (fault := outcome.fault) is None:
+            return CannotFix(f"{start} in a circuit that fits the memory.", "Raise --memory.")
+        culprit = self._examiner.culprit(self._lowered(precision), fault.sample)
+        if fault.has_other_label:
+            cause = f"{fault.error.place} differs from the original's, since a rounding decides it"
+            advice = "Leave that sample out of the data: `prove` refuses any input on which the two differ."
+        else:
+            cause = f"{fault.error}, and the tolerance is {share_text(self._examiner.tolerance.share)}"
+            enough = math.ceil(outcome.error * 105) / 100 if outcome.error < 0.5 else None
+            advice = (
+                f"--tolerance {enough} would do."
+                if enough
+                else "No tolerance would help; change that node in the model."
+            )
+        return CannotFix(
+            f"{start}: on sample {fault.sample}, {cause}{f'; {culprit}' if culprit else ''}.", advice
+        )
+
+
+def _usual(bits: int) -> Precision:
+    return Precision(bits, min(max(bits + 1, LEAST_LIMB), USUAL_LIMB))
+
+
+def _round_up(memory: float) -> float:
+    return math.ceil(memory / 1e6) * 1e6

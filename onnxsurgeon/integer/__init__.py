@@ -1,1 +1,0 @@
-"""From a static model to a program of exact integer steps, and its simulator."""

@@ -1,0 +1,1 @@
+"""Model files, the static graph, what is known of it without running it, and data files."""

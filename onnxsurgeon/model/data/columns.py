@@ -1,0 +1,177 @@
+"""From a table's columns to a model's inputs: by name, by the names that a circuit remembers, or in order."""
+
+import functools
+import itertools
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxsurgeon.errors import BadInput, counted, listed, nearest
+from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.categories import Unclear, categories
+from onnxsurgeon.model.data.spreadsheets import SUFFIXES, from_frame, read_csv
+from onnxsurgeon.model.data.table import Row
+from onnxsurgeon.model.graph.values import Array
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A table, and the name of its column of truths."""
+
+    table: Any  # a path or a DataFrame
+    label: str
+
+
+def labelled(data: Any, label: str | None) -> Any:
+    if label is not None and not is_table(data):
+        raise BadInput("--label names a column of a CSV file.", "Give one with --data, or leave --label out.")
+    return data if label is None else Labelled(data, label)
+
+
+def is_table(data: object) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return Path(data).suffix.lower() in SUFFIXES
+    return isinstance(data, Labelled) or (hasattr(data, "to_csv") and hasattr(data, "columns"))
+
+
+class Columns:
+    """A table, with the position of its column of truths in `label` and those of all other columns in `free`."""
+
+    def __init__(self, data: Any, inputs: Sequence[Input]) -> None:
+        source, label = (data.table, data.label) if isinstance(data, Labelled) else (data, None)
+        words = {name for x in inputs for name in x.names}.difference(x.name for x in inputs)
+        is_file = isinstance(source, str | os.PathLike)
+        self.table = read_csv(Path(source), words) if is_file else from_frame(source)
+        self.where, self.free = self.table.where, list(self.table.columns)
+        self.label = None if label is None else self._required(label, "--label")
+        self.free = [at for at in self.free if at != self.label]
+        self._inputs = inputs
+
+    @functools.cached_property
+    def _chosen(self) -> dict[Input, list[int]]:
+        """Each input's columns. They are found on demand, since a table of texts has truths but no such columns."""
+        own = self._of_only_input if len(self._inputs) == 1 else self._by_name
+        chosen = {x: self._remembered(x) or own(x) for x in self._inputs}
+        if twice := [at for at, count in Counter(itertools.chain(*chosen.values())).items() if count > 1]:
+            raise BadInput(
+                f"in {self.where}, the column {self.table.name(twice[0])} would feed two inputs.",
+                "Give each input a column of exactly its name.",
+            )
+        for x, columns in chosen.items():
+            if len(self.table.rows) % (batch := math.prod(x.shape) // len(columns)):
+                raise BadInput(
+                    f"{self.where} has {counted(len(self.table.rows), 'row')}, and {x.name} takes {batch} at a time.",
+                    f"Give a multiple of {batch}.",
+                )
+        return chosen
+
+    @property
+    def names(self) -> dict[str, tuple[str, ...]]:
+        """Of each input's columns, where the table has names that tell them apart."""
+        found = {x.name: tuple(map(self.table.name, own)) for x, own in self._chosen.items()}
+        return {name: own for name, own in found.items() if self.table.header and len(set(own)) == len(own)}
+
+    def truths(self) -> list[tuple[str, float | None]]:
+        """Each as it is written, and as a number if it is one."""
+        return [] if self.label is None else [self._truth(row, self.label) for row in self.table.rows]
+
+    def values(self) -> dict[str, Array]:
+        """By input, with a row for each of the table's."""
+        return {
+            x.name: np.array(
+                [[self._cell(x, row, at) for at in own] for row in self.table.rows], x.type.numpy()
+            )
+            for x, own in self._chosen.items()
+        }
+
+    def _remembered(self, x: Input) -> list[int]:
+        names = x.columns if self.table.header else ()
+        return [self._required(name, "the circuit's calibration data") for name in names]
+
+    def _by_name(self, x: Input) -> list[int]:
+        if not self.table.header:
+            raise BadInput(
+                f"{self.where} has no header.", "Name each column after its input in the first row."
+            )
+        width = math.prod(x.shape[1:] or x.shape)
+        if width == 1 or (len(x.shape) == 1 and self._named(x.name) is not None):
+            return [self._required(x.name, "the model")]
+        return [self._required(f"{x.name}_{at}", "the model") for at in range(width)]
+
+    def _of_only_input(self, x: Input) -> list[int]:
+        width = math.prod(x.shape[1:] or x.shape)
+        if (width == 1 or len(x.shape) == 1) and (named := self._named(x.name)) is not None:
+            return [named]
+        if len(self.free) not in (width, math.prod(x.shape)):
+            names = listed(map(self.table.name, self.free), 40)
+            raise BadInput(
+                f"{self.where} has {counted(len(self.free), 'column')} ({names}), and the input {x.name} takes {width:,}.",
+                "Name a column of truths with --label, and delete any other that the model does not take."
+                if len(self.free) > width
+                else "Give the columns that the model was trained on, in their order.",
+            )
+        return self.free
+
+    def _named(self, name: str) -> int | None:
+        """Letter case and punctuation count only where they tell two columns apart."""
+        for form in (str, plain_name) if self.table.header else ():
+            if len(found := [at for at in self.free if form(self.table.name(at)) == form(name)]) > 1:
+                raise BadInput(
+                    f"{self.where} has {len(found)} columns named {name}.", "Rename or delete one."
+                )
+            if found:
+                return found[0]
+        return None
+
+    def _required(self, name: str, why: str) -> int:
+        if (found := self._named(name)) is None:
+            raise BadInput(f"{self.where} has no column {name}, which {why} names.", self._advice(name))
+        return found
+
+    def _advice(self, name: str) -> str:
+        return nearest(name, map(self.table.name, self.free)) if self.table.header else "Give it a header."
+
+    def _cell(self, x: Input, row: Row, column: int) -> float:
+        if x.names:
+            return self._category(x, row, column)
+        number, kind = self.table.number(row, column), x.type
+        if number is None:
+            if not x.may_be_missing:
+                raise self.table.bad_cell(
+                    row, column, "is missing, and the model needs a value", "Fill it in."
+                )
+            return math.nan
+        if kind.is_floating_point():
+            fits = abs(number) <= float(kind.max) * (1 + 2**-25)  # as far as the largest one's decimal form
+        else:
+            low, high = (kind.min, kind.max) if kind.is_integer() else (0, 1)
+            fits = int(low) <= number <= int(high) and number == int(number)
+        if not fits or math.isinf(number):
+            raise self.table.bad_cell(
+                row, column, f"does not fit {x.name}, which is {kind.name.lower()}", "Correct it."
+            )
+        return number
+
+    def _category(self, x: Input, row: Row, column: int) -> int:
+        try:
+            return categories(x.names).of_cell((row.values or row.cells)[column])
+        except Unclear as unclear:
+            raise self.table.bad_cell(row, column, unclear.cause, unclear.advice) from None
+
+    def _truth(self, row: Row, column: int) -> tuple[str, float | None]:
+        try:
+            return row.cells[column].strip(), self.table.number(row, column)
+        except BadInput:
+            return row.cells[column].strip(), None
+
+
+def plain_name(name: str) -> str:
+    """As exporters make an input's name of a column's."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

@@ -1,0 +1,198 @@
+"""Finds the texts in the data that comes with a tokenizer: lines, a table's columns, or the fields of records."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxsurgeon.errors import BadInput, listed
+from onnxsurgeon.model.data.columns import Columns, is_table, plain_name
+from onnxsurgeon.model.data.reading import SUFFIXES, read_content
+from onnxsurgeon.model.data.table import MISSING, NUMBER, Row, Table
+
+TEXT, SECOND_TEXT = (
+    "text",
+    "text_pair",
+)  # These are the names that Hugging Face's tokenizers give their arguments.
+NAME_THEM = f"Name the column of texts {TEXT}, and for pairs name the second one {SECOND_TEXT}."
+# Under these names, common data sets keep a pair's first and second text.
+PAIRS = [
+    (TEXT, SECOND_TEXT),
+    ("premise", "hypothesis"),
+    *(("question", second) for second in ("answer", "context", "passage", "sentence")),
+    *(("query", second) for second in ("document", "passage")),
+]
+HEADINGS = (
+    "comment content document message prompt query question review sentence sentences texts tweet".split()
+)
+NOT_TEXTS = ("class", "id", "idx", "label", "labels", "target")
+
+
+class Text(NamedTuple):
+    place: str  # such as "line 3", for an error message
+    content: str | tuple[str, ...]  # one text, or a pair
+
+
+class Corpus(NamedTuple):
+    where: str
+    texts: list[Text]
+    remarks: list[str]
+
+
+def read_corpus(data: Any) -> Corpus:
+    if is_table(data):
+        columns = Columns(data, [])
+        return _of_table(columns.table, columns.free, has_label=columns.label is not None)
+    if not isinstance(data, str | os.PathLike):
+        return _of_values("the data", data)
+    if Path(data).suffix.lower() in SUFFIXES:
+        return _of_values(str(data), read_content(Path(data)).values)
+    return _of_values(str(data), _lines(Path(data)))
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not text in UTF-8.", "Save it as that, with one text per line.") from error
+
+
+def _of_values(where: str, values: Any) -> Corpus:
+    """Read columns by name, records, or a list of texts and pairs."""
+    if isinstance(values, Mapping):
+        columns = {name: _as_list(column) for name, column in values.items()}
+        if len(set(map(len, columns.values()))) > 1:
+            raise BadInput(
+                f"in {where}, {listed(map(str, columns))} differ in length.", "Give each a value per sample."
+            )
+        return _of_records(where, [dict(zip(columns, row)) for row in zip(*columns.values())])
+    items = _as_list(values)
+    if items and all(isinstance(item, Mapping) for item in items):
+        return _of_records(where, items)
+    if items and all(isinstance(item, np.ndarray) for item in items):
+        if len(items) > 1:
+            raise BadInput(f"{where} holds {len(items)} arrays without names.", NAME_THEM)
+        items = _as_list(items[0])
+    texts = [Text(f"line {at}", _content(where, at, item)) for at, item in enumerate(items, start=1)]
+    return Corpus(where, [text for text in texts if text.content], [])
+
+
+def _content(where: str, number: int, item: Any) -> str | tuple[str, ...]:
+    """Within a line, a tab sets the two texts of a pair apart."""
+    parts = item.strip().split("\t", 1) if isinstance(item, str) else _as_list(item)
+    if len(parts) not in (1, 2) or not all(isinstance(part, str) for part in parts):
+        raise BadInput(
+            f"in {where}, entry {number} is neither a text nor a pair of texts.",
+            "Give strings, or leave out --tokenizer if the data holds token ids.",
+        )
+    return _one_or_pair(parts)
+
+
+def _of_records(where: str, records: Sequence[Mapping[Any, Any]]) -> Corpus:
+    """Only the fields that hold strings can be texts."""
+    names = list(
+        dict.fromkeys(name for record in records for name, x in record.items() if isinstance(x, str))
+    )
+    if not names:
+        raise BadInput(
+            f"{where} holds no texts.", "Give strings, or leave out --tokenizer if it holds token ids."
+        )
+    rows = [
+        Row(at, [x if isinstance(x := record.get(name), str) else "" for name in names])
+        for at, record in enumerate(records)
+    ]
+    table = Table(where, list(map(str, names)), rows)
+    return _of_table(table, table.columns, has_label=False)
+
+
+def _of_table(table: Table, free: Sequence[int], has_label: bool) -> Corpus:
+    with_words = [at for at in free if not _holds_numbers(table, at) or plain_name(table.name(at)) == TEXT]
+    candidates = [at for at in with_words if plain_name(table.name(at)) not in NOT_TEXTS]
+    chosen = _named_columns(table, candidates)
+    if table.is_from_file and not (chosen or has_label or _has_sure_header(table, free)):
+        raise BadInput(
+            f"in {table.where}, the first row may be a header or a sample.",
+            f"{NAME_THEM} A file with a text on each line, and no header, should end in .txt.",
+        )
+    if not candidates:
+        raise BadInput(
+            f"{table.where} has no column of texts.",
+            "Add one, or leave out --tokenizer if it holds token ids.",
+        )
+    if not chosen and len(candidates) > 1:
+        raise BadInput(
+            f"in {table.where}, it is unclear which of the columns {listed(map(table.name, candidates), 12)} "
+            "the model should read.",
+            NAME_THEM,
+        )
+    chosen = chosen or candidates
+    texts = [
+        Text(f"row {row.number}", _one_or_pair([_cell(table, row, at) for at in chosen]))
+        for row in table.rows
+    ]
+    read, unread = (
+        listed(table.name(at) for at in candidates if (at in chosen) == side) for side in (True, False)
+    )
+    return Corpus(table.where, texts, [f"the model reads {read}, and not {unread}"] if unread else [])
+
+
+def _named_columns(table: Table, candidates: Sequence[int]) -> list[int]:
+    """Return the columns whose names show that they hold the texts, in the model's order, if there are any."""
+    places = {plain_name(table.name(at)): at for at in candidates}
+    if not table.header or len(places) < len(candidates):
+        return []
+    numbered = [
+        (name, second)
+        for name in places
+        if re.search(r"(?<![0-9])1$|_a$", name)
+        for second in [name[:-1] + ("2" if name[-1] == "1" else "b")]
+    ]
+    for pair in [*PAIRS, *numbered]:
+        if places.keys() == set(pair) or (pair[0] == TEXT and places.keys() >= set(pair)):
+            return [places[name] for name in pair]
+    # A further column such as text_2 may be the second half of a pair.
+    if [name for name in places if name.startswith(TEXT)] == [TEXT]:
+        return [places[TEXT]]
+    return list(candidates) if len(places) == 1 and places.keys() <= set(HEADINGS) else []
+
+
+def _has_sure_header(table: Table, columns: Sequence[int]) -> bool:
+    """Any text could be a column's name, but a word above a column of numbers is no sample."""
+    return bool(table.header) and any(
+        _holds_numbers(table, at)
+        and any(row.cells[at].strip() for row in table.rows)
+        and table.name(at).isidentifier()
+        for at in columns
+    )
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    cells = (row.cells[column].strip() for row in table.rows)
+    return all(NUMBER.fullmatch(cell) or cell.lower() in MISSING for cell in cells)
+
+
+def _cell(table: Table, row: Row, column: int) -> str:
+    if not row.cells[column].strip():
+        raise table.bad_cell(
+            row, column, "is missing, and the model needs a text", "Fill it in, or delete the row."
+        )
+    return row.cells[column]
+
+
+def _one_or_pair(parts: Sequence[str]) -> str | tuple[str, ...]:
+    return parts[0].strip() if len(parts) == 1 else tuple(part.strip() for part in parts)
+
+
+def _as_list(values: Any) -> list[Any]:
+    """A lone value, such as the text of a single record, is a list of one."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return (
+        list(values)
+        if hasattr(values, "__iter__") and not isinstance(values, str | bytes | Mapping)
+        else [values]
+    )

@@ -1,0 +1,113 @@
+"""How a circuit takes its user's data: the original's inputs, the tables of embeddings outside, and pinned values."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+from onnx_ir import DataType
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.model.analysis.roles import Input, Role
+from onnxsurgeon.model.data.columns import Columns, is_table
+from onnxsurgeon.model.data.datasets import Data, read_samples, read_texts, unknown_categories
+from onnxsurgeon.model.data.embeddings import Lookup, look_up
+from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.graph.values import Array, Shape
+
+
+@dataclass(frozen=True)
+class StoredLookup:
+    input: str
+    shape: Shape
+    ids: Input
+    offset: int
+    table: Array
+
+
+class StoredInputSchema(msgspec.Struct, frozen=True, rename={"label_map": "legend"}):
+    taken: list[Input]
+    known: list[Input]
+    order: list[str]
+    lookups: list[StoredLookup]
+    pinned: dict[str, Array]
+    last_token: list[str]
+    label_map: LabelMap
+
+
+@dataclass(frozen=True)
+class InputSchema:
+    taken: list[Input]  # what the data must hold
+    known: list[Input]  # what it may hold: the original's inputs, with those that were dropped or pinned
+    order: list[str]  # the circuit's own inputs
+    lookups: Sequence[Lookup]
+    pinned: Tensors
+    last_token: list[str]  # the outputs that hold the last position only
+    label_map: LabelMap
+
+    @classmethod
+    def of(cls, stored: StoredInputSchema) -> "InputSchema":
+        lookups = [Lookup(x.input, x.shape, x.ids, x.offset, x.table.view) for x in stored.lookups]
+        return cls(
+            stored.taken,
+            stored.known,
+            stored.order,
+            lookups,
+            stored.pinned,
+            stored.last_token,
+            stored.label_map,
+        )
+
+    def stored(self) -> StoredInputSchema:
+        lookups = [StoredLookup(x.input, x.shape, x.ids, x.offset, x.table()) for x in self.lookups]
+        return StoredInputSchema(
+            self.taken, self.known, self.order, lookups, self.pinned, self.last_token, self.label_map
+        )
+
+    def read(
+        self, data: Data, tokenizer: str | None, lenient: bool = False
+    ) -> tuple[list[Tensors], list[str]]:
+        """Samples, and remarks on them. `lenient` leaves an id or a mask out of range for the circuit to refuse."""
+        if tokenizer:
+            return read_texts(data, self.taken, tokenizer, bool(self.last_token))
+        looked_up = {x.ids.name for x in self.lookups}
+        interfaces = [
+            [x.as_numbers() if lenient and x.name not in looked_up else x for x in inputs]
+            for inputs in (self.taken, self.known)
+        ]
+        samples = read_samples(data, interfaces, flags=self.label_map.missing)
+        ignored = [
+            name
+            for name, pin in self.pinned.items()
+            if any(not np.array_equal(x.get(name, pin), pin) for x in samples)
+        ]
+        return samples, [
+            *(
+                f"{name} is pinned in the circuit, so its other values in the data do not count"
+                for name in ignored
+            ),
+            *unknown_categories(samples, self.taken),
+        ]
+
+    def remembering(self, data: Data) -> "InputSchema":
+        """With the names of a table's columns, so that a later one may reorder them."""
+        names = Columns(data, self.taken).names if is_table(data) else {}
+        taken = [replace(x, columns=names.get(x.name, ())) for x in self.taken]
+        return replace(self, taken=taken)
+
+    def inputs_among(self, names: Collection[str]) -> list[Input]:
+        """As a model with those inputs takes them: a fixed one may take rows in place of ids."""
+        rows = [
+            Input(x.input, DataType.FLOAT, x.shape, Role.NUMBERS) for x in self.lookups if x.input in names
+        ]
+        replaced = {x.ids.name for x in self.lookups if x.input in names}.difference(names)
+        return [x for x in self.taken if x.name not in replaced] + rows
+
+    def for_original(self, sample: Tensors, others: Tensors) -> Tensors:
+        """`others` has a value for each of its inputs."""
+        found = others | look_up(self.lookups, sample) | self.pinned
+        return {name: found[name].astype(like.dtype, copy=False) for name, like in others.items()}
+
+    def feeds(self, sample: Tensors) -> Tensors:
+        found = self.label_map.flagged(look_up(self.lookups, sample))
+        return {name: found[name] for name in self.order}

@@ -1,0 +1,62 @@
+"""What `setup` or `prove` will take, by the fitted rates."""
+
+import shutil
+from collections.abc import Collection, Container
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from onnxsurgeon.compiler.constraints.layout import BYTES, COMMIT_SECONDS, KEY_BYTES, KEY_SECONDS, SECONDS
+from onnxsurgeon.errors import BadInput, byte_text
+from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.proving.workers import cores
+
+START_SECONDS = 0.8  # of the command itself
+ONE_PROOF_USES = 0.9  # of the cores; several side by side use them all
+
+
+@dataclass(frozen=True)
+class Forecast:
+    parts: int
+    shapes: int
+    logrows: int
+    workers: int
+    cpu_seconds: float
+    seconds: float
+    memory: float  # of one worker, in bytes
+    key_bytes: float  # of all proving keys
+    disk: float  # the bytes that this will add
+
+    def fitting(self, folder: Path) -> Self:
+        if self.disk > (free := shutil.disk_usage(folder).free):
+            raise BadInput(
+                f"this takes about {byte_text(self.disk)} of disk, and {byte_text(free)} is free.",
+                "Free some space.",
+            )
+        return self
+
+
+def forecast(
+    folder: CircuitFolder,
+    workers: int,
+    new_keys: Collection[int] = (),
+    proves: bool = True,
+    done: Container[int] = (),
+) -> Forecast:
+    """`new_keys` are the shapes that still lack theirs, and `done` the parts that have their proofs."""
+    shapes, parts = [shape.layout for shape in folder.manifest.shapes], folder.layouts()
+    work = sum(x.cost(SECONDS if proves else COMMIT_SECONDS) for at, x in enumerate(parts) if at not in done)
+    work += sum(shapes[at].cost(KEY_SECONDS) for at in new_keys)
+    busy = max(workers, cores()) if len(parts) > 1 and workers > 1 else max(cores() * ONE_PROOF_USES, 1)
+    return Forecast(
+        parts=len(parts),
+        shapes=len(shapes),
+        logrows=shapes[0].logrows,
+        workers=min(workers, len(parts)),
+        cpu_seconds=work,
+        seconds=START_SECONDS + work / busy,
+        memory=max(x.cost(BYTES) for x in shapes),
+        key_bytes=sum(x.cost(KEY_BYTES) for x in shapes),
+        disk=sum(shapes[at].cost(KEY_BYTES) for at in new_keys)
+        + (sum(x.proof_bytes for x in parts) if proves else 0),
+    )

@@ -1,0 +1,76 @@
+"""The memory with which `compile` would have left a circuit in one part."""
+
+import math
+from collections import Counter
+
+from onnxsurgeon import limits
+from onnxsurgeon.compiler.constraints.layout import BYTES, Demand, longest_column
+from onnxsurgeon.compiler.constraints.packing import PACKED_BITS
+from onnxsurgeon.compiler.ir.program import Program, Tensor
+from onnxsurgeon.compiler.partition.split import LOGROWS, SAFE, SPARE_SALTS
+from onnxsurgeon.errors import CannotFix, byte_text, counted
+from onnxsurgeon.proving.folder import CircuitFolder
+
+HEADROOM = (
+    2  # `compile` also tries longer and shorter limbs, and would take a split of those if it is quicker
+)
+MOST_MEMORY = 10**12
+
+
+def require_one_part(folder: CircuitFolder) -> None:
+    if len(folder.parts) == 1:
+        return
+    memory = enough_memory(folder)
+    if memory > MOST_MEMORY:
+        advice = (
+            f"No --memory up to {byte_text(MOST_MEMORY)} is likely to give one part. "
+            "Choose a smaller model or smaller sizes, or check the proof with `onnxsurgeon verify`."
+        )
+    else:
+        advice = (
+            f"Compile it again with --memory {_flag(memory)}, which is estimated to be enough for one part."
+        )
+    raise CannotFix(
+        f"the circuit has {counted(len(folder.parts), 'part')}, and a contract verifies one: "
+        "each part is a proof of its own, and the links between them are checked off the chain.",
+        advice,
+    )
+
+
+def enough_memory(folder: CircuitFolder) -> float:
+    """For all the parts' gates, tables and cells together. It errs upwards, as the links would fall away."""
+    counts = Counter(part.shape for part in folder.parts)
+    wirings = [(folder.wirings[shape], count) for shape, count in counts.items()]
+    own_cells = sum(count * (wiring.cell_count - sum(map(len, wiring.received))) for wiring, count in wirings)
+    if own_cells > limits.PART_CELLS:
+        return math.inf
+    lookups = Counter[int]()
+    for wiring, count in wirings:
+        for entries, results in Demand.of(wiring).tables:
+            lookups[entries] += count * results
+    tables = [*lookups.items(), *((entries, 1) for entries in _joined_tables(folder.program))]
+    slots = sum(layout.slots for layout in folder.layouts())
+    demand = Demand([(slots, 1)], tables, sum(count * len(wiring.public) for wiring, count in wirings))
+    cells = sum(count * len(column) for wiring, count in wirings for column in wiring.columns)
+    costs = (
+        layout.cost(BYTES)
+        for logrows in range(max(demand.least_logrows, LOGROWS.start), LOGROWS.stop)
+        for layout in demand.layouts(logrows, 2 + cells // longest_column(logrows), SPARE_SALTS + 1)
+    )
+    return HEADROOM * min(costs, default=math.inf) / SAFE
+
+
+def _joined_tables(program: Program) -> list[int]:
+    """Their lengths, as if all were pieces of one that was cut. A table of rows is one for each cell of a packed row."""
+    pieces = {x.operands[0] for x in program.tensors if x.op == "lookup"}
+    entries = sum(x.shape[0] for x in pieces)
+    cells = sum(x.shape[0] * math.ceil(x.size / x.shape[0] / (PACKED_BITS // _bits(x))) for x in pieces)
+    return [entries] * math.ceil(cells / max(entries, 1))
+
+
+def _bits(table: Tensor) -> int:
+    return max(table.high.bit_length(), 1)
+
+
+def _flag(memory: float) -> str:
+    return f"{math.ceil(memory / 1e8) * 100}MB" if memory < 2e9 else f"{math.ceil(memory / 1e9)}GB"

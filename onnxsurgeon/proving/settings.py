@@ -1,0 +1,61 @@
+"""The ezkl settings that a part can have. ezkl allocates whatever a file asks for, so a key's are read here first."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from onnxsurgeon import limits
+from onnxsurgeon.compiler.constraints.layout import longest_column
+
+Size = Annotated[int, Meta(ge=0)]
+Nothing = Annotated[list[object], Meta(max_length=0)]
+
+
+class _Arguments(Struct):
+    logrows: Annotated[int, Meta(ge=4, le=limits.LOGROWS)]
+    num_inner_cols: Annotated[int, Meta(ge=1, le=16)]
+    input_visibility: Literal["KZGCommit"]
+    param_visibility: Literal["Fixed"]
+    output_visibility: Literal["Public"]
+    disable_freivalds: bool
+
+
+class _Einsums(Struct):
+    equations: Nothing
+    total_einsum_col_size: Literal[0]
+
+
+class _Modules(Struct):
+    polycommit: list[Size]
+    poseidon: tuple[Literal[0], tuple[Literal[0]]]
+
+
+class Settings(Struct):
+    run_args: _Arguments
+    total_assignments: Size
+    total_const_size: Size
+    total_dynamic_col_size: Size
+    max_dynamic_input_len: Size
+    total_shuffle_col_size: Literal[0]
+    num_shuffles: Literal[0]
+    einsum_params: _Einsums
+    module_sizes: _Modules
+    model_instance_shapes: tuple[tuple[Size]]
+    required_lookups: Nothing
+    required_range_checks: Nothing
+    num_blinding_factors: None
+
+    def __post_init__(self) -> None:
+        rows = 2**self.run_args.logrows
+        gates = self.total_assignments // rows + self.run_args.num_inner_cols
+        tables = self.total_dynamic_col_size // rows + 1
+        columns = gates * tables + self.total_const_size // rows + len(self.module_sizes.polycommit)
+        if (
+            columns > limits.COLUMNS
+            or max(self.max_dynamic_input_len, *self.model_instance_shapes[0]) >= rows
+        ):
+            raise ValueError("no part is that large")
+        if max(self.module_sizes.polycommit) > longest_column(self.run_args.logrows):
+            raise ValueError("an input has more than one commitment")
+        if not self.run_args.disable_freivalds:
+            raise ValueError("Freivalds' check is on")

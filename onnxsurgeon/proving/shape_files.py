@@ -1,0 +1,107 @@
+"""ezkl's files for one shape of part, in a worker's own folder. Those that are missing or damaged are made anew."""
+
+import fcntl
+import hashlib
+import secrets
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxsurgeon.backends import parts as backend
+from onnxsurgeon.backends import prover
+from onnxsurgeon.compiler.constraints.gates import Wiring
+from onnxsurgeon.compiler.constraints.layout import Layout, unpadded_slots
+from onnxsurgeon.model.files.atomic import DRAFT_PREFIX, cut_short, staged
+
+
+@dataclass(frozen=True)
+class CircuitArtifacts:
+    """All that a worker needs for the parts of one shape."""
+
+    name: str
+    model: bytes
+    constants_model: bytes
+    wiring: Wiring
+    layout: Layout
+    salts: int
+    srs: bytes
+
+
+class ShapeFiles:
+    def __init__(self, home: Path, name: str, srs: bytes) -> None:
+        self._folder, digest = home / name, hashlib.sha256(srs).hexdigest()[:16]
+        self.compiled, self.settings = self._folder / "model.compiled", self._folder / "settings.json"
+        self.proving, self.verifying, self.srs = (self._folder / f"{digest}.{x}" for x in ("pk", "vk", "srs"))
+
+    @property
+    def has_keys(self) -> bool:
+        return _are_whole([self.proving, self.verifying, self.srs])
+
+    def compile(self, artifacts: CircuitArtifacts) -> None:
+        def write(folder: Path) -> None:
+            (model := folder / "model.onnx").write_bytes(artifacts.model)
+            settings, compiled = folder / self.settings.name, folder / self.compiled.name
+            backend.compile_part(
+                model,
+                settings,
+                compiled,
+                artifacts.layout,
+                unpadded_slots(artifacts.wiring, artifacts.layout),
+            )
+            model.unlink()
+
+        self._make([self.compiled, self.settings], write)
+
+    def set_up(self, artifacts: CircuitArtifacts) -> None:
+        def write(folder: Path) -> None:
+            for ending in ("pk", "vk", "srs", "pk.sizes"):  # of another SRS
+                for stale in self._folder.glob(f"*.{ending}"):
+                    stale.unlink()
+            verifying, proving, srs = (
+                folder / file.name for file in (self.verifying, self.proving, self.srs)
+            )
+            srs.write_bytes(artifacts.srs)
+            prover.run("setup", *map(str, (self.compiled, verifying, proving, srs)))
+
+        self.compile(artifacts)
+        self._make([self.proving, self.verifying, self.srs], write)
+
+    def _make(self, files: list[Path], write: Callable[[Path], None]) -> None:
+        """Workers on one disk make each file once. A folder that has them all may be read-only."""
+        if _are_whole(files):
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if _are_whole(files):
+                return
+            for abandoned in self._folder.glob(f"{DRAFT_PREFIX}*"):
+                shutil.rmtree(abandoned)
+            with staged(_record(files)) as draft:
+                write(draft.parent)
+                _require_room(draft)
+                draft.write_text(_sizes([draft.with_name(file.name) for file in files]))
+
+
+def _are_whole(files: list[Path]) -> bool:
+    with suppress(OSError):
+        return _record(files).read_text() == _sizes(files)
+    return False
+
+
+def _record(files: list[Path]) -> Path:
+    return files[0].with_name(f"{files[0].name}.sizes")
+
+
+def _sizes(files: list[Path]) -> str:
+    return " ".join(str(file.stat().st_size) for file in files)
+
+
+def _require_room(probe: Path) -> None:
+    """ezkl does not report a write that a full disk cut short. If the disk has room now, none was."""
+    try:
+        probe.write_bytes(secrets.token_bytes(2**20))
+    except OSError:
+        raise cut_short() from None

@@ -1,0 +1,200 @@
+"""Contracts that accept what `verifier.py` does, for a key of one part. docs/chain.md describes them."""
+
+import itertools
+import re
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from onnxsurgeon.backends import evm
+from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.compiler.constraints.gates import FIELD
+from onnxsurgeon.compiler.ir.program import LIMIT
+from onnxsurgeon.errors import BadInput, CannotFix, listed
+from onnxsurgeon.model.files.atomic import staged
+from onnxsurgeon.proving.calldata import WORD
+from onnxsurgeon.proving.formats import Key, Port
+from onnxsurgeon.proving.ports import scored
+
+OURS, EZKLS = "ModelVerifier.sol", "Halo2Verifier.sol"
+CODE_LIMIT, CREATION_LIMIT = 24_576, 49_152  # bytes, by EIP-170 and EIP-3860
+MARGIN = 1.03  # for the error of the estimate
+MANTISSA_BITS = 53
+HIGHEST_EXPONENT = 78  # 63 bits of an integer, a mantissa and 60 bits of 10**18 leave that many of an int256
+
+# Bytes of optimized code, fitted to solc's. `benchmarks/gas.py` prints both.
+EZKL_START, EZKL_PER_CALL, EZKL_REUSABLE = -3840, 12.6, 10_900
+OUR_START, OUR_PER_STATEMENT = 4600, 62  # on the high side
+
+TRIAL_NOTICE = "//\n// FOR TRIALS ONLY. The key is from a trial SRS, whose maker can forge proofs.\n"
+REGISTRATION = """
+    // ezkl's reusable verifier takes the circuit as data. That is kept as a contract's code, which is cheap to read.
+    address private immutable circuit;
+
+    constructor() {{
+        bytes memory data = hex"{data}";
+        // Ten bytes of code that return what follows them. The data begins with 0, so a call of it only stops.
+        bytes memory creation = abi.encodePacked(hex"61", uint16(data.length), hex"80600a3d393df3", data);
+        address made;
+        assembly ("memory-safe") {{
+            made := create(0, add(creation, 32), mload(creation))
+        }}
+        circuit = made;
+        verifier.registerVka(abi.decode(made.code, (bytes32[])));
+    }}
+"""
+
+
+@dataclass(frozen=True)
+class Contracts:
+    model: str  # the key's digest
+    sources: dict[str, str]  # by file name
+    code_bytes: dict[str, int]  # of each once it is compiled, estimated
+    warnings: list[str]
+
+    def write(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise BadInput(f"cannot write the contracts to {folder}: it is a file.", "Name a folder.")
+        with staged(folder / OURS) as draft:
+            draft.write_text(self.sources[OURS])
+            draft.with_name(EZKLS).write_text(self.sources[EZKLS])
+
+
+def contracts(key: Key, reusable: bool | None = None) -> Contracts:
+    """By default ezkl's verifier is the reusable one only where its plain one would be too large to deploy."""
+    (part,) = key.parts
+    files = key.shapes[part.shape].key, key.shapes[part.shape].settings, key.srs_points
+    try:
+        source, circuit = call(evm.verifier_source, *files, False), b""
+        proof_bytes, code_bytes = _proof_bytes(source), EZKL_START + EZKL_PER_CALL * _calls(source)
+        if code_bytes * MARGIN > CODE_LIMIT if reusable is None else reusable:
+            source, code_bytes = call(evm.verifier_source, *files, True), EZKL_REUSABLE
+            circuit = _as_array(call(evm.key_words, *files))
+    except BackendFailure as failure:
+        raise CannotFix(
+            f"ezkl cannot write a verifier for this key: {failure.message}.", "Run `onnxsurgeon setup` again."
+        ) from None
+    ours, our_bytes = _our_contract(key, proof_bytes, circuit)
+    sizes = {OURS: our_bytes, EZKLS: round(code_bytes)}
+    warnings = [*_caveats(key, bool(circuit)), *_excesses(sizes, len(circuit))]
+    return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, warnings)
+
+
+def _proof_bytes(source: str) -> int:
+    """The plain verifier checks the length. The reusable one does not, so ours does."""
+    if not (found := re.search(r"eq\((0x[0-9a-f]+), proof\.length\)", source)):
+        raise CannotFix("ezkl's verifier is not of the form that this release knows.", "Install ezkl 23.0.5.")
+    return int(found[1], 16)
+
+
+def _calls(source: str) -> int:
+    return len(re.findall(r"\w\(", source))
+
+
+def _as_array(words: bytes) -> bytes:
+    return WORD.to_bytes(WORD) + (len(words) // WORD).to_bytes(WORD) + words
+
+
+def _caveats(key: Key, is_reusable: bool) -> Iterator[str]:
+    if key.srs == "trial":
+        yield "the key is from a trial SRS, whose maker can forge proofs: let nothing of value rely on this contract"
+    if is_reusable:
+        yield "the contract uses ezkl's reusable verifier, which fits large circuits but which ezkl calls experimental"
+    if key.embeddings_outside:
+        yield f"nothing shows that the rows of {listed(key.embeddings_outside)} belong to any tokens"
+
+
+def _excesses(sizes: dict[str, int], circuit_bytes: int) -> Iterator[str]:
+    for what, size, limit, cure in (
+        (OURS, sizes[OURS], CODE_LIMIT, "fewer --outputs, labels or public inputs"),
+        ("the circuit's data", circuit_bytes, CODE_LIMIT, "a smaller model or a larger --tolerance"),
+        ("the whole deployment", sum(sizes.values()) + circuit_bytes, CREATION_LIMIT, "a smaller model"),
+    ):
+        if size > limit:
+            yield f"{what} takes about {size:,} bytes, and Ethereum deploys at most {limit:,}: try {cure}"
+
+
+def _our_contract(key: Key, proof_bytes: int, circuit: bytes) -> tuple[str, int]:
+    """Its source, and about how many bytes of code that gives."""
+    (part,), literals = key.parts, _Literals()
+    statements = list(_decoding(key, literals))
+    template = Template(resources.files(__package__).joinpath(f"{OURS}.in").read_text())
+    source = template.substitute(
+        notice=TRIAL_NOTICE if key.srs == "trial" else "",
+        verifier="Halo2VerifierReusable" if circuit else "Halo2Verifier",
+        digest=key.digest,
+        is_trial=str(key.srs == "trial").lower(),
+        field=FIELD,
+        limit=LIMIT,
+        proof_bytes=proof_bytes,
+        zeros=part.zeros,
+        published=part.published,
+        weights=literals.data(b"".join(part.constants)),
+        registration=REGISTRATION.format(data=circuit.hex()) if circuit else "",
+        outputs=len(key.outputs),
+        inputs=len(key.public_inputs),
+        decoding="\n".join(f"        {statement};" for statement in statements),
+        arguments="proof, instances" + (", abi.decode(circuit.code, (bytes32[]))" if circuit else ""),
+    )
+    return source, OUR_START + OUR_PER_STATEMENT * len(statements) + literals.size
+
+
+class _Literals:
+    """The only way by which a model's text gets into the source. It counts the bytes that they take."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def data(self, content: bytes) -> str:
+        self.size += len(content)
+        return f'hex"{content.hex()}"'
+
+    def sizes(self, numbers: Iterable[int]) -> str:
+        return self.data(b"".join(number.to_bytes(4) for number in numbers))
+
+    def text(self, text: str) -> str:
+        self.size += len(content := text.encode())
+        return '"' + re.sub(rb"[^\w .-]", lambda byte: rb"\x%02x" % byte[0][0], content).decode() + '"'
+
+    def texts(self, texts: Sequence[str]) -> str:
+        """Two arguments: all of them in a row, and where each ends."""
+        ends = itertools.accumulate(len(text.encode()) for text in texts)
+        return f"{self.text(''.join(texts))}, {self.sizes(ends)}"
+
+
+def _decoding(key: Key, literals: _Literals) -> Iterator[str]:
+    start = key.parts[0].zeros
+    for side, ports in {"outputs": key.outputs, "inputs": key.public_inputs}.items():
+        for at, port in enumerate(ports):
+            tensor, elements = f"{side}[{at}]", f"instances[{start}:{start + port.size}]"
+            yield f"{tensor} = _tensor({literals.text(port.name)}, {literals.sizes(port.shape)}, {elements})"
+            if not port.ordered:
+                yield from _scaling(tensor, port, literals)
+            if port.names:
+                yield f"_labelIntegers({tensor}, {literals.texts(port.names)})"
+            elif port.labels and side == "outputs" and port in scored(ports):
+                yield f"_labelRows({tensor}, {literals.texts(port.labels)})"
+            start += port.size
+
+
+def _scaling(tensor: str, port: Port, literals: _Literals) -> Iterator[str]:
+    pairs = list(zip(port.zero, port.scale)) if port.type.startswith("float") else [(0, 1.0)]
+    if len(set(pairs)) == 1:
+        pairs, shape = pairs[:1], [1] * len(port.shape)
+    else:
+        shape = [1] * (len(port.shape) - len(port.scale_shape)) + port.scale_shape
+    scales = [(zero, *_mantissa_and_exponent(scale)) for zero, scale in pairs]
+    packed = b"".join(struct.pack(">qqh", *scale) for scale in scales)
+    yield f"_scale({tensor}, {literals.sizes(shape)}, {literals.data(packed)})"
+    if all(exponent <= HIGHEST_EXPONENT for *_, exponent in scales):
+        yield f"_evaluate({tensor})"
+
+
+def _mantissa_and_exponent(scale: float) -> tuple[int, int]:
+    """Exact, with the mantissa as short as a double's bits allow: 1.0 is (1, 0)."""
+    numerator, denominator = scale.as_integer_ratio()
+    spare = max(abs(numerator).bit_length() - MANTISSA_BITS, 0)
+    return numerator >> spare, spare - (denominator.bit_length() - 1)

@@ -1,0 +1,132 @@
+"""The structured reference string: ezkl's public one, a file of the user's, or a trial one."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from onnxsurgeon.backends import prover
+from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.model.files.atomic import scratch_folder, staged
+from onnxsurgeon.proving.ceremony import PUBLIC_POINTS
+from onnxsurgeon.proving.formats import POINT_BYTES
+
+HEADER_BYTES, TAIL_BYTES = 4, 256  # its logrows; two points of the second group
+HIGHEST_LOGROWS = 28
+Kind = Literal["public", "trial"]
+
+
+@dataclass(frozen=True)
+class Srs:
+    kind: Kind
+    content: bytes  # at the circuit's logrows, or above
+
+    @property
+    def logrows(self) -> int:
+        return int.from_bytes(self.content[:HEADER_BYTES], "little")
+
+    @property
+    def verifier_points(self) -> bytes:
+        """An SRS of two rows. A verifier reads only the first point and the tail."""
+        points = self.content[HEADER_BYTES : HEADER_BYTES + 2 * POINT_BYTES]
+        return (1).to_bytes(HEADER_BYTES, "little") + 2 * points + self.content[-TAIL_BYTES:]
+
+
+def choose(home: Path, logrows: int, file: Path | None, is_trial: bool) -> Srs:
+    """An earlier one is used again, so that the key stays the same."""
+    if file is not None:
+        return from_file(home, file, logrows)
+    if is_trial:
+        return stored(home, "trial", logrows) or trial(home, logrows)
+    return stored(home, "public", logrows) or public(home, logrows)
+
+
+def remarks(srs: Srs, logrows: int, is_from_file: bool) -> list[str]:
+    cause = (
+        "ezkl does not know this file as the public SRS, so it counts as a trial one"
+        if is_from_file
+        else "this is a trial SRS"
+    )
+    untrusted = [f"{cause}: whoever made it can forge proofs, and `verify` needs --trial-srs"]
+    slow = [f"ezkl cuts this SRS down for every proof, which is slow; one for logrows {logrows} spares that"]
+    return (untrusted if srs.kind == "trial" else []) + (slow if srs.logrows > logrows else [])
+
+
+def stored(home: Path, kind: Kind, logrows: int) -> Srs | None:
+    """The SRS that an earlier `setup` kept, if there is one. A file's name alone does not make it the public SRS."""
+    path = _path(home, kind, logrows)
+    if not path.exists():
+        return None
+    srs = Srs(kind, path.read_bytes())
+    if kind == "public" and srs.verifier_points != PUBLIC_POINTS:
+        raise BadInput(
+            f"{path} is not the public SRS: it is damaged, or another SRS was put in its place.",
+            "Delete it, and run `onnxsurgeon setup` again.",
+        )
+    return srs
+
+
+def public(home: Path, logrows: int) -> Srs:
+    """ezkl downloads it and checks its hash."""
+    with scratch_folder() as scratch:
+        try:
+            call(prover.get_srs, scratch / "srs", logrows)
+        except BackendFailure as failure:
+            raise CannotFix(
+                f"cannot get the public SRS for logrows {logrows}: {failure.message}.",
+                "Without a network, give a copy with --srs FILE. To try things out, --trial-srs makes one.",
+            ) from None
+        return _keep(home, Srs("public", (scratch / "srs").read_bytes()), logrows)
+
+
+def trial(home: Path, logrows: int) -> Srs:
+    with scratch_folder() as scratch:
+        call(prover.run, "gen_srs", str(scratch / "srs"), logrows)
+        return _keep(home, Srs("trial", (scratch / "srs").read_bytes()), logrows)
+
+
+def from_file(home: Path, path: Path, logrows: int) -> Srs:
+    """It counts as public only if ezkl knows its hash. ezkl deletes any other file, so it is shown a copy."""
+    with scratch_folder() as scratch:
+        try:
+            copy = Path(shutil.copyfile(path, scratch / "srs"))
+        except OSError as error:
+            raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
+        with copy.open("rb") as file:
+            own = int.from_bytes(file.read(HEADER_BYTES), "little")
+            if not 0 < own <= HIGHEST_LOGROWS or copy.stat().st_size < _bytes_at(own):
+                raise BadInput(f"{path} is cut short, or is no SRS of ezkl's.", "Get it again.")
+            if own < logrows:
+                raise BadInput(
+                    f"{path} is for logrows {own}.", f"This circuit needs one for {logrows} or more."
+                )
+            content = _first_rows(file, own, min(own, logrows + 1))
+        try:
+            call(prover.get_srs, copy, own)
+        except BackendFailure:
+            return _keep(home, Srs("trial", content), logrows)
+        return _keep(home, Srs("public", content), logrows)
+
+
+def _first_rows(file: BinaryIO, own: int, logrows: int) -> bytes:
+    """The file holds powers, their Lagrange form, and the tail. For fewer rows, ezkl works that form out anew."""
+    powers = file.read(POINT_BYTES * 2**logrows)
+    file.seek(HEADER_BYTES + POINT_BYTES * 2**own)
+    lagrange = file.read(len(powers))
+    file.seek(_bytes_at(own) - TAIL_BYTES)
+    return logrows.to_bytes(HEADER_BYTES, "little") + powers + lagrange + file.read(TAIL_BYTES)
+
+
+def _keep(home: Path, srs: Srs, logrows: int) -> Srs:
+    with staged(_path(home, srs.kind, logrows)) as draft:
+        draft.write_bytes(srs.content)
+    return srs
+
+
+def _path(home: Path, kind: Kind, logrows: int) -> Path:
+    return home / f"{kind}-{logrows}.srs"
+
+
+def _bytes_at(logrows: int) -> int:
+    return int(HEADER_BYTES + 2 * POINT_BYTES * 2**logrows + TAIL_BYTES)

@@ -1,0 +1,151 @@
+"""Checks each part of a plan, and writes the circuit folder."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+
+from onnxsurgeon.compiler.constraints.checker import Facts, check
+from onnxsurgeon.compiler.constraints.emit import emit
+from onnxsurgeon.compiler.constraints.gates import FIELD
+from onnxsurgeon.compiler.constraints.readback import require_same
+from onnxsurgeon.compiler.ir.program import Program, Tensor
+from onnxsurgeon.compiler.partition.split import Part, Plan
+from onnxsurgeon.compiler.quantize.input_ranges import InputRange
+from onnxsurgeon.errors import BadInput
+from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.files.atomic import staged
+from onnxsurgeon.model.files.save import SplitModel, save, sha256
+from onnxsurgeon.options import Progress
+from onnxsurgeon.proving.arrays import ArrayReader, ArrayWriter
+from onnxsurgeon.proving.folder import (
+    FORMAT_VERSION,
+    KEY,
+    KEYS,
+    MANIFEST,
+    Manifest,
+    StoredPart,
+    StoredShape,
+    StoredTensor,
+    read_manifest,
+    read_program,
+    sealed,
+    set_key_aside,
+)
+from onnxsurgeon.proving.formats import Port
+from onnxsurgeon.surgery.checks.tolerance import Tolerance
+
+
+def require_writable(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise BadInput(f"cannot write the circuit to {path}: it is a file.", "Name a folder.")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What goes into a circuit folder."""
+
+    plan: Plan
+    schema: InputSchema
+    outputs: list[Port]
+    public_inputs: list[Port]
+    ranges: dict[str, InputRange]
+    original: SplitModel
+    tolerance: Tolerance
+
+
+def write(
+    path: Path, contents: Contents, check_program: Callable[[Program], None], progress: Progress
+) -> None:
+    """Each part is checked first, and `check_program` is given the program as it is read back from the new files.
+
+    Files are named by their content and the manifest comes last, so an earlier circuit stays whole until this one is.
+    """
+    plan = contents.plan
+    try:
+        earlier = read_manifest(path)
+    except (OSError, ValueError, BadInput):
+        earlier = None
+    numbers = {tensor: at for at, tensor in enumerate(plan.program.tensors)}
+    with staged(path / MANIFEST) as draft:
+        with (arrays := draft.with_name("arrays")).open("wb") as file:
+            writer = ArrayWriter(file)
+            shapes, parts = _write_parts(plan, numbers, writer, draft.parent, progress)
+            tensors = [_stored(x, numbers) for x in numbers]
+            stored = writer.stored(contents.schema.stored()), writer.stored(tensors)
+            tolerance, ranges = writer.stored(contents.tolerance), writer.stored(contents.ranges)
+        name = arrays.rename(arrays.with_name(f"{sha256(arrays)[:16]}.arrays")).name
+        manifest = Manifest(
+            FORMAT_VERSION,
+            name,
+            contents.outputs,
+            contents.public_inputs,
+            plan.salts,
+            *stored,
+            input_tensors=[numbers[x] for x in plan.program.inputs],
+            output_tensors=[numbers[y] for y in plan.program.outputs],
+            shapes=shapes,
+            parts=parts,
+            original=_write_original(contents.original, draft.parent),
+            tolerance=tolerance,
+            ranges=ranges,
+        )
+        progress("running the circuit as it is written")
+        manifest = sealed(manifest)
+        check_program(read_program(manifest, ArrayReader(draft.with_name(name))))
+        draft.write_bytes(msgspec.json.encode(manifest))
+        if manifest != earlier and (path / KEY).exists():
+            set_key_aside(path)
+    if earlier is not None and manifest != earlier:
+        for name in earlier.files - manifest.files:
+            (path / Path(name).name).unlink(missing_ok=True)
+        for shape in {x.name for x in earlier.shapes} - {x.name for x in shapes}:
+            shutil.rmtree(path / KEYS / Path(shape).name, ignore_errors=True)
+
+
+def _write_parts(
+    plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, folder: Path, progress: Progress
+) -> tuple[list[StoredShape], list[Raw]]:
+    shapes, parts, links = dict[bytes, StoredShape](), list[Raw](), dict[int, Facts]()
+    for part in plan.parts:
+        progress(f"checking part {len(parts) + 1} of {len(plan.parts)}")
+        constants = part.constants()
+        facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.received])
+        links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
+        if (wiring := bytes(writer.stored(part.wiring))) not in shapes:
+            shapes[wiring] = StoredShape(_write_model(part, plan.salts, folder), part.layout, Raw(wiring))
+        elements = np.frombuffer(b"".join((x % FIELD).to_bytes(32, "little") for x in constants), np.uint8)
+        secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
+        stored = StoredPart(
+            list(shapes).index(wiring), elements.reshape(-1, 32), secrets, sends, part.received, part.sent
+        )
+        parts.append(writer.stored(stored))
+    return list(shapes.values()), parts
+
+
+def _write_model(part: Part, salts: int, folder: Path) -> str:
+    """Returns its name: a digest, which covers the layout too."""
+    model = emit(part.wiring, part.layout, salts)
+    require_same(part.wiring, model)
+    model.doc_string = str(part.layout)
+    content = model.SerializeToString(deterministic=True)
+    name = hashlib.sha256(content).hexdigest()[:16]
+    (folder / f"{name}.onnx").write_bytes(content)
+    return name
+
+
+def _write_original(model: SplitModel, folder: Path) -> list[str]:
+    """Returns the names of its files, the model's first. Each holds a digest of the file's content."""
+    save(model, draft := folder / "original", draft.name)
+    path = draft.rename(folder / f"original.{sha256(draft)[:16]}.onnx")
+    return [path.name, *(weights.name for weights in folder.glob("original.*.data"))]
+
+
+def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:
+    operands = [numbers[y] for y in x.operands]
+    return StoredTensor(x.op, operands, x.shape, x.low, x.high, x.origin, x.data, x.shift, x.encoding)

@@ -1,0 +1,113 @@
+"""What `--tolerance` is a share of, and how far one result is from the original's by that measure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.errors import share_text
+from onnxsurgeon.model.graph.values import Array
+
+LEAST_SHARE = 1 / 4  # An output that comes near 0 still counts as this share of its median magnitude.
+ENOUGH_SAMPLES = 8  # With fewer, a channel can be small in all of them by chance.
+DEAD_UNITS = 1 / 32  # A smaller share of small channels is normal in a wide embedding, and means nothing.
+NOISE_SHARE = 1 / 8  # A channel whose float rounding takes more of the tolerance is not judged by itself.
+
+
+class Error(NamedTuple):
+    """The largest difference in a result, as a share of the magnitude that it is judged by."""
+
+    share: float
+    place: str  # the output, with its channel where the channels are judged apart
+
+    def __str__(self) -> str:
+        if not np.isfinite(self.share):
+            return f"{self.place} is NaN, infinite or all 0 in the original"
+        return f"{self.place} is off by {share_text(self.share)} of its magnitude"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A float output may differ from the original's by `share` of its largest magnitude in that sample.
+
+    `floors` holds the least magnitude that each output counts as. A floor with several entries along one
+    axis means that the channels on that axis differ greatly in size, so each is judged by its own magnitude.
+    """
+
+    share: float
+    floors: dict[str, Array]
+
+    def error(self, got: Tensors, expected: Tensors, ignored: Mapping[str, Array]) -> Error:
+        """The worst error of one sample. `ignored` marks the elements that have no meaning."""
+        errors = (
+            _error(name, got[name], expected[name], floor, ignored.get(name))
+            for name, floor in self.floors.items()
+            if name in got
+        )
+        return max(errors, default=Error(0.0, ""))
+
+
+def whole_floors(expected: Sequence[Tensors]) -> dict[str, Array]:
+    """One floor for each float output. Without it, no precision would do for a sample whose output is near 0."""
+    names = [name for name, y in expected[0].items() if y.dtype.kind == "f"] if expected else []
+    return {name: _floor(np.array([_sizes(x[name]).max(initial=0) for x in expected])) for name in names}
+
+
+def unlike_axis(samples: Sequence[Array]) -> int | None:
+    """The axis of an output on which some channel is far smaller than the largest in every sample, if any.
+
+    Among n channels of like size the smallest is about 1/n of the largest, so it takes 1/(4n) to count.
+    """
+    found = {}
+    for axis, length in enumerate(samples[0].shape):
+        peaks = _channel_peaks(samples, axis)
+        limit = (4.0 * length) ** -max(ENOUGH_SAMPLES / len(samples), 1)
+        is_small = (peaks <= limit * peaks.max(1, keepdims=True)).all(0) & _is_active(peaks)
+        if is_small.mean() >= DEAD_UNITS:
+            found[axis] = peaks.max(0)[is_small].min()
+    return min(found, key=found.__getitem__, default=None)
+
+
+def channel_floors(samples: Sequence[Array], noise: Sequence[Array], axis: int, share: float) -> Array:
+    """A floor for each channel on the axis. `noise` is how far float rounding alone moves the output.
+
+    A channel that is mostly 0, or is nothing but such noise, has no size of its own and keeps the whole output's.
+    """
+    peaks = _channel_peaks(samples, axis)
+    own = np.array([_floor(channel) for channel in peaks.T])
+    is_clean = _channel_peaks(noise, axis).max(0) <= NOISE_SHARE * share * own
+    floors = np.where(_is_active(peaks) & is_clean, own, np.median(peaks.max(1)))
+    return floors.reshape([-1 if other == axis else 1 for other in range(samples[0].ndim)])
+
+
+def _error(name: str, got: Array, expected: Array, floor: Array, ignored: Array | None) -> Error:
+    reference = np.asarray(expected, np.float64)
+    differences = np.abs(got - reference)
+    if ignored is not None:
+        reference, differences = np.where(ignored, 0, reference), np.where(ignored, 0, differences)
+    shared = tuple(axis for axis in range(reference.ndim) if not floor.ndim or floor.shape[axis] == 1)
+    largest = differences.max(shared)
+    with np.errstate(all="ignore"):
+        shares = np.where(largest == 0, 0, largest / np.maximum(np.abs(reference).max(shared), floor.ravel()))
+    worst = int(shares.argmax())  # which is the first NaN, if there is one
+    share = float(shares[worst]) if np.isfinite(shares[worst]) else np.inf
+    return Error(share, f"channel {worst} of {name}" if floor.size > 1 else name)
+
+
+def _channel_peaks(samples: Sequence[Array], axis: int) -> Array:
+    """The largest magnitude of each channel, with a row for each sample."""
+    return np.array([np.moveaxis(_sizes(y), axis, 0).reshape(y.shape[axis], -1).max(1) for y in samples])
+
+
+def _is_active(peaks: Array) -> Array:
+    return np.asarray((peaks > 0).mean(0) >= 0.5)
+
+
+def _floor(peaks: Array) -> Array:
+    return np.array(LEAST_SHARE * np.median(peaks[peaks > 0]) if peaks.any() else 0.0)
+
+
+def _sizes(y: Array) -> Array:
+    return np.asarray(np.where(np.isfinite(y), np.abs(y), 0), np.float64)
