@@ -1,6 +1,7 @@
 """What a release made public, and what users stored with it. Files in released/ never change."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -17,7 +18,13 @@ RELEASED = ROOT / "tests" / "released"
 
 @pytest.mark.parametrize("listing", sorted(RELEASED.glob("*/public.txt")), ids=lambda path: path.parent.name)
 def test_nothing_public_is_gone(listing):
-    assert set(listing.read_text().splitlines()) - set(public_interface()) == set()
+    def without_place_of_options(names):
+        """`**options` takes keywords only, so its place among the parameters means nothing."""
+        return {re.sub(r"\(\d+: options\)", "(options)", name) for name in names}
+
+    assert without_place_of_options(listing.read_text().splitlines()) <= without_place_of_options(
+        public_interface()
+    )
 
 
 def test_stored_embedding_tables_and_notes_still_open(tmp_path):
