@@ -18,6 +18,7 @@ from onnxsurgeon.ordinals import floats_at, ordinals
 
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
+Box = tuple[Array, ...]  # some positions on each axis of a tensor, in rising order
 Op = Literal[
     "input",
     "constant",

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import FREE, Array, Encoding, Shape, Tensor, compact
-
-Box = tuple[Array, ...]  # each in rising order
+from onnxsurgeon.compiler.ir.operations import broadcast_box
+from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Encoding, Shape, Tensor, compact
 
 
 def whole(shape: Shape) -> Box:
@@ -31,7 +30,7 @@ def union(a: Box, b: Box) -> Box:
 
 def elements_in(array: Array, box: Box) -> Array:
     """An array that broadcasts stays as small. A run of positions gives a view, so weights are not copied."""
-    for axis, kept in enumerate(_broadcast(box, array.shape)):
+    for axis, kept in enumerate(broadcast_box(box, array.shape)):
         is_run = kept[-1] - kept[0] + 1 == len(kept)
         array = array[*[slice(None)] * axis, slice(kept[0], kept[-1] + 1) if is_run else kept]
     return array
@@ -65,20 +64,6 @@ def cut_counts(most: int) -> Iterator[int]:
     yield most
 
 
-def operand_boxes(tensor: Tensor, box: Box) -> list[Box]:
-    match tensor.op, [x.shape for x in tensor.operands]:
-        case "sum" | "maximum", [x]:
-            return [(*box[:-1], np.arange(x[-1]))]
-        case "lookup", [table, index]:
-            return [(np.arange(table[0]), *box[len(index) :]), box[: len(index)]]
-        case "matmul" | "linear", [a, b, *bias]:
-            *batch, rows, columns = box
-            terms = np.arange(a[-1])
-            factors = [_broadcast((*batch, rows, terms), a), _broadcast((*batch, terms, columns), b)]
-            return factors + [_broadcast(box, shape) for shape in bias]
-    return [_broadcast(box, x.shape) for x in tensor.operands]
-
-
 def source_boxes(operand: Tensor, box: Box) -> Iterator[tuple[Tensor, Box]]:
     """Of the computed tensors that these elements come from."""
     if operand.op not in FREE:
@@ -106,7 +91,3 @@ def cropped(tensor: Tensor, box: Box, operands: list[Tensor]) -> Tensor:
         scale, zero = (compact(elements_in(x, box)) for x in (encoding.scale, encoding.zero))
         encoding = Encoding(scale, zero, encoding.order_of)
     return replace(tensor, operands=tuple(operands), shape=shape_of(box), data=data, encoding=encoding)
-
-
-def _broadcast(box: Box, shape: Shape) -> Box:
-    return tuple(kept if n > 1 else np.arange(1) for kept, n in zip(box[len(box) - len(shape) :], shape))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Tensor, sources
+from onnxsurgeon.compiler.ir.operations import operand_boxes
+from onnxsurgeon.compiler.ir.program import Box, Tensor, sources
 from onnxsurgeon.compiler.partition import boxes
-from onnxsurgeon.compiler.partition.boxes import Box, size_of
+from onnxsurgeon.compiler.partition.boxes import size_of
 
 SELECTED_COLUMNS = 2  # of slots, that a slice may spend on finding its window in a tensor
 
@@ -25,7 +26,7 @@ class Needs:
         self.outside = {x: y for x, y in self.outside.items() if not all(map(self.members.get, sources(x)))}
         computed = [(at, x) for at, x in enumerate(member.operands) if sources(x)]
         for number, box in own.items():
-            parts = boxes.operand_boxes(member, box)
+            parts = operand_boxes(member, box)
             for at, operand in computed:
                 _widen(self.outside.setdefault(operand, {}), number, parts[at])
                 for source, needed in boxes.source_boxes(operand, parts[at]):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxsurgeon.compiler.constraints.load import Gauge, Load
-from onnxsurgeon.compiler.ir.program import Array, Program, ProgramBuilder, Tensor, reads, sources
+from onnxsurgeon.compiler.ir.operations import operand_boxes
+from onnxsurgeon.compiler.ir.program import Array, Box, Program, ProgramBuilder, Tensor, reads, sources
 from onnxsurgeon.compiler.partition import boxes
-from onnxsurgeon.compiler.partition.boxes import Box
 from onnxsurgeon.compiler.partition.needs import Needs, Wanted, is_selected
 from onnxsurgeon.compiler.partition.stages import Stage
 
@@ -144,7 +144,7 @@ class _Slice:
         return self._made(Tensor("matmul", operands, (windows.shape[0], 1), windows.low, windows.high))
 
     def compute(self, member: Tensor, box: Box) -> Piece:
-        operands = list(map(self._operand, member.operands, boxes.operand_boxes(member, box)))
+        operands = list(map(self._operand, member.operands, operand_boxes(member, box)))
         made = self._made(boxes.cropped(member, box, operands))
         self.pieces[member] = made, boxes.positions(box, member.shape).ravel()
         return self.pieces[member]

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from onnxsurgeon.compiler.constraints.load import Gauge, Load
 from onnxsurgeon.compiler.constraints.packing import cell_count
-from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, reads, sources
+from onnxsurgeon.compiler.ir.operations import operand_boxes
+from onnxsurgeon.compiler.ir.program import FREE, Box, Program, Tensor, reads, sources
 from onnxsurgeon.compiler.partition import boxes
-from onnxsurgeon.compiler.partition.boxes import Box, size_of
+from onnxsurgeon.compiler.partition.boxes import size_of
 from onnxsurgeon.compiler.partition.needs import Needs, Wanted, covers, elements_of, is_selected
 
 OVERLAP = 1.3  # times its elements, that all slices together may compute of a tensor
@@ -155,7 +156,7 @@ class Stages:
 
     def _per_slice(self, x: Tensor, wanted: Wanted, count: int) -> Load:
         """On average."""
-        operands = zip(x.operands, boxes.operand_boxes(x, next(iter(wanted.values()))))
+        operands = zip(x.operands, operand_boxes(x, next(iter(wanted.values()))))
         constants = [size_of(box) / y.size for y, box in operands if y.op == "constant" and y.size > 1]
         shares = elements_of(wanted) / x.size, max(constants, default=1) * len(wanted)
         return self._loads[x].scaled(*(share / count for share in shares))
