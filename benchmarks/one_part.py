@@ -11,7 +11,7 @@ import msgspec
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends.worker import peak_bytes
 from onnxsurgeon.proving import tasks
-from onnxsurgeon.proving.shape_files import CircuitArtifacts
+from onnxsurgeon.proving.artifacts import CircuitArtifacts
 
 
 def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:

@@ -80,7 +80,7 @@ def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
         folder = CircuitFolder(Path(scratch))
         prover = Prover(folder)
         trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
-        (artifacts,) = prover.artifacts_by_shape(srs.choose(strings, prover.logrows, None, True).content)
+        (artifacts,) = prover.artifacts_by_template(srs.choose(strings, prover.logrows, None, True).content)
         (values,) = prover.values(trace, secrets.token_bytes(), folder.parts)
         with_keys, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)
         alone, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)

@@ -97,31 +97,35 @@ class Trial:
         assert outputs == {name: y.tolist() for name, y in (self.done.outputs[self.sample] or {}).items()}
         return dict(outputs)
 
-    def prove_each_shape(self, record: Path) -> None:
+    def prove_each_template(self, record: Path) -> None:
         """The commonest first. Each key is deleted after its proof, since all of them could fill the disk.
 
-        The record has the CPU seconds of the shapes that are done, by their digests, so a run can be resumed.
+        The record has the CPU seconds of the templates that are done, by their digests, so a run can be resumed.
         """
         folder = CircuitFolder(self.folder)
-        prover, program, counts = Prover(folder), folder.program, Counter(part.shape for part in folder.parts)
-        artifacts_by_shape = prover.artifacts_by_shape(
+        prover, program, counts = (
+            Prover(folder),
+            folder.program,
+            Counter(part.template for part in folder.parts),
+        )
+        artifacts_by_template = prover.artifacts_by_template(
             srs.choose(prover.home, prover.logrows, None, is_trial=True).content
         )
         (trace,) = interpret(program, [encoded(program, self.feeds.values())], prover.crossing)
-        chosen = {part.shape: part for part in folder.parts}
+        chosen = {part.template: part for part in folder.parts}
         values = dict(zip(chosen, prover.values(trace, secrets.token_bytes(), chosen.values())))
         seconds = json.loads(record.read_text()) if record.exists() else {}
         orders = (
-            (at, artifacts_by_shape[at], values[at])
+            (at, artifacts_by_template[at], values[at])
             for at, _ in counts.most_common()
-            if artifacts_by_shape[at].name not in seconds
+            if artifacts_by_template[at].name not in seconds
         )
         for at, taken in LocalWorkers(prover.home, self.circuit.forecast.memory).run(
             proved_and_verified, orders
         ):
-            record.write_text(json.dumps(seconds := seconds | {artifacts_by_shape[at].name: taken}))
-        total = sum(seconds[artifacts_by_shape[at].name] * count for at, count in counts.items())
-        print(f"  proved and verified one part of each of {len(artifacts_by_shape)} shapes")
+            record.write_text(json.dumps(seconds := seconds | {artifacts_by_template[at].name: taken}))
+        total = sum(seconds[artifacts_by_template[at].name] * count for at, count in counts.items())
+        print(f"  proved and verified one part of each of {len(artifacts_by_template)} templates")
         print(
             f"  by extrapolation, a proof takes {total / 3600:.1f} CPU hours, "
             f"{total / self.circuit.forecast.cpu_seconds:.2f} of the prediction",
@@ -143,7 +147,7 @@ def minilm(real: Path, scratch: Path) -> None:
 
 
 def large(name: str, flags: str, real: Path, scratch: Path) -> None:
-    Trial(real / name, SENTENCES, flags, scratch).prove_each_shape(real / name / "proved.json")
+    Trial(real / name, SENTENCES, flags, scratch).prove_each_template(real / name / "proved.json")
 
 
 def over_2gb(_: Path, scratch: Path) -> None:
@@ -167,7 +171,7 @@ def layers_of(count: int, tolerance: float, scratch: Path) -> list[object]:
     circuit = onnxsurgeon.compile(model, folder, rows, tolerance=tolerance, memory="200MB")
     circuit.setup(trial_srs=True)
     print(
-        f"  {count} layers: {circuit.summary.bits} bits, {circuit.forecast.parts} parts of {circuit.forecast.shapes} shapes"
+        f"  {count} layers: {circuit.summary.bits} bits, {circuit.forecast.parts} parts of {circuit.forecast.templates} templates"
     )
     np.savez(scratch / "one.npz", x=rows[0])
     return [PROGRAM, "prove", circuit.path, "--data", scratch / "one.npz", "-o", scratch / "proof.json"]

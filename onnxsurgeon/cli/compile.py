@@ -91,8 +91,8 @@ def _show(circuit: "Compiled", public_input: bool) -> None:
         )
     section("inexact", summary.inexact)
     section("labels", label_lines(summary.fidelity))
-    shapes = f" of {counted(ahead.shapes, 'shape')}" if ahead.parts > 1 else ""
-    size = f"{summary.bits} bits; {counted(ahead.parts, 'part')}{shapes} at logrows {ahead.logrows}"
+    templates = f" of {counted(ahead.templates, 'template')}" if ahead.parts > 1 else ""
+    size = f"{summary.bits} bits; {counted(ahead.parts, 'part')}{templates} at logrows {ahead.logrows}"
     section("circuit", [size, *(f"checks that {what}" for what in summary.checks)])
     time = f"about {duration(ahead.seconds)} here ({duration(ahead.cpu_seconds)} of CPU)"
     section(

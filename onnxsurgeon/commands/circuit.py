@@ -149,7 +149,7 @@ class Circuit:
         self.warnings = reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs))
         with ExitStack() as stack:
             workers = prover.workers(cluster, stack)
-            ahead = forecast(self._folder, workers.count, prover.shapes_without_keys(chosen), proves=False)
+            ahead = forecast(self._folder, workers.count, prover.templates_without_keys(chosen), proves=False)
             _follow(
                 prover.set_up(chosen, workers), ahead if cluster else ahead.fitting(self.path), 0, watcher
             )
@@ -195,7 +195,7 @@ class Circuit:
             if path and len(key.parts) > 1:
                 secrets = flat([trace.values[x] for x in self._folder.program.inputs])
                 checkpoint.keep_beside(path, key.digest.encode() + secrets.tobytes(), stack)
-            new_keys = [] if cluster else prover.shapes_without_keys(srs)
+            new_keys = [] if cluster else prover.templates_without_keys(srs)
             ahead = forecast(self._folder, workers.count, new_keys, done=checkpoint.parts).fitting(self.path)
             _follow(prover.prove(trace, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher)
             content = msgspec.json.encode(proof := prover.finished(key, checkpoint, self._published(trace)))

@@ -37,14 +37,14 @@ class StoredTensor(Struct, omit_defaults=True):
     encoding: Encoding | None = None
 
 
-class StoredShape(Struct):
+class StoredTemplate(Struct):
     name: str  # of its ONNX file
     layout: Layout
     wiring: Raw
 
 
 class StoredPart(Struct):
-    shape: int
+    template: int = msgspec.field(name="shape")
     constants: Array  # field elements, 32 bytes each
     secrets: list[int]  # tensors
     sends: list[int]
@@ -62,7 +62,7 @@ class Manifest(Struct, forbid_unknown_fields=True):
     tensors: Raw
     input_tensors: list[int]
     output_tensors: list[int]
-    shapes: list[StoredShape]
+    templates: list[StoredTemplate] = msgspec.field(name="shapes")
     parts: list[Raw]
     # Version 1 lacks the rest.
     original: list[str] = []  # the original model's file, and that of its weights if they are apart
@@ -72,7 +72,7 @@ class Manifest(Struct, forbid_unknown_fields=True):
 
     @property
     def files(self) -> set[str]:
-        return {self.arrays, *self.original, *(f"{shape.name}.onnx" for shape in self.shapes)}
+        return {self.arrays, *self.original, *(f"{template.name}.onnx" for template in self.templates)}
 
 
 class CircuitFolder:
@@ -98,7 +98,7 @@ class CircuitFolder:
 
     @functools.cached_property
     def wirings(self) -> list[Wiring]:
-        return [self._arrays.loaded(shape.wiring, Wiring) for shape in self.manifest.shapes]
+        return [self._arrays.loaded(template.wiring, Wiring) for template in self.manifest.templates]
 
     @property
     def files(self) -> set[Path]:
@@ -112,7 +112,7 @@ class CircuitFolder:
             raise BadInput(f"the circuit in {self.path} has changed since it was loaded.", "Load it again.")
 
     def layouts(self) -> list[Layout]:
-        return [self.manifest.shapes[part.shape].layout for part in self.parts]
+        return [self.manifest.templates[part.template].layout for part in self.parts]
 
 
 def read_program(manifest: Manifest, arrays: ArrayReader) -> Program:

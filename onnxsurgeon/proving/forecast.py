@@ -18,7 +18,7 @@ ONE_PROOF_USES = 0.9  # of the cores; several side by side use them all
 @dataclass(frozen=True)
 class Forecast:
     parts: int
-    shapes: int
+    templates: int
     logrows: int
     workers: int
     cpu_seconds: float
@@ -43,20 +43,20 @@ def forecast(
     proves: bool = True,
     done: Container[int] = (),
 ) -> Forecast:
-    """`new_keys` are the shapes that still lack theirs, and `done` the parts that have their proofs."""
-    shapes, parts = [shape.layout for shape in folder.manifest.shapes], folder.layouts()
+    """`new_keys` are the templates that still lack theirs, and `done` the parts that have their proofs."""
+    templates, parts = [template.layout for template in folder.manifest.templates], folder.layouts()
     work = sum(x.cost(SECONDS if proves else COMMIT_SECONDS) for at, x in enumerate(parts) if at not in done)
-    work += sum(shapes[at].cost(KEY_SECONDS) for at in new_keys)
+    work += sum(templates[at].cost(KEY_SECONDS) for at in new_keys)
     busy = max(workers, cores()) if len(parts) > 1 and workers > 1 else max(cores() * ONE_PROOF_USES, 1)
     return Forecast(
         parts=len(parts),
-        shapes=len(shapes),
-        logrows=shapes[0].logrows,
+        templates=len(templates),
+        logrows=templates[0].logrows,
         workers=min(workers, len(parts)),
         cpu_seconds=work,
         seconds=START_SECONDS + work / busy,
-        memory=max(x.cost(BYTES) for x in shapes),
-        key_bytes=sum(x.cost(KEY_BYTES) for x in shapes),
-        disk=sum(shapes[at].cost(KEY_BYTES) for at in new_keys)
+        memory=max(x.cost(BYTES) for x in templates),
+        key_bytes=sum(x.cost(KEY_BYTES) for x in templates),
+        disk=sum(templates[at].cost(KEY_BYTES) for at in new_keys)
         + (sum(x.proof_bytes for x in parts) if proves else 0),
     )

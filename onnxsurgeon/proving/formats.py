@@ -65,8 +65,8 @@ class Port(Record, frozen=True, omit_defaults=True):
         return math.prod(self.shape)
 
 
-class ShapeKey(Record, frozen=True):
-    """ezkl's own settings and verifying key, which all parts of one shape share."""
+class TemplateKey(Record, frozen=True):
+    """ezkl's own settings and verifying key, which all parts of one template share."""
 
     settings: str
     key: bytes
@@ -79,7 +79,7 @@ class ShapeKey(Record, frozen=True):
 
 
 class PartKey(Record, frozen=True):
-    shape: Count
+    template: Count = msgspec.field(name="shape")
     constants: Annotated[list[Point], Meta(min_length=1)]  # the commitments that must open its proof
     links: list[Count]  # those that follow them; one number stands for one commitment in all parts
     zeros: Count  # how many public values come first, which must be 0
@@ -97,7 +97,7 @@ class Key(Record, frozen=True):
     outputs: Annotated[list[Port], Meta(min_length=1)]
     public_inputs: list[Port]
     embeddings_outside: list[str]  # inputs that take rows, of which nothing shows that they belong to tokens
-    shapes: list[ShapeKey]
+    templates: list[TemplateKey] = msgspec.field(name="shapes")
     parts: Annotated[list[PartKey], Meta(min_length=1, max_length=limits.PARTS)]
 
     def __post_init__(self) -> None:
@@ -109,9 +109,11 @@ class Key(Record, frozen=True):
                 "whose maker can forge proofs.",
                 "Do not trust this key. Ask for one that `onnxsurgeon setup` made from the public SRS.",
             )
-        settings = [shape.parsed() for shape in self.shapes]
-        if not all(part.shape < len(settings) and part.fits(settings[part.shape]) for part in self.parts):
-            raise ValueError("a part does not fit its shape")
+        settings = [template.parsed() for template in self.templates]
+        if not all(
+            part.template < len(settings) and part.fits(settings[part.template]) for part in self.parts
+        ):
+            raise ValueError("a part does not fit its template")
         elements = sum(port.size for port in self.outputs + self.public_inputs)
         if sum(part.published for part in self.parts) != elements or elements > limits.PUBLIC_ELEMENTS:
             raise ValueError("its parts do not publish its outputs")

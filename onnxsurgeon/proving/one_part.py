@@ -39,8 +39,8 @@ def require_one_part(folder: CircuitFolder) -> None:
 
 def enough_memory(folder: CircuitFolder) -> float:
     """For all the parts' gates, tables and cells together. It errs upwards, as the links would fall away."""
-    counts = Counter(part.shape for part in folder.parts)
-    wirings = [(folder.wirings[shape], count) for shape, count in counts.items()]
+    counts = Counter(part.template for part in folder.parts)
+    wirings = [(folder.wirings[template], count) for template, count in counts.items()]
     own_cells = sum(count * (wiring.cell_count - sum(map(len, wiring.received))) for wiring, count in wirings)
     if own_cells > limits.PART_CELLS:
         return math.inf

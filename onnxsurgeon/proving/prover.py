@@ -21,10 +21,10 @@ from onnxsurgeon.errors import BadInput, CannotFix, Rejected
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving import srs as reference
 from onnxsurgeon.proving import tasks
+from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.checkpoint import Checkpoint
 from onnxsurgeon.proving.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
-from onnxsurgeon.proving.formats import FORMAT_VERSION, Key, PartKey, Proof, ShapeKey, read
-from onnxsurgeon.proving.shape_files import CircuitArtifacts, ShapeFiles
+from onnxsurgeon.proving.formats import FORMAT_VERSION, Key, PartKey, Proof, TemplateKey, read
 from onnxsurgeon.proving.tasks import Values
 from onnxsurgeon.proving.verifier import accepted
 from onnxsurgeon.proving.workers import ClusterWorkers, LocalWorkers, Workers
@@ -35,8 +35,8 @@ SET_UP = "Run `onnxsurgeon setup`."
 class Prover:
     def __init__(self, folder: CircuitFolder) -> None:
         self._folder, self._manifest, self.home = folder, folder.manifest, folder.path / KEYS
-        self.logrows = self._manifest.shapes[0].layout.logrows
-        self._memory = max(shape.layout.cost(BYTES) for shape in self._manifest.shapes)
+        self.logrows = self._manifest.templates[0].layout.logrows
+        self._memory = max(template.layout.cost(BYTES) for template in self._manifest.templates)
 
     @property
     def crossing(self) -> set[Tensor]:
@@ -67,23 +67,25 @@ class Prover:
             raise BadInput(f"{self.home} lacks the SRS that {KEY} was made with.", SET_UP)
         return key, srs
 
-    def shapes_without_keys(self, srs: reference.Srs) -> list[int]:
-        files = (ShapeFiles(self.home, shape.name, srs.content) for shape in self._manifest.shapes)
+    def templates_without_keys(self, srs: reference.Srs) -> list[int]:
+        files = (
+            TemplateFiles(self.home, template.name, srs.content) for template in self._manifest.templates
+        )
         return [at for at, own in enumerate(files) if not own.has_keys]
 
     def set_up(self, srs: reference.Srs, workers: Workers) -> Generator[int]:
         """Writes the verifier's key. It yields as each part is done."""
-        artifacts_by_shape, parts = self.artifacts_by_shape(srs.content), self._folder.parts
-        # One part of each shape goes first, so that no worker waits for another's key.
+        artifacts_by_template, parts = self.artifacts_by_template(srs.content), self._folder.parts
+        # One part of each template goes first, so that no worker waits for another's key.
         in_turn = dict.fromkeys(
-            [*{part.shape: at for at, part in enumerate(parts)}.values(), *range(len(parts))]
+            [*{part.template: at for at, part in enumerate(parts)}.values(), *range(len(parts))]
         )
-        orders = ((at, artifacts_by_shape[parts[at].shape], parts[at].constants) for at in in_turn)
-        shapes, listed = dict[int, ShapeKey](), dict[int, PartKey]()
+        orders = ((at, artifacts_by_template[parts[at].template], parts[at].constants) for at in in_turn)
+        templates, listed = dict[int, TemplateKey](), dict[int, PartKey]()
         for at, (key, constants) in workers.run(tasks.commit, orders):
-            if shapes.setdefault(parts[at].shape, key) != key:
+            if templates.setdefault(parts[at].template, key) != key:
                 raise CannotFix(
-                    "two workers made different keys for one shape.", "Give all the same release of ezkl."
+                    "two workers made different keys for one template.", "Give all the same release of ezkl."
                 )
             listed[at] = self._listing(parts[at], constants)
             yield at
@@ -94,7 +96,7 @@ class Prover:
             self._manifest.outputs,
             self._manifest.public_inputs,
             embeddings_outside=[x.input for x in self._folder.schema.lookups],
-            shapes=[shapes[at] for at in sorted(shapes)],
+            templates=[templates[at] for at in sorted(templates)],
             parts=[listed[at] for at in sorted(listed)],
         )
         self._folder.require_unchanged()
@@ -107,12 +109,12 @@ class Prover:
         self, trace: Trace, srs: reference.Srs, workers: Workers, checkpoint: Checkpoint
     ) -> Generator[int]:
         """Proves the parts that the notebook lacks, and yields as each is done."""
-        artifacts_by_shape, parts = self.artifacts_by_shape(srs.content), self._folder.parts
+        artifacts_by_template, parts = self.artifacts_by_template(srs.content), self._folder.parts
         # The longest first, so that no worker is left with a long one at the end.
         missing = [at for at in range(len(parts)) if at not in checkpoint.parts]
-        missing.sort(key=lambda at: -artifacts_by_shape[parts[at].shape].layout.cost(SECONDS))
+        missing.sort(key=lambda at: -artifacts_by_template[parts[at].template].layout.cost(SECONDS))
         values = self.values(trace, checkpoint.seed, [parts[at] for at in missing])
-        orders = ((at, artifacts_by_shape[parts[at].shape], x) for at, x in zip(missing, values))
+        orders = ((at, artifacts_by_template[parts[at].template], x) for at, x in zip(missing, values))
         for at, proof in workers.run(tasks.prove, orders):
             checkpoint.add(at, proof)
             yield at
@@ -131,19 +133,20 @@ class Prover:
 
     def outputs_in_ezkl(self, traces: Sequence[Trace], home: Path) -> list[Array]:
         """What ezkl's witnesses publish, for each trace."""
-        artifacts_by_shape, parts = self.artifacts_by_shape(b""), self._folder.parts
+        artifacts_by_template, parts = self.artifacts_by_template(b""), self._folder.parts
         by_part = zip(*(self.values(trace, secrets.token_bytes(), parts) for trace in traces))
         orders = (
-            (at, artifacts_by_shape[parts[at].shape], list(samples)) for at, samples in enumerate(by_part)
+            (at, artifacts_by_template[parts[at].template], list(samples))
+            for at, samples in enumerate(by_part)
         )
         published = dict(LocalWorkers(home, self._memory).run(tasks.outputs_in_ezkl, orders))
         return [np.concatenate(pieces) for pieces in zip(*(published[at] for at in sorted(published)))]
 
-    def artifacts_by_shape(self, srs: bytes) -> list[CircuitArtifacts]:
+    def artifacts_by_template(self, srs: bytes) -> list[CircuitArtifacts]:
         self._folder.require_unchanged()
-        artifacts_by_shape = []
-        for shape, wiring in zip(self._manifest.shapes, self._folder.wirings):
-            model = (self._folder.path / f"{shape.name}.onnx").read_bytes()
+        artifacts_by_template = []
+        for template, wiring in zip(self._manifest.templates, self._folder.wirings):
+            model = (self._folder.path / f"{template.name}.onnx").read_bytes()
             if has_inexact_position(onnx.load_from_string(model)):  # releases up to 0.2.1 could write one
                 raise BadInput(
                     f"the circuit in {self._folder.path} has a part of more than 2^24 cells. "
@@ -151,12 +154,12 @@ class Prover:
                     "Run `onnxsurgeon compile` again, which splits such a part, and replace any key that you gave out.",
                 )
             constants = constants_alone(wiring).SerializeToString()
-            artifacts_by_shape.append(
+            artifacts_by_template.append(
                 CircuitArtifacts(
-                    shape.name, model, constants, wiring, shape.layout, self._manifest.salts, srs
+                    template.name, model, constants, wiring, template.layout, self._manifest.salts, srs
                 )
             )
-        return artifacts_by_shape
+        return artifacts_by_template
 
     def values(self, trace: Trace, seed: bytes, parts: Iterable[StoredPart]) -> Iterator[Values]:
         def cells(numbers: list[int]) -> Array:
@@ -165,7 +168,7 @@ class Prover:
 
         links: dict[int, Array] = {}
         for part in self._folder.parts:
-            ends = np.cumsum([len(column) for column in self._folder.wirings[part.shape].sent], dtype=int)
+            ends = np.cumsum([len(column) for column in self._folder.wirings[part.template].sent], dtype=int)
             links |= zip(part.sent, np.split(cells(part.sends), ends))
         for part in parts:
             salts = [self._salts(seed, link) for link in (*part.received, *part.sent)]
@@ -174,9 +177,9 @@ class Prover:
             )
 
     def _listing(self, part: StoredPart, constants: list[bytes]) -> PartKey:
-        wiring = self._folder.wirings[part.shape]
+        wiring = self._folder.wirings[part.template]
         return PartKey(
-            part.shape, constants, part.received + part.sent, len(wiring.zeros), len(wiring.published)
+            part.template, constants, part.received + part.sent, len(wiring.zeros), len(wiring.published)
         )
 
     def _salts(self, seed: bytes, link: int) -> list[int]:

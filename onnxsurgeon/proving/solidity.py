@@ -66,7 +66,7 @@ class Contracts:
 def contracts(key: Key, reusable: bool | None = None) -> Contracts:
     """By default ezkl's verifier is the reusable one only where its plain one would be too large to deploy."""
     (part,) = key.parts
-    files = key.shapes[part.shape].key, key.shapes[part.shape].settings, key.srs_points
+    files = key.templates[part.template].key, key.templates[part.template].settings, key.srs_points
     try:
         source, circuit = call(evm.verifier_source, *files, False), b""
         proof_bytes, code_bytes = _proof_bytes(source), EZKL_START + EZKL_PER_CALL * _calls(source)

@@ -11,9 +11,9 @@ from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.compiler.constraints.gates import FIELD, solve
 from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
 from onnxsurgeon.compiler.ir.program import Array
-from onnxsurgeon.proving.formats import PartProof, ShapeKey
+from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
+from onnxsurgeon.proving.formats import PartProof, TemplateKey
 from onnxsurgeon.proving.ports import as_field, from_field
-from onnxsurgeon.proving.shape_files import CircuitArtifacts, ShapeFiles
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Values:
 
 def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[Values]) -> list[Array]:
     """What the part publishes after its zeros."""
-    files, zeros = ShapeFiles(home, artifacts.name, artifacts.srs), len(artifacts.wiring.zeros)
+    files, zeros = TemplateFiles(home, artifacts.name, artifacts.srs), len(artifacts.wiring.zeros)
     files.compile(artifacts)
     public = [
         from_field(map(bytes.fromhex, backend.outputs(files.compiled, _columns(artifacts, x))))
@@ -39,22 +39,22 @@ def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[Value
     return [values[zeros:] for values in public]
 
 
-def commit(home: Path, artifacts: CircuitArtifacts, constants: Array) -> tuple[ShapeKey, list[bytes]]:
-    """The shape's key, and the commitments of one part's constants."""
+def commit(home: Path, artifacts: CircuitArtifacts, constants: Array) -> tuple[TemplateKey, list[bytes]]:
+    """The template's key, and the commitments of one part's constants."""
     files, elements = (
-        ShapeFiles(home, artifacts.name, artifacts.srs),
+        TemplateFiles(home, artifacts.name, artifacts.srs),
         (row.tobytes().hex() for row in constants),
     )
     files.set_up(artifacts)
     own = [[next(elements) for _ in cells] for cells in artifacts.wiring.constants]
-    key = ShapeKey(files.settings.read_text(), files.verifying.read_bytes())
+    key = TemplateKey(files.settings.read_text(), files.verifying.read_bytes())
     return key, backend.commitments(
         artifacts.constants_model, own, files.verifying, files.settings, files.srs
     )
 
 
 def prove(home: Path, artifacts: CircuitArtifacts, values: Values) -> PartProof:
-    files = ShapeFiles(home, artifacts.name, artifacts.srs)
+    files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.set_up(artifacts)
     public, proof = backend.prove(files.compiled, _columns(artifacts, values), files.proving, files.srs)
     return PartProof((public,), list(proof))

@@ -91,9 +91,10 @@ def _published(number: int, part: PartProof, listed: PartKey) -> Array:
 
 
 def _check_in_ezkl(proof: Proof, key: Key) -> None:
-    shapes = (key.shapes[listed.shape] for listed in key.parts)
+    templates = (key.templates[listed.template] for listed in key.parts)
     files = [
-        (shape.settings, shape.key, msgspec.json.encode(part)) for shape, part in zip(shapes, proof.parts)
+        (template.settings, template.key, msgspec.json.encode(part))
+        for template, part in zip(templates, proof.parts)
     ]
     try:
         with Job(backend.first_rejected, key.srs_points, files) as job:

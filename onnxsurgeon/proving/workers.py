@@ -13,13 +13,13 @@ import psutil
 from onnxsurgeon.backends.child import BackendFailure, Job, call, require_extra
 from onnxsurgeon.compiler.constraints.layout import SECONDS
 from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.proving.artifacts import CircuitArtifacts
 from onnxsurgeon.proving.queues import lanes
-from onnxsurgeon.proving.shape_files import CircuitArtifacts
 
 A = TypeVar("A")
 T = TypeVar("T")
 Task = Callable[[Path, CircuitArtifacts, A], T]
-Order = tuple[int, CircuitArtifacts, A]  # a part's number, its shape, and the task's argument
+Order = tuple[int, CircuitArtifacts, A]  # a part's number, its template, and the task's argument
 
 CONNECT_SECONDS = 15
 ORDERS_PER_THREAD = 2  # under way at once, so that the weights stay on disk until their turn

@@ -30,7 +30,7 @@ from onnxsurgeon.proving.folder import (
     MANIFEST,
     Manifest,
     StoredPart,
-    StoredShape,
+    StoredTemplate,
     StoredTensor,
     read_manifest,
     read_program,
@@ -75,7 +75,7 @@ def write(
     with staged(path / MANIFEST) as draft:
         with (arrays := draft.with_name("arrays")).open("wb") as file:
             writer = ArrayWriter(file)
-            shapes, parts = _write_parts(plan, numbers, writer, draft.parent, progress)
+            templates, parts = _write_parts(plan, numbers, writer, draft.parent, progress)
             tensors = [_stored(x, numbers) for x in numbers]
             stored = writer.stored(contents.schema.stored()), writer.stored(tensors)
             tolerance, ranges = writer.stored(contents.tolerance), writer.stored(contents.ranges)
@@ -89,7 +89,7 @@ def write(
             *stored,
             input_tensors=[numbers[x] for x in plan.program.inputs],
             output_tensors=[numbers[y] for y in plan.program.outputs],
-            shapes=shapes,
+            templates=templates,
             parts=parts,
             original=_write_original(contents.original, draft.parent),
             tolerance=tolerance,
@@ -104,28 +104,30 @@ def write(
     if earlier is not None and manifest != earlier:
         for name in earlier.files - manifest.files:
             (path / Path(name).name).unlink(missing_ok=True)
-        for shape in {x.name for x in earlier.shapes} - {x.name for x in shapes}:
-            shutil.rmtree(path / KEYS / Path(shape).name, ignore_errors=True)
+        for template in {x.name for x in earlier.templates} - {x.name for x in templates}:
+            shutil.rmtree(path / KEYS / Path(template).name, ignore_errors=True)
 
 
 def _write_parts(
     plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, folder: Path, progress: Progress
-) -> tuple[list[StoredShape], list[Raw]]:
-    shapes, parts, links = dict[bytes, StoredShape](), list[Raw](), dict[int, Facts]()
+) -> tuple[list[StoredTemplate], list[Raw]]:
+    templates, parts, links = dict[bytes, StoredTemplate](), list[Raw](), dict[int, Facts]()
     for part in plan.parts:
         progress(f"checking part {len(parts) + 1} of {len(plan.parts)}")
         constants = part.constants()
         facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.received])
         links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
-        if (wiring := bytes(writer.stored(part.wiring))) not in shapes:
-            shapes[wiring] = StoredShape(_write_model(part, plan.salts, folder), part.layout, Raw(wiring))
+        if (wiring := bytes(writer.stored(part.wiring))) not in templates:
+            templates[wiring] = StoredTemplate(
+                _write_model(part, plan.salts, folder), part.layout, Raw(wiring)
+            )
         elements = np.frombuffer(b"".join((x % FIELD).to_bytes(32, "little") for x in constants), np.uint8)
         secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
         stored = StoredPart(
-            list(shapes).index(wiring), elements.reshape(-1, 32), secrets, sends, part.received, part.sent
+            list(templates).index(wiring), elements.reshape(-1, 32), secrets, sends, part.received, part.sent
         )
         parts.append(writer.stored(stored))
-    return list(shapes.values()), parts
+    return list(templates.values()), parts
 
 
 def _write_model(part: Part, salts: int, folder: Path) -> str:

@@ -98,7 +98,7 @@ def contract(request):
 @pytest.fixture(scope="module")
 def forged(circuit, key):
     other = onnxsurgeon.compile(labelling(mirrored=True), data=rows(32), public_input=True)
-    assert read(other.setup(srs=next(circuit.path.glob("keys/*.srs"))), Key).shapes == key.shapes
+    assert read(other.setup(srs=next(circuit.path.glob("keys/*.srs"))), Key).templates == key.templates
     return other.prove(X)
 
 

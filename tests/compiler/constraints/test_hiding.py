@@ -27,8 +27,8 @@ from onnxsurgeon.compiler.constraints.noise import (
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
 from onnxsurgeon.compiler.partition.split import plan
+from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.ports import as_field, from_field
-from onnxsurgeon.proving.shape_files import CircuitArtifacts, ShapeFiles
 
 LOGROWS = 10
 ROWS, USABLE = 2**LOGROWS, usable_rows(LOGROWS)
@@ -48,11 +48,11 @@ def lookups_alone(table_kind, count):
     return wiring, Demand.of(wiring).layouts(LOGROWS, len(wiring.columns), 0)[0]
 
 
-def shape_files(folder, wiring, layout, srs=b""):
+def template_files(folder, wiring, layout, srs=b""):
     artifacts = CircuitArtifacts(
         "part", emit(wiring, layout, 0).SerializeToString(), b"", wiring, layout, 0, srs
     )
-    files = ShapeFiles(folder, artifacts.name, srs)
+    files = TemplateFiles(folder, artifacts.name, srs)
     call(files.set_up if srs else files.compile, artifacts)
     return files
 
@@ -119,7 +119,7 @@ def test_ezkl_leaves_the_counts_unblinded_and_blinds_all_running_sums_alike(tmp_
     """These are the facts about ezkl from which the amount of noise is worked out."""
     wiring, layout = lookups_alone("constant", 1000)
     call(prover.run, "gen_srs", str(srs := tmp_path / "srs"), LOGROWS)
-    files = shape_files(tmp_path, wiring, layout, srs.read_bytes())
+    files = template_files(tmp_path, wiring, layout, srs.read_bytes())
     rng = np.random.default_rng(0)
     table, real, noise = (
         rng.integers(SHORTEST_TABLE, size=size) for size in (SHORTEST_TABLE, 1000, layout.noise)
@@ -160,7 +160,7 @@ def test_a_secret_table_is_padded_with_constants_that_no_real_index_reaches(entr
     indices = facts[wiring.cells_of("secret")[-2:]]
     assert (set(indices.low), set(indices.high)) == ({0}, {entries - 1})
     assert set(facts.low[wiring.published]) == {5}
-    files = shape_files(tmp_path, wiring, part.layout)
+    files = template_files(tmp_path, wiring, part.layout)
 
     def published(position):
         """A prover who is given an index outside the table still fills every hint for it."""

@@ -51,8 +51,8 @@ def points(part, count):
 
 def test_parts_share_keys_and_prove_runs_outputs(circuit, proofs):
     ahead = circuit.forecast
-    assert len(proofs[0]["parts"]) == ahead.parts > ahead.shapes > 1
-    assert len(list(circuit.path.glob("keys/*/*.pk"))) == ahead.shapes
+    assert len(proofs[0]["parts"]) == ahead.parts > ahead.templates > 1
+    assert len(list(circuit.path.glob("keys/*/*.pk"))) == ahead.templates
     assert verified(proofs[0], circuit) == expected(circuit)
 
 

@@ -78,7 +78,7 @@ def lowered(original, samples):
     return folder.program, [encoded(folder.program, x.values()) for x in feeds]
 
 
-def shapes(plan):
+def templates(plan):
     def wires(part):
         return tuple(cells.tobytes() for gate in part.wiring.gates for cells in gate.operands)
 
@@ -117,7 +117,7 @@ def test_the_slices_of_a_run_have_one_shape(name):
     program, samples = lowered(original, normal(8, *shape, seed=3))
     plan = cramped(program, 2500)
     assert_same(program, plan, samples)
-    assert shapes(plan) <= 0.6 * len(plan.parts)
+    assert templates(plan) <= 0.6 * len(plan.parts)
 
 
 def test_an_element_that_no_slice_needs_is_still_checked():

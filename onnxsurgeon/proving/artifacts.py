@@ -1,4 +1,4 @@
-"""ezkl's files for one shape of part, in a worker's own folder. Those that are missing or damaged are made anew."""
+"""ezkl's files for one template, in a worker's own folder. Those that are missing or damaged are made anew."""
 
 import fcntl
 import hashlib
@@ -18,7 +18,7 @@ from onnxsurgeon.model.files.atomic import DRAFT_PREFIX, cut_short, staged
 
 @dataclass(frozen=True)
 class CircuitArtifacts:
-    """All that a worker needs for the parts of one shape."""
+    """All that a worker needs for the parts of one template."""
 
     name: str
     model: bytes
@@ -29,7 +29,7 @@ class CircuitArtifacts:
     srs: bytes
 
 
-class ShapeFiles:
+class TemplateFiles:
     def __init__(self, home: Path, name: str, srs: bytes) -> None:
         self._folder, digest = home / name, hashlib.sha256(srs).hexdigest()[:16]
         self.compiled, self.settings = self._folder / "model.compiled", self._folder / "settings.json"
