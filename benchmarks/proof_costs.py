@@ -15,9 +15,10 @@ from one_part import timed
 
 from onnxsurgeon.backends import pool
 from onnxsurgeon.backends.child import call
-from onnxsurgeon.compiler.constraints.layout import SECONDS, Layout, Rates
+from onnxsurgeon.compiler.constraints.cost import SECONDS, Rates
+from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
-from onnxsurgeon.compiler.partition.split import Plan, plans_of_one_part
+from onnxsurgeon.compiler.partition.planner import Plan, plans_of_one_part
 from onnxsurgeon.compiler.quantize.calibration import calibrate, observe
 from onnxsurgeon.compiler.quantize.lowering import Lowering
 from onnxsurgeon.compiler.quantize.parameters import Precision
@@ -109,10 +110,10 @@ def main() -> None:
         for model in MODELS:
             for plan, trace in plans(*model, count, Path(scratch)):
                 found.append(measure(plan, trace, Path(scratch)))
-                print(f"{found[-1]} predicted {found[-1].layout.cost(SECONDS):.1f} s", flush=True)
+                print(f"{found[-1]} predicted {SECONDS.of(found[-1].layout):.1f} s", flush=True)
     for name in [name for name in vars(found[0]) if name.isupper()]:
         rates = fitted([x.layout for x in found], [getattr(x, name) for x in found])
-        errors = [abs(x.layout.cost(rates) / getattr(x, name) - 1) for x in found]
+        errors = [abs(rates.of(x.layout) / getattr(x, name) - 1) for x in found]
         print(
             f"{name} = Rates{tuple(vars(rates).values())}  # off by {np.mean(errors):.0%}, at most {max(errors):.0%}"
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from onnxsurgeon.compiler.constraints.layout import BYTES, COMMIT_SECONDS, KEY_BYTES, KEY_SECONDS, SECONDS
+from onnxsurgeon.compiler.constraints.cost import BYTES, COMMIT_SECONDS, KEY_BYTES, KEY_SECONDS, SECONDS
 from onnxsurgeon.errors import BadInput, byte_text
 from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.proving.workers import cores
@@ -45,8 +45,8 @@ def forecast(
 ) -> Forecast:
     """`new_keys` are the templates that still lack theirs, and `done` the parts that have their proofs."""
     templates, parts = [template.layout for template in folder.manifest.templates], folder.layouts()
-    work = sum(x.cost(SECONDS if proves else COMMIT_SECONDS) for at, x in enumerate(parts) if at not in done)
-    work += sum(templates[at].cost(KEY_SECONDS) for at in new_keys)
+    work = sum((SECONDS if proves else COMMIT_SECONDS).of(x) for at, x in enumerate(parts) if at not in done)
+    work += sum(KEY_SECONDS.of(templates[at]) for at in new_keys)
     busy = max(workers, cores()) if len(parts) > 1 and workers > 1 else max(cores() * ONE_PROOF_USES, 1)
     return Forecast(
         parts=len(parts),
@@ -55,8 +55,8 @@ def forecast(
         workers=min(workers, len(parts)),
         cpu_seconds=work,
         seconds=START_SECONDS + work / busy,
-        memory=max(x.cost(BYTES) for x in templates),
-        key_bytes=sum(x.cost(KEY_BYTES) for x in templates),
-        disk=sum(templates[at].cost(KEY_BYTES) for at in new_keys)
+        memory=max(BYTES.of(x) for x in templates),
+        key_bytes=sum(KEY_BYTES.of(x) for x in templates),
+        disk=sum(KEY_BYTES.of(templates[at]) for at in new_keys)
         + (sum(x.proof_bytes for x in parts) if proves else 0),
     )

@@ -4,10 +4,11 @@ import math
 from collections import Counter
 
 from onnxsurgeon import limits
-from onnxsurgeon.compiler.constraints.layout import BYTES, Demand, longest_column
+from onnxsurgeon.compiler.constraints.cost import BYTES
+from onnxsurgeon.compiler.constraints.layout import GateCounts, longest_column
 from onnxsurgeon.compiler.constraints.packing import PACKED_BITS
 from onnxsurgeon.compiler.ir.program import Program, Tensor
-from onnxsurgeon.compiler.partition.split import LOGROWS, SAFE, SPARE_SALTS
+from onnxsurgeon.compiler.partition.planner import LOGROWS, SPARE_SALTS, USABLE_SHARE
 from onnxsurgeon.errors import CannotFix, byte_text, counted
 from onnxsurgeon.proving.folder import CircuitFolder
 
@@ -46,18 +47,18 @@ def enough_memory(folder: CircuitFolder) -> float:
         return math.inf
     lookups = Counter[int]()
     for wiring, count in wirings:
-        for entries, results in Demand.of(wiring).tables:
+        for entries, results in GateCounts.of(wiring).tables:
             lookups[entries] += count * results
     tables = [*lookups.items(), *((entries, 1) for entries in _joined_tables(folder.program))]
     slots = sum(layout.slots for layout in folder.layouts())
-    demand = Demand([(slots, 1)], tables, sum(count * len(wiring.public) for wiring, count in wirings))
+    demand = GateCounts([(slots, 1)], tables, sum(count * len(wiring.public) for wiring, count in wirings))
     cells = sum(count * len(column) for wiring, count in wirings for column in wiring.columns)
     costs = (
-        layout.cost(BYTES)
+        BYTES.of(layout)
         for logrows in range(max(demand.least_logrows, LOGROWS.start), LOGROWS.stop)
         for layout in demand.layouts(logrows, 2 + cells // longest_column(logrows), SPARE_SALTS + 1)
     )
-    return HEADROOM * min(costs, default=math.inf) / SAFE
+    return HEADROOM * min(costs, default=math.inf) / USABLE_SHARE
 
 
 def _joined_tables(program: Program) -> list[int]:

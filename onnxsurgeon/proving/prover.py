@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 import onnx
 
+from onnxsurgeon.compiler.constraints.cost import BYTES, SECONDS
 from onnxsurgeon.compiler.constraints.emit import constants_alone
 from onnxsurgeon.compiler.constraints.gates import FIELD, flat
-from onnxsurgeon.compiler.constraints.layout import BYTES, SECONDS
 from onnxsurgeon.compiler.constraints.packing import in_cells
 from onnxsurgeon.compiler.constraints.readback import has_inexact_position
 from onnxsurgeon.compiler.ir.interpreter import Trace
@@ -36,7 +36,7 @@ class Prover:
     def __init__(self, folder: CircuitFolder) -> None:
         self._folder, self._manifest, self.home = folder, folder.manifest, folder.path / KEYS
         self.logrows = self._manifest.templates[0].layout.logrows
-        self._memory = max(template.layout.cost(BYTES) for template in self._manifest.templates)
+        self._memory = max(BYTES.of(template.layout) for template in self._manifest.templates)
 
     @property
     def crossing(self) -> set[Tensor]:
@@ -112,7 +112,7 @@ class Prover:
         artifacts_by_template, parts = self.artifacts_by_template(srs.content), self._folder.parts
         # The longest first, so that no worker is left with a long one at the end.
         missing = [at for at in range(len(parts)) if at not in checkpoint.parts]
-        missing.sort(key=lambda at: -artifacts_by_template[parts[at].template].layout.cost(SECONDS))
+        missing.sort(key=lambda at: -SECONDS.of(artifacts_by_template[parts[at].template].layout))
         values = self.values(trace, checkpoint.seed, [parts[at] for at in missing])
         orders = ((at, artifacts_by_template[parts[at].template], x) for at, x in zip(missing, values))
         for at, proof in workers.run(tasks.prove, orders):

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import psutil
 
 from onnxsurgeon.backends.child import BackendFailure, Job, call, require_extra
-from onnxsurgeon.compiler.constraints.layout import SECONDS
+from onnxsurgeon.compiler.constraints.cost import SECONDS
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.proving.artifacts import CircuitArtifacts
 from onnxsurgeon.proving.queues import lanes
@@ -91,7 +91,7 @@ class ClusterWorkers:
         import distributed
 
         listed = list(orders)
-        seconds = {artifacts.name: artifacts.layout.cost(SECONDS) for _, artifacts, _ in listed}
+        seconds = {artifacts.name: SECONDS.of(artifacts.layout) for _, artifacts, _ in listed}
         dealt = lanes([artifacts.name for _, artifacts, _ in listed], seconds, self.count)
         waiting = [deque(listed[at] for at in lane) for lane in dealt]
         running, under_way = distributed.as_completed(loop=self._client.loop), dict[Any, tuple[int, int]]()

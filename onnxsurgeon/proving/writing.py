@@ -15,7 +15,7 @@ from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gates import FIELD
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Program, Tensor
-from onnxsurgeon.compiler.partition.split import Part, Plan
+from onnxsurgeon.compiler.partition.planner import Part, Plan
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.data.schema import InputSchema

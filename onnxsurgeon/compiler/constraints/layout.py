@@ -18,26 +18,6 @@ SINGLE_SLOTS = 2 * SLICE_SLOTS  # for a batch of one gate, which has at most two
 INNER_COLUMNS = (1, 2, 3)  # with more, the product gate's degree doubles the evaluation domain
 
 
-@dataclass(frozen=True)
-class Rates:
-    """Per row, fitted by `benchmarks/proof_costs.py`."""
-
-    start: float  # once, whatever the rows
-    base: float
-    per_column: float  # of gates: two operands and a result
-    per_block: float
-    per_table_block: float
-    per_lookup: float  # one argument for each pair of a column and a table block
-    per_commitment: float
-
-
-SECONDS = Rates(0.782, 0.000118, 5.52e-05, 1.94e-05, 0.0, 6.94e-05, 7.46e-05)
-BYTES = Rates(45e6, 5860, 2090, 508, 0, 1900, 1600)
-KEY_SECONDS = Rates(0.129, 0.0, 8.6e-05, 5.81e-05, 1.95e-05, 0.0, 7.75e-05)
-KEY_BYTES = Rates(1450, 2170, 1270, 385, 1210, 364, 323)
-COMMIT_SECONDS = Rates(0.739, 0.0, 0.0, 0.0, 0.0, 0.0, 4.45e-06)
-
-
 @dataclass(unsafe_hash=True)
 class Layout:
     logrows: int
@@ -65,10 +45,6 @@ class Layout:
     def noise_columns(self, first: int, salts: int) -> list[Array]:
         """The last of ezkl's inputs, with their cells numbered from `first`."""
         return in_columns(np.arange(first, first + self.noise), longest_column(self.logrows) - salts)
-
-    def cost(self, rates: Rates) -> float:
-        start, *per_row = vars(rates).values()
-        return float(start + sum(rate * term for rate, term in zip(per_row, self.terms, strict=True)))
 
 
 def usable_rows(logrows: int) -> int:
@@ -105,7 +81,7 @@ def unpadded_slots(wiring: Wiring, layout: Layout) -> int:
 
 
 @dataclass(frozen=True)
-class Demand:
+class GateCounts:
     """What a part needs of any layout."""
 
     reductions: list[tuple[int, int]]  # how many, of how many terms; any other gate has one term
@@ -113,7 +89,7 @@ class Demand:
     published: int
 
     @classmethod
-    def of(cls, wiring: Wiring) -> "Demand":
+    def of(cls, wiring: Wiring) -> "GateCounts":
         batches = schedule(wiring.gates)
         tables = [(len(batch.table), batch.results) for batch in batches if batch.kind == "lookup"]
         return cls([(batch.results, batch.terms) for batch in batches], tables, len(wiring.public))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.load import Gauge, Load
+from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.ir.operations import operand_boxes
 from onnxsurgeon.compiler.ir.program import Array, Box, Program, ProgramBuilder, Tensor, reads, sources
 from onnxsurgeon.compiler.partition import boxes
 from onnxsurgeon.compiler.partition.needs import Needs, Wanted, is_selected
-from onnxsurgeon.compiler.partition.stages import Stage
+from onnxsurgeon.compiler.partition.segments import Stage
 
 Piece = tuple[Tensor, Array]  # and the positions of its elements in the tensor that it stands for
 
@@ -26,7 +26,9 @@ class Step(NamedTuple):
 class Slicing:
     """`program` computes the same as the one given, and `steps` hold its computed tensors in order."""
 
-    def __init__(self, whole: Program, tiles: Collection[Tensor], stages: list[Stage], gauge: Gauge) -> None:
+    def __init__(
+        self, whole: Program, tiles: Collection[Tensor], stages: list[Stage], gauge: CostModel
+    ) -> None:
         self._ints, self._gauge = ProgramBuilder(), gauge
         self._joined: dict[Tensor, Tensor] = {}  # what stands for each of the given tensors
         self._gathered: dict[Tensor, Tensor] = {}  # the same, in fewer links
@@ -53,7 +55,7 @@ class Slicing:
 
     def _reads_too_many(self, x: Tensor) -> bool:
         senders, gauge = len(self._alone.intersection(reads(x))), self._gauge
-        return senders > 1 and not gauge.fits(gauge.load(x) + Load(links=senders + 1))
+        return senders > 1 and not gauge.fits(gauge.load(x) + ResourceEstimate(links=senders + 1))
 
     def _add(self, tensors: list[Tensor], is_alone: bool) -> None:
         self.steps.append(Step(tensors, is_alone))
@@ -82,10 +84,12 @@ class Slicing:
         for count in range(gauge.columns(joined.size), len(pieces) // 2 + 1):
             step = math.ceil(len(pieces) / count)
             cells = step * pieces[0].size
-            links = Load(links=step * gauge.columns(pieces[0].size))
-            load = Load(cells, ranges=frozenset([2**gauge.limb])) + links + gauge.sending(cells)
+            links = ResourceEstimate(links=step * gauge.columns(pieces[0].size))
+            load = ResourceEstimate(cells, ranges=frozenset([2**gauge.limb])) + links + gauge.sending(cells)
             if gauge.fits(load):
-                saved = gauge.proof_seconds(links) - gauge.proof_seconds(Load(links=gauge.columns(cells)))
+                saved = gauge.proof_seconds(links) - gauge.proof_seconds(
+                    ResourceEstimate(links=gauge.columns(cells))
+                )
                 if saved <= 0 or readers * saved < gauge.proof_seconds(load):
                     return None
                 copies = [self._copy(pieces[at : at + step]) for at in range(0, len(pieces), step)]

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.gadgets import MOST_ZEROS
-from onnxsurgeon.compiler.constraints.load import Gauge, Load
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
 from onnxsurgeon.compiler.ir.operations import operand_boxes
@@ -25,7 +25,7 @@ HEAD = 64  # columns, in most models
 class Tiling:
     """`program` computes the same as the one given. Each of its `tiles` is to have a part to itself."""
 
-    def __init__(self, whole: Program, gauge: Gauge) -> None:
+    def __init__(self, whole: Program, gauge: CostModel) -> None:
         self._ints, self._gauge = ProgramBuilder(), gauge
         self.tiles: set[Tensor] = set()
         new: dict[Tensor, Tensor] = {}
@@ -46,7 +46,7 @@ class Tiling:
         ):
             return self._by_entries(*tensor.operands)
         if tensor.op == "linear":
-            load = gauge.load(tensor) + Load(links=gauge.columns(tensor.operands[0].size) + 1)
+            load = gauge.load(tensor) + ResourceEstimate(links=gauge.columns(tensor.operands[0].size) + 1)
             if load.size > OWN_PART_COLUMNS * gauge.rows or not gauge.fits(load):
                 return self._by_sums(tensor)
         return self._ints.append(tensor)
@@ -69,13 +69,17 @@ class Tiling:
         gauge, (rows, columns), terms = self._gauge, layer.shape, layer.operands[0].shape[1]
         unpacking = gauge.load(self._unpacking_of_one_cell(layer, packing))
 
-        def load(height: int, cells: int) -> Load:
+        def load(height: int, cells: int) -> ResourceEstimate:
             links = gauge.columns(height * terms) + gauge.columns(height * cells)
-            return Load(height * cells * (terms + SUM_SLOTS), constants=cells * (terms + 1), links=links)
+            return ResourceEstimate(
+                height * cells * (terms + SUM_SLOTS), constants=cells * (terms + 1), links=links
+            )
 
         def overflows(height: int, cells: int) -> bool:
             sums = height * cells
-            unpacked = unpacking.scaled(sums, 1) + gauge.sending(sums * packing.lanes) + Load(links=1)
+            unpacked = (
+                unpacking.scaled(sums, 1) + gauge.sending(sums * packing.lanes) + ResourceEstimate(links=1)
+            )
             fit = gauge.fits(load(height, cells)) and gauge.fits(unpacked)
             return not fit or sums >= min(MOST_ZEROS, gauge.rows / 2)
 
@@ -107,7 +111,7 @@ class Tiling:
             operands = block, ints.mul(inside, ints.plus(local, 1))
             found.append(ints.make("lookup", operands, index.shape + table.shape[1:], block.low, block.high))
             if self._gauge.fits(
-                self._gauge.load(found[-1]) + self._gauge.sending(found[-1].size) + Load(links=1)
+                self._gauge.load(found[-1]) + self._gauge.sending(found[-1].size) + ResourceEstimate(links=1)
             ):
                 self.tiles.add(found[-1])
         total = functools.reduce(ints.add, found)

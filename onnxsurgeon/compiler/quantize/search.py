@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxsurgeon import limits
-from onnxsurgeon.compiler.constraints.layout import BYTES
+from onnxsurgeon.compiler.constraints.cost import BYTES
 from onnxsurgeon.compiler.ir.program import Array
-from onnxsurgeon.compiler.partition.split import LARGE, NoFit, Plan, plan
+from onnxsurgeon.compiler.partition.planner import SLOW_PLAN_SECONDS, NoFit, Plan, plan
 from onnxsurgeon.compiler.quantize.accuracy import Examiner, Outcome
 from onnxsurgeon.compiler.quantize.lowering import Lowered, Lowering
 from onnxsurgeon.compiler.quantize.parameters import Precision
@@ -133,7 +133,7 @@ class Search:
             except NoFit:
                 continue
             seconds = [chosen.seconds for _, chosen in found]
-            if min(seconds) > LARGE or (limb < bits and seconds[-1] > 1.2 * min(seconds)):
+            if min(seconds) > SLOW_PLAN_SECONDS or (limb < bits and seconds[-1] > 1.2 * min(seconds)):
                 break
         return sorted(found, key=lambda pair: pair[1].seconds)
 

@@ -13,7 +13,7 @@ from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
 from onnxsurgeon.compiler.constraints.gates import Wiring, flat, in_columns
-from onnxsurgeon.compiler.constraints.layout import INNER_COLUMNS, Demand, unpadded_slots
+from onnxsurgeon.compiler.constraints.layout import INNER_COLUMNS, GateCounts, unpadded_slots
 from onnxsurgeon.proving.folder import CircuitFolder
 
 LOGROWS, SALTS, ROOM = 10, 4, 1000
@@ -46,7 +46,7 @@ def random_steps(seed):
 
 
 def layout_of(wiring, inner_columns):
-    layouts = Demand.of(wiring).layouts(LOGROWS, len(wiring.columns), SALTS)
+    layouts = GateCounts.of(wiring).layouts(LOGROWS, len(wiring.columns), SALTS)
     return layouts[INNER_COLUMNS.index(inner_columns)]
 
 

@@ -17,7 +17,7 @@ from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gates import FIELD, Gate, Wiring, solve
-from onnxsurgeon.compiler.constraints.layout import Demand, usable_rows
+from onnxsurgeon.compiler.constraints.layout import GateCounts, usable_rows
 from onnxsurgeon.compiler.constraints.noise import (
     PER_COLUMN,
     SHORTEST_TABLE,
@@ -26,7 +26,7 @@ from onnxsurgeon.compiler.constraints.noise import (
 )
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
-from onnxsurgeon.compiler.partition.split import plan
+from onnxsurgeon.compiler.partition.planner import plan
 from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.ports import as_field, from_field
 
@@ -45,7 +45,7 @@ def lookups_alone(table_kind, count):
     constants, hidden = ([table.cells], []) if table_kind == "constant" else ([], [table.cells])
     gates, none = [table, indices, found], found.cells[:0]
     wiring = Wiring(gates, constants, [], [], [*hidden, indices.cells], none, found.cells[:2])
-    return wiring, Demand.of(wiring).layouts(LOGROWS, len(wiring.columns), 0)[0]
+    return wiring, GateCounts.of(wiring).layouts(LOGROWS, len(wiring.columns), 0)[0]
 
 
 def template_files(folder, wiring, layout, srs=b""):

@@ -15,11 +15,11 @@ from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gates import FIELD, HINTS, SUPPLIED, solve
-from onnxsurgeon.compiler.constraints.layout import Demand, unpadded_slots
+from onnxsurgeon.compiler.constraints.layout import GateCounts, unpadded_slots
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, noise_places
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
-from onnxsurgeon.compiler.partition.split import plan
+from onnxsurgeon.compiler.partition.planner import plan
 from onnxsurgeon.proving.ports import as_field
 
 NOTHING = np.zeros(0, object)
@@ -121,7 +121,7 @@ def test_the_key_binds_each_operand_of_each_kind_of_gate(part, tmp_path):
             other = np.where(cells == cells.flat[0], 1 if cells.flat[0] == 0 else 0, cells)
             changed = replace(gate, operands=(*gate.operands[:side], other, *gate.operands[side + 1 :]))
             variant = replace(wiring, gates=[changed if x is gate else x for x in wiring.gates])
-            if Demand.of(variant) == Demand.of(wiring):
+            if GateCounts.of(variant) == GateCounts.of(wiring):
                 models.append(emit(variant, part.layout, 0))
     slots = unpadded_slots(wiring, part.layout)
     assert call(distinct_keys, tmp_path, models, part.layout, slots) == len(models) > 10
@@ -191,7 +191,7 @@ def test_a_file_that_reads_any_other_cell_is_noticed(part):
             other = np.where(cells == cells.flat[-1], 1 if cells.flat[-1] == 0 else 0, cells)
             changed = replace(gate, operands=(*gate.operands[:side], other, *gate.operands[side + 1 :]))
             variant = replace(wiring, gates=[changed if x is gate else x for x in wiring.gates])
-            layout = Demand.of(variant).layouts(part.layout.logrows, len(wiring.columns), 3)[0]
+            layout = GateCounts.of(variant).layouts(part.layout.logrows, len(wiring.columns), 3)[0]
             assert "its ONNX file" in refusal(Unsound, require_same, wiring, emit(variant, layout, 3))
 
 

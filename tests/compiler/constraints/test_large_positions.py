@@ -11,11 +11,11 @@ from helpers import ROOT, model, refusal
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix, limits
-from onnxsurgeon.compiler.constraints import load
+from onnxsurgeon.compiler.constraints import cost
 from onnxsurgeon.compiler.constraints.checker import Unsound
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gates import Gate, Wiring
-from onnxsurgeon.compiler.constraints.layout import Demand, is_addressable
+from onnxsurgeon.compiler.constraints.layout import GateCounts, is_addressable
 from onnxsurgeon.compiler.constraints.readback import has_inexact_position, require_same
 
 STORED = ROOT / "tests" / "released" / "0.2.1" / "one-part"
@@ -26,7 +26,7 @@ def publishing_the_last_of(count):
     gate = Gate("constant", (), 0, (count,))
     cells = gate.cells
     wiring = Wiring([gate], [cells], [], [], [], cells[:0], cells[-2:])
-    layout = Demand.of(wiring).layouts(25, 1, 0)[0]
+    layout = GateCounts.of(wiring).layouts(25, 1, 0)[0]
     return wiring, layout, emit(wiring, layout, 0)
 
 
@@ -53,7 +53,7 @@ def test_a_model_with_too_many_cells_for_one_part_is_split_whatever_the_memory(t
     whole = onnxsurgeon.compile(original, tmp_path / "whole", data)
     assert whole.forecast.parts == 1 and positions_in(whole.path).max() > 8000
     monkeypatch.setattr(limits, "PART_CELLS", 8000)
-    monkeypatch.setattr(load, "MOST_SLOTS", 2**12)
+    monkeypatch.setattr(cost, "MOST_SLOTS", 2**12)
     split = onnxsurgeon.compile(original, tmp_path / "split", data)
     assert split.forecast.parts > 1 and positions_in(split.path).max() < 8000
     assert "No --memory" in refusal(CannotFix, split.solidity, tmp_path / "contracts")

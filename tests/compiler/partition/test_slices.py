@@ -8,12 +8,12 @@ from random_circuits import shuffles
 
 import onnxsurgeon
 from onnxsurgeon.compiler.constraints.checker import check
+from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.gates import flat, solve
-from onnxsurgeon.compiler.constraints.load import Gauge, Load
 from onnxsurgeon.compiler.constraints.packing import in_cells
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
-from onnxsurgeon.compiler.partition import split, stages
+from onnxsurgeon.compiler.partition import planner, segments
 from onnxsurgeon.proving.folder import CircuitFolder
 
 WHOLE = Encoding(np.array(1.0), np.array(0))
@@ -22,7 +22,7 @@ WHOLE = Encoding(np.array(1.0), np.array(0))
 def cramped(program, slots):
     """The plan for parts of so few slots that even a small program is cut everywhere."""
 
-    class Cramped(Gauge):
+    class Cramped(CostModel):
         def fits(self, load):
             return load.slots <= slots and load.links <= 6
 
@@ -30,11 +30,11 @@ def cramped(program, slots):
             return (1 + twins) * load.size
 
         def full(self):
-            return Load(slots)
+            return ResourceEstimate(slots)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "LEAST_SLICE", 2**-15)  # one slot
-        return split.split_by(program, Cramped(limb=9, logrows=15, memory=0), memory=1e10)
+        patch.setattr(segments, "LEAST_SLICE", 2**-15)  # one slot
+        return planner.split_by(program, Cramped(limb=9, logrows=15, memory=0), memory=1e10)
 
 
 def published(plan, integers):
@@ -139,7 +139,7 @@ def test_a_tensor_that_is_joined_to_its_own_result_is_split():
         return ints.shift(ints.mul(y, y), 9, 9)
 
     program = ints.program([x], [squared(squared(ints.join([squared(x), x], 0)))], [])
-    plan = split.plan(program, limb=9, memory=120e6)
+    plan = planner.plan(program, limb=9, memory=120e6)
     assert_same(program, plan, [[np.arange(x.size).reshape(x.shape) % 512]])
     assert len(plan.parts) > 2 and plan.memory <= 120e6
 
@@ -180,7 +180,7 @@ def test_a_part_that_comes_out_too_large_is_halved(monkeypatch):
     for _ in range(12):
         y = ints.shift(ints.mul(ints.add(y, x), y), 10, 9)
     program = ints.program([x], [y], [])
-    monkeypatch.setattr(split, "BOLD_AIM", 100)
-    plan = split.unsliced(program, limb=9, memory=150e6, logrows=11)
+    monkeypatch.setattr(planner, "BOLD_AIM", 100)
+    plan = planner.unsliced(program, limb=9, memory=150e6, logrows=11)
     assert_same(program, plan, [[np.arange(x.size).reshape(x.shape)]])
     assert len(plan.parts) > 2 and plan.memory <= 150e6

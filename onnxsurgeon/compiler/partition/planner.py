@@ -9,33 +9,30 @@ from dataclasses import dataclass, replace
 
 from onnxsurgeon import limits
 from onnxsurgeon.compiler.constraints.assembly import Assembly
+from onnxsurgeon.compiler.constraints.cost import BYTES, KEY_SECONDS, SECONDS, CostModel
 from onnxsurgeon.compiler.constraints.gates import Range, Wiring, flat, in_columns
 from onnxsurgeon.compiler.constraints.layout import (
-    BYTES,
-    KEY_SECONDS,
     PROOF_BYTES_PER_COLUMN,
-    SECONDS,
-    Demand,
+    GateCounts,
     Layout,
     is_addressable,
     longest_column,
     usable_rows,
 )
-from onnxsurgeon.compiler.constraints.load import Gauge
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor
-from onnxsurgeon.compiler.partition.shares import Share, Sharing
+from onnxsurgeon.compiler.partition.assignment import Share, Sharing
+from onnxsurgeon.compiler.partition.segments import Stage, Stages
 from onnxsurgeon.compiler.partition.slicing import Slicing
-from onnxsurgeon.compiler.partition.stages import Stage, Stages
 from onnxsurgeon.compiler.partition.tiling import Tiling
 
 LOGROWS = range(10, limits.LOGROWS + 1)
 SPARE_SALTS = 3  # beyond the proofs that open a column: its commitment uses up one
 SPLIT_LOGROWS = 15  # a longer table is cut
 MOST_PARTS = 10_000  # a proof of more would be past the verifier's limit
-LARGE = 1000  # predicted seconds, from which the first plan will do: trying others takes long
-SAFE = 0.9  # of the memory, since a part may take more than predicted
+SLOW_PLAN_SECONDS = 1000  # predicted seconds, from which the first plan will do: trying others takes long
+USABLE_SHARE = 0.9  # of the memory, since a part may take more than predicted
 AIMS = (1, 0.85, 0.7, 0.5)  # shares of the memory, in turn, while a part comes out larger than estimated
 BOLD_AIM = 1.15  # since most come out smaller, where the others can be halved
 
@@ -60,12 +57,12 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return sum(part.layout.cost(SECONDS) for part in self.parts)
+        return sum(SECONDS.of(part.layout) for part in self.parts)
 
     @property
     def seconds_with_keys(self) -> float:
         """Parts of one layout are taken to share a key."""
-        return self.seconds + sum(layout.cost(KEY_SECONDS) for layout in {x.layout for x in self.parts})
+        return self.seconds + sum(KEY_SECONDS.of(layout) for layout in {x.layout for x in self.parts})
 
     @property
     def proof_bytes(self) -> int:
@@ -73,7 +70,7 @@ class Plan:
 
     @property
     def memory(self) -> float:
-        return max(part.layout.cost(BYTES) for part in self.parts)
+        return max(BYTES.of(part.layout) for part in self.parts)
 
 
 class NoFit(Exception):
@@ -82,7 +79,7 @@ class NoFit(Exception):
 
 def plan(program: Program, limb: int, memory: float) -> Plan:
     """One part if that fits. Raises NoFit."""
-    memory, gauge = SAFE * memory, Gauge(limb, SPLIT_LOGROWS, memory)
+    memory, gauge = USABLE_SHARE * memory, CostModel(limb, SPLIT_LOGROWS, memory)
     load = sum(gauge.load(x).size for x in program.tensors if x.op not in FREE)
     whole = plans_of_one_part(program, limb) if load * BYTES.per_column < 2 * memory else []
     plans = [found for found in whole if found.memory <= memory]
@@ -93,7 +90,9 @@ def plan(program: Program, limb: int, memory: float) -> Plan:
         enough = longest.bit_length()
         tried = min(enough, SPLIT_LOGROWS), min(enough + 1, SPLIT_LOGROWS), limb + 1
         splits = (_split(program, load, limb, memory, logrows) for logrows in dict.fromkeys(tried))
-        plans = [found for found in splits if found and found.proof_bytes <= SAFE * limits.PROOF_BYTES]
+        plans = [
+            found for found in splits if found and found.proof_bytes <= USABLE_SHARE * limits.PROOF_BYTES
+        ]
     if not plans:
         raise NoFit
     return min(plans, key=lambda found: found.seconds)
@@ -103,7 +102,7 @@ def _split(program: Program, load: float, limb: int, memory: float, logrows: int
     if load / usable_rows(logrows) * PROOF_BYTES_PER_COLUMN > limits.PROOF_BYTES:
         return None
     sliced = _sliced(program, load, limb, memory, logrows)
-    if sliced is None or sliced.seconds > LARGE:
+    if sliced is None or sliced.seconds > SLOW_PLAN_SECONDS:
         return sliced
     return min(sliced, unsliced(program, limb, memory, logrows) or sliced, key=lambda x: x.seconds_with_keys)
 
@@ -126,25 +125,25 @@ def unsliced(program: Program, limb: int, memory: float, logrows: int) -> Plan |
     stages = [Stage.uncut(x) for x in tiling.program.tensors if x.op not in FREE]
     cut, shares = _shared(tiling, stages, gauge)
     while (found := _linked(cut, shares, limb, logrows, memory)) and found.memory > memory:
-        too_large = [share for share, x in zip(shares, found.parts) if x.layout.cost(BYTES) > memory]
+        too_large = [share for share, x in zip(shares, found.parts) if BYTES.of(x.layout) > memory]
         if any(len(share.computed) < 2 for share in too_large):
             return None
         shares = [half for share in shares for half in (share.halves() if share in too_large else [share])]
     return found
 
 
-def split_by(program: Program, gauge: Gauge, memory: float) -> Plan | None:
+def split_by(program: Program, gauge: CostModel, memory: float) -> Plan | None:
     """None if its links or tables do not fit the rows, or a part has too many cells."""
     tiling = Tiling(program, gauge)
     stages = Stages(tiling.program, tiling.tiles, gauge).in_order()
     return _linked(*_shared(tiling, stages, gauge), gauge.limb, gauge.logrows, memory)
 
 
-def _aimed(aim: float, limb: int, memory: float, logrows: int) -> Gauge:
-    return Gauge(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
+def _aimed(aim: float, limb: int, memory: float, logrows: int) -> CostModel:
+    return CostModel(limb, logrows, BYTES.start + aim * (memory - BYTES.start))
 
 
-def _shared(tiling: Tiling, stages: list[Stage], gauge: Gauge) -> tuple[Program, list[Share]]:
+def _shared(tiling: Tiling, stages: list[Stage], gauge: CostModel) -> tuple[Program, list[Share]]:
     slicing = Slicing(tiling.program, tiling.tiles, stages, gauge)
     return slicing.program, Sharing(slicing, gauge).shares
 
@@ -154,7 +153,7 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
     assembly = Assembly(limb, [x for x in program.tensors if x.op not in FREE])
     assembly.build()
     uncut, salts = assembly.finish([], [], program.outputs, usable_rows(LOGROWS[-1])), SPARE_SALTS + 1
-    demand = Demand.of(uncut)
+    demand = GateCounts.of(uncut)
     for logrows in range(max(demand.least_logrows, LOGROWS[0]), LOGROWS.stop):
         cut = functools.partial(in_columns, room=longest_column(logrows) - salts)
         wiring = replace(uncut, constants=cut(flat(uncut.constants)), hidden=cut(flat(uncut.hidden)))
@@ -177,10 +176,10 @@ def _linked(program: Program, shares: list[Share], limb: int, logrows: int, memo
         assembly.build()
         sent = links.send(assembly, sends := [x for x in share.computed if x in crossing])
         wiring = assembly.finish(list(received.values()), list(sent.values()), share.published, room)
-        if (demand := Demand.of(wiring)).least_logrows > logrows:
+        if (demand := GateCounts.of(wiring)).least_logrows > logrows:
             return None
         layouts = demand.layouts(logrows, len(wiring.columns), salts)
-        layout = min(layouts, key=lambda x: (x.cost(BYTES) > memory, x.cost(SECONDS)))
+        layout = min(layouts, key=lambda x: (BYTES.of(x) > memory, SECONDS.of(x)))
         if not is_addressable(wiring, layout, salts):
             return None
         secrets = [x for x in share.computed if x.op == "input"]

@@ -7,7 +7,7 @@ parts, and all slices share a key.
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from onnxsurgeon.compiler.constraints.load import Gauge, Load
+from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.operations import operand_boxes
 from onnxsurgeon.compiler.ir.program import FREE, Box, Program, Tensor, reads, sources
@@ -48,7 +48,7 @@ class _Candidate:
 class Stages:
     """Works from the outputs back. A tensor can join a stage once all its readers have their place."""
 
-    def __init__(self, program: Program, tiles: Collection[Tensor], gauge: Gauge) -> None:
+    def __init__(self, program: Program, tiles: Collection[Tensor], gauge: CostModel) -> None:
         computed, full = [x for x in program.tensors if x.op not in FREE], gauge.full()
         self._computed, self._tiles, self._gauge = computed, tiles, gauge
         self._slot_seconds = gauge.seconds(full) / (USUAL_FILL * full.size)
@@ -112,7 +112,7 @@ class Stages:
     def _grown(self, root: Tensor, windows: list[Box]) -> _Candidate | None:
         """With the members that gain most."""
         gauge, needs, count = self._gauge, Needs(root, windows), len(windows)
-        own, sent, unsliced, gains = Load(), 0.0, 0.0, dict[int, float]()
+        own, sent, unsliced, gains = ResourceEstimate(), 0.0, 0.0, dict[int, float]()
         has_room = True
         for x in self._joining(root, needs):
             own += self._per_slice(x, needs.members[x], count)
@@ -126,7 +126,7 @@ class Stages:
         if not gains:
             return None
         if is_complete := len(needs.members) in gains:  # no part is needed for the rest
-            gains[len(needs.members)] += gauge.seconds(Load(links=2))
+            gains[len(needs.members)] += gauge.seconds(ResourceEstimate(links=2))
         length = max(gains, key=gains.__getitem__)
         return _Candidate(Stage(list(needs.members)[:length], windows), gains[length], has_room, is_complete)
 
@@ -154,14 +154,14 @@ class Stages:
     def _is_sent(self, x: Tensor, needs: Needs) -> bool:
         return x in self._published or any(y not in needs.members for y in self._readers[x])
 
-    def _per_slice(self, x: Tensor, wanted: Wanted, count: int) -> Load:
+    def _per_slice(self, x: Tensor, wanted: Wanted, count: int) -> ResourceEstimate:
         """On average."""
         operands = zip(x.operands, operand_boxes(x, next(iter(wanted.values()))))
         constants = [size_of(box) / y.size for y, box in operands if y.op == "constant" and y.size > 1]
         shares = elements_of(wanted) / x.size, max(constants, default=1) * len(wanted)
         return self._loads[x].scaled(*(share / count for share in shares))
 
-    def _receiving(self, needs: Needs, count: int) -> Load | None:
+    def _receiving(self, needs: Needs, count: int) -> ResourceEstimate | None:
         """None if an operand would come partly from members, which would leave the slices unlike."""
         gauge, slots, links = self._gauge, 0, dict[Tensor, float]()
         for operand, wanted in needs.outside.items():
@@ -176,7 +176,7 @@ class Stages:
                     )
                 else:
                     links[x] = (x.size if gets_all else elements_of(needs.wanted[x]) / count) / gauge.rows
-        return Load(slots, links=1 + sum(links.values()))
+        return ResourceEstimate(slots, links=1 + sum(links.values()))
 
 
 def _unpacks(x: Tensor) -> bool:
