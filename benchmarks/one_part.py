@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from onnxsurgeon.backends import parts as backend
+from onnxsurgeon.backends.verifier import first_rejected
 from onnxsurgeon.backends.worker import peak_bytes
 from onnxsurgeon.proving import tasks
 from onnxsurgeon.proving.artifacts import CircuitArtifacts
@@ -27,7 +27,5 @@ def proved_and_verified(home: Path, artifacts: CircuitArtifacts, values: tasks.V
     proof = tasks.prove(home, artifacts, values)
     seconds = time.process_time() - start
     shutil.rmtree(home / artifacts.name)
-    assert (
-        backend.first_rejected(artifacts.srs, [(key.settings, key.key, msgspec.json.encode(proof))]) is None
-    )
+    assert first_rejected(artifacts.srs, [(key.settings, key.key, msgspec.json.encode(proof))]) is None
     return seconds

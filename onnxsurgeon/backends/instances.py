@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-FIELD = 0x30644E72E131A029B85045B68181585D2833E84879B9709143E1F593F0000001  # the order of BN254's group
+from onnxsurgeon.field import FIELD
+
 PROOF_KEYS = "protocol instances proof hex_proof split pretty_public_inputs timestamp version".split()
 
 

@@ -5,7 +5,7 @@ Secrets reach ezkl as text or through files without a name, so that not even a k
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -95,23 +95,6 @@ def prove(compiled: Path, columns: Columns, proving_key: Path, srs: Path) -> tup
         ezkl.prove(witness, str(compiled), str(proving_key), written, str(srs))
         proof = json.loads(Path(written).read_bytes())
     return proof["instances"][0], bytes(proof["proof"])
-
-
-def first_rejected(srs: bytes, parts: Iterable[tuple[str, bytes, bytes]]) -> tuple[int, str] | None:
-    """Of parts given as settings, verifying key and proof file: the first that ezkl does not verify, and why."""
-    import ezkl
-
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("proof", "settings", "key", "srs")]
-        for number, (settings, key, proof) in enumerate(parts):
-            for path, content in zip(paths, (proof, settings.encode(), key, srs)):
-                path.write_bytes(content)
-            try:
-                if ezkl.verify(*map(str, paths), True) is not True:
-                    return number, "it returned False"
-            except RuntimeError as error:
-                return number, str(error)
-    return None
 
 
 def _slots(settings: dict[str, Any]) -> int:

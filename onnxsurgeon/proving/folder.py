@@ -10,8 +10,9 @@ from msgspec import Raw, Struct
 
 from onnxsurgeon.compiler.constraints.gates import Wiring
 from onnxsurgeon.compiler.constraints.layout import Layout
-from onnxsurgeon.compiler.ir.program import Array, Encoding, Op, Program, Shape, Tensor
+from onnxsurgeon.compiler.ir.program import Array, Op, Program, Shape, Tensor
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
+from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.data.schema import InputSchema, StoredInputSchema
 from onnxsurgeon.model.files.save import sha256

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 
 from onnxsurgeon import limits
+from onnxsurgeon.backends.columns import longest_column
 from onnxsurgeon.compiler.constraints.cost import BYTES
-from onnxsurgeon.compiler.constraints.layout import GateCounts, longest_column
+from onnxsurgeon.compiler.constraints.layout import GateCounts
 from onnxsurgeon.compiler.constraints.packing import PACKED_BITS
 from onnxsurgeon.compiler.ir.program import Program, Tensor
 from onnxsurgeon.compiler.partition.planner import LOGROWS, SPARE_SALTS, USABLE_SHARE

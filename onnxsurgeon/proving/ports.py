@@ -6,14 +6,15 @@ from typing import cast
 import msgspec
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.gates import FIELD
-from onnxsurgeon.compiler.ir.program import Array, Encoding, Shape
+from onnxsurgeon.encoding import Encoding
+from onnxsurgeon.field import FIELD
+from onnxsurgeon.ordinals import Array
 from onnxsurgeon.proving.formats import ElementType, Port
 
 SCORES = ("logit", "prob", "score")
 
 
-def port(name: str, kind: np.dtype[np.generic], shape: Shape, encoding: Encoding) -> Port:
+def port(name: str, kind: np.dtype[np.generic], shape: Sequence[int], encoding: Encoding) -> Port:
     scale, zero = np.broadcast_arrays(encoding.scale, encoding.zero)
     numbers = scale.ravel().tolist(), zero.ravel().tolist()
     element_type = cast(ElementType, encoding.order_of or kind.name)

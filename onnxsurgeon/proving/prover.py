@@ -12,12 +12,13 @@ import onnx
 
 from onnxsurgeon.compiler.constraints.cost import BYTES, SECONDS
 from onnxsurgeon.compiler.constraints.emit import constants_alone
-from onnxsurgeon.compiler.constraints.gates import FIELD, flat
+from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.constraints.packing import in_cells
 from onnxsurgeon.compiler.constraints.readback import has_inexact_position
 from onnxsurgeon.compiler.ir.interpreter import Trace
 from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import BadInput, CannotFix, Rejected
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving import srs as reference
 from onnxsurgeon.proving import tasks

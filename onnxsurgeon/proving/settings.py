@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from onnxsurgeon import limits
-from onnxsurgeon.compiler.constraints.layout import longest_column
+from onnxsurgeon.backends.columns import longest_column
 
 Size = Annotated[int, Meta(ge=0)]
 Nothing = Annotated[list[object], Meta(max_length=0)]

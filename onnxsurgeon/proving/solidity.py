@@ -11,9 +11,9 @@ from string import Template
 
 from onnxsurgeon.backends import evm
 from onnxsurgeon.backends.child import BackendFailure, call
-from onnxsurgeon.compiler.constraints.gates import FIELD
-from onnxsurgeon.compiler.ir.program import LIMIT
+from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.errors import BadInput, CannotFix, listed
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving.calldata import WORD
 from onnxsurgeon.proving.formats import Key, Port

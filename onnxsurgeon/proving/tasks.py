@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from onnxsurgeon.backends import parts as backend
-from onnxsurgeon.compiler.constraints.gates import FIELD, solve
+from onnxsurgeon.compiler.constraints.gates import solve
 from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
 from onnxsurgeon.compiler.ir.program import Array
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.formats import PartProof, TemplateKey
 from onnxsurgeon.proving.ports import as_field, from_field

@@ -3,10 +3,11 @@
 import msgspec
 import numpy as np
 
-from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends.child import BackendFailure, Job, one_line, require_extra
-from onnxsurgeon.compiler.ir.program import LIMIT, Array
+from onnxsurgeon.backends.verifier import first_rejected
+from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.errors import Rejected, counted
+from onnxsurgeon.ordinals import Array
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.formats import POINT_BYTES, Key, PartKey, PartProof, Port, Proof, Source, read
 
@@ -97,7 +98,7 @@ def _check_in_ezkl(proof: Proof, key: Key) -> None:
         for template, part in zip(templates, proof.parts)
     ]
     try:
-        with Job(backend.first_rejected, key.srs_points, files) as job:
+        with Job(first_rejected, key.srs_points, files) as job:
             rejection = job.result(SECONDS + SECONDS_PER_PART * len(files))
     except BackendFailure as failure:
         raise Rejected(f"ezkl cannot verify the proof with this key: {failure.message}.") from None

@@ -12,12 +12,12 @@ from msgspec import Raw
 
 from onnxsurgeon.compiler.constraints.checker import Facts, check
 from onnxsurgeon.compiler.constraints.emit import emit
-from onnxsurgeon.compiler.constraints.gates import FIELD
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Program, Tensor
 from onnxsurgeon.compiler.partition.planner import Part, Plan
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.errors import BadInput
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.model.files.save import SplitModel, save, sha256

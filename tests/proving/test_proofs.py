@@ -16,7 +16,7 @@ import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix, Rejected, limits
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
-from onnxsurgeon.compiler.constraints.gates import FIELD
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.proving.formats import Key, read
 from onnxsurgeon.proving.ports import as_field, decoded, from_field

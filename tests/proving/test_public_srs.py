@@ -9,7 +9,7 @@ from helpers import ROOT, cli, refusal
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, Rejected
-from onnxsurgeon.compiler.constraints.gates import FIELD
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving import srs
 from onnxsurgeon.proving.ceremony import BASE_FIELD, G1, G2, PUBLIC_POINTS, S_G1, S_G2, srs_file
 from onnxsurgeon.proving.formats import Key, read

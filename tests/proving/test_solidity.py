@@ -16,8 +16,8 @@ from onnx import TensorProto, helper
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix
-from onnxsurgeon.compiler.constraints.gates import FIELD
-from onnxsurgeon.compiler.ir.program import LIMIT
+from onnxsurgeon.encoding import LIMIT
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving import one_part, solidity
 from onnxsurgeon.proving.ceremony import PUBLIC_POINTS
 from onnxsurgeon.proving.formats import Key, Port, read

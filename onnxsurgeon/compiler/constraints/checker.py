@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.gates import FIELD, HINTS, SUPPLIED, Gate, Kind, Range, Wiring, flat
+from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, Gate, Kind, Range, Wiring, flat
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.field import FIELD
 
 HALF = FIELD // 2
 

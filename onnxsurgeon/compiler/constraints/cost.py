@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.gates import HINTS
-from onnxsurgeon.compiler.constraints.layout import Layout, usable_rows
+from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.constraints.schedule import terms_of

@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.gates import Wiring, flat
-from onnxsurgeon.compiler.constraints.layout import Layout, usable_rows
+from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.constraints.noise import noise_places
 from onnxsurgeon.compiler.constraints.schedule import REDUCING, Batch, schedule
 from onnxsurgeon.compiler.ir.program import Array

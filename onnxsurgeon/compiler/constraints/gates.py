@@ -12,8 +12,6 @@ import numpy as np
 
 from onnxsurgeon.compiler.ir.program import ARITHMETIC, Array, Shape, numbered
 
-FIELD = 21888242871839275222246405745257275088548364400416034343698204186575808495617  # of BN254's scalars
-
 Kind = Literal[
     # The prover supplies these cells.
     "constant",  # bound by the commitment that the key lists

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxsurgeon import limits
+from onnxsurgeon.backends.columns import RESERVED_ROWS, longest_column, usable_rows
 from onnxsurgeon.compiler.constraints.gates import Wiring, in_columns
 from onnxsurgeon.compiler.constraints.noise import noise_places
 from onnxsurgeon.compiler.constraints.schedule import schedule
 from onnxsurgeon.compiler.ir.program import Array
 
-RESERVED_ROWS = 6  # for halo2's blinding
 PROOF_BYTES_PER_COLUMN = 1500
 SLICE_SLOTS = 2  # that ezkl counts for the Slice by which an operand of a single cell is read
 SINGLE_SLOTS = 2 * SLICE_SLOTS  # for a batch of one gate, which has at most two operands
@@ -45,15 +45,6 @@ class Layout:
     def noise_columns(self, first: int, salts: int) -> list[Array]:
         """The last of ezkl's inputs, with their cells numbered from `first`."""
         return in_columns(np.arange(first, first + self.noise), longest_column(self.logrows) - salts)
-
-
-def usable_rows(logrows: int) -> int:
-    return int(2**logrows - RESERVED_ROWS)
-
-
-def longest_column(logrows: int) -> int:
-    """ezkl gives a longer input a second column, which would move the commitments that follow it in a proof."""
-    return usable_rows(logrows) - 2
 
 
 def is_addressable(wiring: Wiring, layout: Layout, salts: int) -> bool:

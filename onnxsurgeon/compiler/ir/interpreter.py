@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import ARITHMETIC, CHECKED, LIMIT, Array, Program, Tensor, linear_peak
+from onnxsurgeon.compiler.ir.program import ARITHMETIC, CHECKED, Array, Program, Tensor, linear_peak
+from onnxsurgeon.encoding import LIMIT
 
 WHOLE_DOUBLES = 2**53
 ELEMENTS_AT_ONCE = 2**22  # of one tensor, over the samples that run together

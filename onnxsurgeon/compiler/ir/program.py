@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import numpy.typing as npt
 
-from onnxsurgeon.ordinals import floats_at, ordinals
+from onnxsurgeon.encoding import LIMIT, Encoding
 
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
@@ -39,46 +39,10 @@ Op = Literal[
 ]
 CHECKED: tuple[Op, ...] = ("input", "linear", "shift", "quotient", "within")
 FREE: tuple[Op, ...] = ("constant", "take")  # which take no gates
-LIMIT = 2**62  # the simulator works in int64
-
-DROPPED_BITS = {"float32": 0, "float64": 4}  # of a float's place in the order of all, so that differences fit
 
 
 class TooWide(Exception):
     """A result may not fit the simulator's integers."""
-
-
-@dataclass(frozen=True, eq=False)
-class Encoding:
-    """A number is (integer - zero) * scale. Both broadcast to the tensor's shape."""
-
-    scale: Array
-    zero: Array
-    order_of: str = ""  # or else the integer is the number's place among the floats of this type
-
-    @classmethod
-    def by_order(cls, kind: npt.DTypeLike) -> "Encoding":
-        return cls(np.array(1.0), np.array(0), np.dtype(kind).name)
-
-    def encode(self, numbers: Array) -> Array:
-        if self.order_of:  # a place that loses bits becomes odd, and so equals none that is exact
-            places, dropped = ordinals(numbers.astype(self.order_of)), DROPPED_BITS[self.order_of]
-            return np.asarray(np.sign(places) * (np.abs(places) >> dropped | (places % 2**dropped != 0)))
-        if numbers.dtype.kind != "f":
-            return np.asarray(np.minimum(numbers, LIMIT) if numbers.dtype == np.uint64 else numbers, np.int64)
-        with np.errstate(over="ignore"):
-            steps = np.clip(np.rint(numbers.astype(np.float64) / self.scale), -LIMIT, LIMIT)
-        return np.asarray(steps.astype(np.int64) + self.zero)
-
-    def decode(self, integers: Array, kind: npt.DTypeLike = np.float64) -> Array:
-        if self.order_of:
-            return np.asarray(floats_at(integers << DROPPED_BITS[self.order_of], self.order_of), kind)
-        if (
-            np.dtype(kind).kind != "f"
-        ):  # whole numbers stand for themselves, and may be more than a double holds
-            return np.asarray(integers, kind)
-        with np.errstate(over="ignore"):
-            return np.asarray((integers - self.zero) * self.scale, kind)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from onnxsurgeon.compiler.ir.operations import broadcast_box
-from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Encoding, Shape, Tensor, compact
+from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Shape, Tensor, compact
+from onnxsurgeon.encoding import Encoding
 
 
 def whole(shape: Shape) -> Box:

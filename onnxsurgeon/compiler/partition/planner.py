@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from onnxsurgeon import limits
+from onnxsurgeon.backends.columns import longest_column, usable_rows
 from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.cost import BYTES, KEY_SECONDS, SECONDS, CostModel
 from onnxsurgeon.compiler.constraints.gates import Range, Wiring, flat, in_columns
@@ -16,8 +17,6 @@ from onnxsurgeon.compiler.constraints.layout import (
     GateCounts,
     Layout,
     is_addressable,
-    longest_column,
-    usable_rows,
 )
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.constraints.packing import cell_count

@@ -4,11 +4,12 @@ import functools
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, Encoding, ProgramBuilder, Tensor
+from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Tensor
 from onnxsurgeon.compiler.quantize import piecewise
 from onnxsurgeon.compiler.quantize.column_functions import ColumnFunction
 from onnxsurgeon.compiler.quantize.fixed import Fixed
 from onnxsurgeon.compiler.quantize.statistics import Statistics
+from onnxsurgeon.encoding import Encoding
 
 RANGE_BITS = 3  # A result may lie within 2^3 times the spread that calibration saw, centred on that.
 

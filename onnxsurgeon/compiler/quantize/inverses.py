@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, Encoding, ProgramBuilder, Tensor, TooWide, compact
+from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Tensor, TooWide, compact
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import WIDEST, Precision, QuantizationParameters
 from onnxsurgeon.compiler.quantize.statistics import Statistics, UnlikeChannels
+from onnxsurgeon.encoding import Encoding
 
 HEADROOM = 2  # at least, below the smallest divisor seen
 MOST_SPREAD = 2**10  # and at most this many times that

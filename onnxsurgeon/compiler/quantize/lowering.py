@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.compiler.ir.program import Encoding, Program, ProgramBuilder, Tensor, TooWide, compact
+from onnxsurgeon.compiler.ir.program import Program, ProgramBuilder, Tensor, TooWide, compact
 from onnxsurgeon.compiler.quantize import column_tables, inverses, lookup_tables, weights
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
@@ -26,6 +26,7 @@ from onnxsurgeon.compiler.quantize.parameters import (
 )
 from onnxsurgeon.compiler.quantize.plan import LoweringPlan, passes_on
 from onnxsurgeon.compiler.quantize.statistics import UnlikeChannels
+from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.interval import number_type
 from onnxsurgeon.model.analysis.ranges import circuit_interval, interval

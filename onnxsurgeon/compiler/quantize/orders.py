@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.compiler.ir.program import DROPPED_BITS, Encoding, Tensor, numbered
+from onnxsurgeon.compiler.ir.program import Tensor, numbered
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import QuantizationParameters
+from onnxsurgeon.encoding import DROPPED_BITS, Encoding
 from onnxsurgeon.model.analysis.roles import Input, Role
 from onnxsurgeon.model.graph.evaluate import array, moved
 from onnxsurgeon.model.graph.traits import Trait, has

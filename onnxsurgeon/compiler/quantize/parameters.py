@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, Encoding, compact
+from onnxsurgeon.compiler.ir.program import Array, compact
 from onnxsurgeon.compiler.quantize.statistics import LogMean, Statistics
+from onnxsurgeon.encoding import Encoding
 
 HEADROOM = 1.5  # at least, over the largest value seen
 MOST_HEADROOM, WIDEST_SPREAD = 2.0**10, 16

@@ -14,10 +14,11 @@ from helpers import refusal
 from onnxsurgeon.backends import evm, prover
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends.child import BackendFailure, call
+from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
-from onnxsurgeon.compiler.constraints.gates import FIELD, Gate, Wiring, solve
-from onnxsurgeon.compiler.constraints.layout import GateCounts, usable_rows
+from onnxsurgeon.compiler.constraints.gates import Gate, Wiring, solve
+from onnxsurgeon.compiler.constraints.layout import GateCounts
 from onnxsurgeon.compiler.constraints.noise import (
     PER_COLUMN,
     SHORTEST_TABLE,
@@ -25,8 +26,10 @@ from onnxsurgeon.compiler.constraints.noise import (
     noise_reads_secrets,
 )
 from onnxsurgeon.compiler.constraints.readback import require_same
-from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
+from onnxsurgeon.compiler.ir.program import ProgramBuilder
 from onnxsurgeon.compiler.partition.planner import plan
+from onnxsurgeon.encoding import Encoding
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.ports import as_field, from_field
 

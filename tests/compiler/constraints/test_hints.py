@@ -14,12 +14,14 @@ from onnxsurgeon.backends.child import call
 from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
-from onnxsurgeon.compiler.constraints.gates import FIELD, HINTS, SUPPLIED, solve
+from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, solve
 from onnxsurgeon.compiler.constraints.layout import GateCounts, unpadded_slots
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, noise_places
 from onnxsurgeon.compiler.constraints.readback import require_same
-from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
+from onnxsurgeon.compiler.ir.program import ProgramBuilder
 from onnxsurgeon.compiler.partition.planner import plan
+from onnxsurgeon.encoding import Encoding
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving.ports import as_field
 
 NOTHING = np.zeros(0, object)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from onnxsurgeon.compiler.ir.interpreter import interpret
-from onnxsurgeon.compiler.ir.program import Encoding, ProgramBuilder
+from onnxsurgeon.compiler.ir.program import ProgramBuilder
 from onnxsurgeon.compiler.quantize import piecewise
+from onnxsurgeon.encoding import Encoding
 
 HIGHEST, WIDTH = 2**40, 16
 FUNCTIONS = {

@@ -1,0 +1,19 @@
+"""The prime field in which circuits compute, and how ezkl writes its elements."""
+
+# The order of the BN254 curve's group, which is the size of its scalar field.
+FIELD = 21888242871839275222246405745257275088548364400416034343698204186575808495617
+ELEMENT_BYTES = 32
+
+
+def to_element(integer: int) -> bytes:
+    """Encode an integer as a field element, with the lowest byte first. A negative x becomes FIELD + x."""
+    return (int(integer) % FIELD).to_bytes(ELEMENT_BYTES, "little")
+
+
+def from_element(element: bytes) -> int:
+    """Decode a field element, taking the upper half of the field for the negative numbers.
+
+    Bytes that spell FIELD or more are no canonical element. They are not reduced, so a range check refuses them.
+    """
+    number = int.from_bytes(element, "little")
+    return number - FIELD if FIELD // 2 < number < FIELD else number
