@@ -1,1 +1,5 @@
-"""The catalogue: one module per family of rewrites. Modules named _* hold what families share."""
+"""The built-in rules, grouped by purpose in subpackages.
+
+Each module of a group is a *family* of related rules, except that a module named _* holds only helpers.
+Families are tried in the alphabetical order of their names, whatever group they are in.
+"""

@@ -16,10 +16,20 @@ PACKAGE = "onnxsurgeon.rules"
 
 @functools.cache
 def built_in() -> dict[str, list[Rule]]:
-    """The rules of each family."""
-    modules = pkgutil.iter_modules(importlib.import_module(PACKAGE).__path__)
-    families = sorted(module.name for module in modules if not module.name.startswith("_"))
-    return {name: _rules_in(vars(importlib.import_module(f"{PACKAGE}.{name}")).values()) for name in families}
+    """Return the built-in rules of each family, in the order in which they are tried.
+
+    The families are sorted by their own names, so moving one to another group changes no result.
+    """
+    families = sorted(
+        (family, path) for _, group in _modules_in(PACKAGE) for family, path in _modules_in(group)
+    )
+    return {family: _rules_in(vars(importlib.import_module(path)).values()) for family, path in families}
+
+
+def _modules_in(package: str) -> list[tuple[str, str]]:
+    """List the short and the full name of each module in a package, except those that hold only helpers."""
+    modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    return [(x.name, f"{package}.{x.name}") for x in modules if not x.name.startswith("_")]
 
 
 def all_rules(files: Sequence[Path] = ()) -> list[Rule]:

@@ -49,7 +49,7 @@ def test_an_installed_copy_fixes_a_model(site, installed):
         }
 
     assert files(site) >= files(ROOT)
-    before = "import onnxsurgeon.rules.masks as rules; print(rules.__file__)"
+    before = "import onnxsurgeon.rules.fixed_point.masks as rules; print(rules.__file__)"
     printed = installed("fix", path_of("bert"), "--seq=4", "-o", "out.onnx", before=before).stdout
     assert printed.startswith(str(site))
     assert "masked-softmax" in printed

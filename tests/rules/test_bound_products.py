@@ -19,7 +19,7 @@ from helpers import (
     takes_freivalds,
     with_weights,
 )
-from onnxsurgeon.rules import binding
+from onnxsurgeon.rules.soundness import binding
 
 import onnxsurgeon
 from onnxsurgeon.backends import prover

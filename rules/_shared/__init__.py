@@ -1,0 +1,1 @@
+"""Helpers that the rules of several groups use. No rule is defined here."""

@@ -1,0 +1,1 @@
+"""Rules that save circuit rows. A model is correct without them."""

@@ -1,0 +1,1 @@
+"""Rules that keep integer arithmetic exact, although ezkl has only fixed-point numbers."""

@@ -1,0 +1,1 @@
+"""Rules that turn quantized and half-precision models back into float32 ones."""

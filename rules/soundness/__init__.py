@@ -1,0 +1,1 @@
+"""Rules that keep a dishonest prover from forging a result under ezkl's default settings."""

@@ -1,0 +1,1 @@
+"""Rules for the general operators on tensors: arithmetic, reductions, indexing and layout."""
