@@ -10,7 +10,8 @@ from msgspec import Raw, Struct
 
 from onnxsurgeon.compiler.constraints.gates import Wiring
 from onnxsurgeon.compiler.constraints.layout import Layout
-from onnxsurgeon.compiler.ir.program import Array, Op, Program, Shape, Tensor
+from onnxsurgeon.compiler.ir.operations import Op
+from onnxsurgeon.compiler.ir.program import Array, Program, Shape, Tensor
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.errors import BadInput

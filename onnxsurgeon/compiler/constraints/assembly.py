@@ -8,7 +8,8 @@ import numpy as np
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
 from onnxsurgeon.compiler.constraints.gates import HINTS, Range, Wiring, flat, in_columns
 from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
-from onnxsurgeon.compiler.ir.program import CHECKED, Array, Tensor
+from onnxsurgeon.compiler.ir.operations import CHECKED
+from onnxsurgeon.compiler.ir.program import Array, Tensor
 
 COPY_COST = 3  # in rows of a table
 

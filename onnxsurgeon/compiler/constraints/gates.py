@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import ARITHMETIC, Array, Shape, numbered
+from onnxsurgeon.compiler.ir.program import Array, Shape, numbered
 
 Kind = Literal[
     # The prover supplies these cells.
@@ -126,4 +126,4 @@ def _filled(kind: Kind, operands: list[Array]) -> Array:
             return np.asarray(x.prod(-1))
         case "lookup", [table, index]:
             return np.asarray(table[index.astype(np.int64)])
-    return np.asarray(ARITHMETIC[kind](*operands))
+    return np.asarray({"add": np.add, "sub": np.subtract, "mul": np.multiply}[kind](*operands))

@@ -8,7 +8,8 @@ import numpy as np
 
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
-from onnxsurgeon.compiler.ir.program import ProgramBuilder, Tensor, reads, sources
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Tensor, reads, sources
 from onnxsurgeon.compiler.partition.slicing import Slicing
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import operand_boxes
-from onnxsurgeon.compiler.ir.program import Array, Box, Program, ProgramBuilder, Tensor, reads, sources
+from onnxsurgeon.compiler.ir.program import Array, Box, Program, Tensor, reads, sources
 from onnxsurgeon.compiler.partition import boxes
 from onnxsurgeon.compiler.partition.needs import Needs, Wanted, is_selected
 from onnxsurgeon.compiler.partition.segments import Stage

@@ -12,8 +12,9 @@ from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.gadgets import MOST_ZEROS
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import operand_boxes
-from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Program, ProgramBuilder, Tensor, numbered
+from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Program, Tensor, numbered
 from onnxsurgeon.compiler.partition.boxes import cropped, cut_counts, positions, windows
 
 OWN_PART_COLUMNS = 7  # that a layer must fill, for that to outweigh the cost of one more part

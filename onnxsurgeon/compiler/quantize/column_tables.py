@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Tensor
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.compiler.quantize import piecewise
 from onnxsurgeon.compiler.quantize.column_functions import ColumnFunction
 from onnxsurgeon.compiler.quantize.fixed import Fixed

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Shape, Tensor, TooWide, compact, numbered
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Array, Shape, Tensor, TooWide, compact, numbered
 from onnxsurgeon.encoding import Encoding
 
 SPARE_BITS = 2  # by which a rounded constant is finer than the values that it meets

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Tensor, TooWide, compact
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Array, Tensor, TooWide, compact
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import WIDEST, Precision, QuantizationParameters
 from onnxsurgeon.compiler.quantize.statistics import Statistics, UnlikeChannels

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from onnx_ir import Node, Value
 
-from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Tensor
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.compiler.quantize import piecewise
 from onnxsurgeon.compiler.quantize.fixed import Fixed
 from onnxsurgeon.compiler.quantize.parameters import QuantizationParameters

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
-from onnxsurgeon.compiler.ir.program import Program, ProgramBuilder, Tensor, TooWide, compact
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Program, Tensor, TooWide, compact
 from onnxsurgeon.compiler.quantize import column_tables, inverses, lookup_tables, weights
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange

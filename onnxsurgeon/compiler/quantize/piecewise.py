@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import Array, ProgramBuilder, Tensor, TooWide
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.program import Array, Tensor, TooWide
 from onnxsurgeon.encoding import LIMIT
 
 FIRST_POINTS = 2048  # The search for knots starts from this many evenly spaced points in each column.

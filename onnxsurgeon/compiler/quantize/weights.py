@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.program import CHECKED, Array, ProgramBuilder, Tensor, compact
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.operations import CHECKED
+from onnxsurgeon.compiler.ir.program import Array, Tensor, compact
 from onnxsurgeon.compiler.quantize.fixed import SPARE_BITS, Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import WIDEST, QuantizationParameters
 

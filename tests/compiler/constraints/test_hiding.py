@@ -26,7 +26,7 @@ from onnxsurgeon.compiler.constraints.noise import (
     noise_reads_secrets,
 )
 from onnxsurgeon.compiler.constraints.readback import require_same
-from onnxsurgeon.compiler.ir.program import ProgramBuilder
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.partition.planner import plan
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.field import FIELD

@@ -18,7 +18,7 @@ from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, solve
 from onnxsurgeon.compiler.constraints.layout import GateCounts, unpadded_slots
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, noise_places
 from onnxsurgeon.compiler.constraints.readback import require_same
-from onnxsurgeon.compiler.ir.program import ProgramBuilder
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.partition.planner import plan
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.field import FIELD

@@ -11,8 +11,8 @@ from onnxsurgeon.compiler.constraints.checker import check
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.gates import flat, solve
 from onnxsurgeon.compiler.constraints.packing import in_cells
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
-from onnxsurgeon.compiler.ir.program import ProgramBuilder
 from onnxsurgeon.compiler.partition import planner, segments
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.proving.folder import CircuitFolder

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.interpreter import interpret
-from onnxsurgeon.compiler.ir.program import ProgramBuilder
 from onnxsurgeon.compiler.quantize import piecewise
 from onnxsurgeon.encoding import Encoding
 
