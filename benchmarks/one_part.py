@@ -20,7 +20,7 @@ def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
     return time.process_time(), peak_bytes()
 
 
-def proved_and_verified(home: Path, artifacts: CircuitArtifacts, values: tasks.Values) -> float:
+def proved_and_verified(home: Path, artifacts: CircuitArtifacts, values: tasks.PartInputs) -> float:
     """The CPU seconds of the proof alone."""
     key, _ = tasks.commit(home, artifacts, values.constants)
     start = time.process_time()

@@ -78,7 +78,7 @@ def plans(
 def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
         writing.write(Path(scratch), plan, InputSchema([], [], [], [], {}, []), [], [], str)
-        folder = CircuitFolder(Path(scratch))
+        folder = CircuitFolder.open(Path(scratch))
         prover = Prover(folder)
         trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
         (artifacts,) = prover.artifacts_by_template(srs.choose(strings, prover.logrows, None, True).content)

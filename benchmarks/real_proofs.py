@@ -68,7 +68,7 @@ class Trial:
             flush=True,
         )
         self.sample = next(at for at in range(len(self.unseen)) if at not in self.done.refused)
-        schema = CircuitFolder(self.folder).schema
+        schema = CircuitFolder.open(self.folder).schema
         (self.given,), _ = schema.read([self.unseen[self.sample]], str(self.tokenizer))
         self.feeds = schema.feeds(self.given)
 
@@ -102,7 +102,7 @@ class Trial:
 
         The record has the CPU seconds of the templates that are done, by their digests, so a run can be resumed.
         """
-        folder = CircuitFolder(self.folder)
+        folder = CircuitFolder.open(self.folder)
         prover, program, counts = (
             Prover(folder),
             folder.program,
@@ -111,7 +111,7 @@ class Trial:
         artifacts_by_template = prover.artifacts_by_template(
             srs.choose(prover.home, prover.logrows, None, is_trial=True).content
         )
-        (trace,) = interpret(program, [encoded(program, self.feeds.values())], prover.crossing)
+        (trace,) = interpret(program, [encoded(program, self.feeds.values())], prover.needed_tensors)
         chosen = {part.template: part for part in folder.parts}
         values = dict(zip(chosen, prover.values(trace, secrets.token_bytes(), chosen.values())))
         seconds = json.loads(record.read_text()) if record.exists() else {}

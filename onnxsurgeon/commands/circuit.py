@@ -74,7 +74,7 @@ class Circuit:
     """Data is a file, arrays by input name, one array for the only input, or with a tokenizer a list of texts."""
 
     def __init__(self, path: Path) -> None:
-        self._folder = CircuitFolder(path)
+        self._folder = CircuitFolder.open(path)
         self.path, self.key_path = self._folder.path, self._folder.path / KEY
         self._prover, self._schema = Prover(self._folder), self._folder.schema
         self.inputs, self.outputs = self._schema.taken, self._folder.manifest.outputs
@@ -146,7 +146,7 @@ class Circuit:
             raise BadInput("--srs and --trial-srs do not go together.", "Give one.")
         prover = self._prover
         chosen = reference_string.choose(prover.home, prover.logrows, Path(srs) if srs else None, trial_srs)
-        self.warnings = reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs))
+        self.warnings = list(reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs)))
         with ExitStack() as stack:
             workers = prover.workers(cluster, stack)
             ahead = forecast(self._folder, workers.count, prover.templates_without_keys(chosen), proves=False)
@@ -180,13 +180,13 @@ class Circuit:
             refuse_overwriting(Path(calldata), used, "--calldata")
             require_place(Path(calldata))
         given = chosen(self._read(data, tokenizer), sample)
-        (trace,) = self._traces([given], prover.crossing)
+        (trace,) = self._traces([given], prover.needed_tensors)
         for refusal in self._refusals([given], [trace]).values():
             raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
         self._require_match(given, trace, allow_mismatch)
         if any(map(noise_reads_secrets, self._folder.wirings)):
             self.warnings.append(MAY_LEAK)
-        (key, srs), checkpoint = prover.key(), Checkpoint()
+        (key, srs), checkpoint = prover.key_and_srs(), Checkpoint()
         with ExitStack() as stack:
             if path:
                 refuse_overwriting(path, files_of(data) | self._folder.files, "-o")
@@ -198,7 +198,7 @@ class Circuit:
             new_keys = [] if cluster else prover.templates_without_keys(srs)
             ahead = forecast(self._folder, workers.count, new_keys, done=checkpoint.parts).fitting(self.path)
             _follow(prover.prove(trace, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher)
-            content = msgspec.json.encode(proof := prover.finished(key, checkpoint, self._published(trace)))
+            content = msgspec.json.encode(proof := prover.assemble(key, checkpoint, self._published(trace)))
             if path:
                 with staged(path) as draft:
                     draft.write_bytes(content + b"\n")
@@ -235,7 +235,7 @@ class Circuit:
         with scratch_folder() as scratch:
             for first in range(0, len(numbers), WITNESSES_AT_ONCE):
                 batch = numbers[first : first + WITNESSES_AT_ONCE]
-                traces = self._traces([samples[at] for at in batch], self._prover.crossing)
+                traces = self._traces([samples[at] for at in batch], self._prover.needed_tensors)
                 for at, integers in zip(batch, self._prover.outputs_in_ezkl(traces, scratch), strict=True):
                     if not np.array_equal(integers, published[at]):
                         raise CannotFix(

@@ -1,4 +1,8 @@
-"""JSON whose arrays stand in one binary file beside it, from which they are mapped as they are read."""
+"""JSON whose numpy arrays are stored in one binary file beside it.
+
+In the JSON, an array is its type, its shape and its offset. Reading maps the file, so weights stay on disk
+until they are used.
+"""
 
 import hashlib
 import math
@@ -15,28 +19,33 @@ ALIGNMENT = 8
 
 
 class ArrayWriter:
-    """Equal arrays are stored once, so equal values have equal JSON."""
+    """Appends arrays to the binary file. Equal arrays are stored once, so equal values get equal JSON."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._places = file, dict[bytes, int]()
+        self._file = file
+        self._offsets: dict[bytes, int] = {}  # by the digest of an array's bytes
 
     def stored(self, value: object) -> msgspec.Raw:
+        """Write the value's arrays to the file, and return its JSON."""
         return msgspec.Raw(msgspec.json.encode(value, enc_hook=self._reference))
 
     def _reference(self, array: Array) -> tuple[str, tuple[int, ...], int]:
         array = np.asarray(array, array.dtype.newbyteorder("<"))
         content = array.tobytes()
-        if (digest := hashlib.sha256(content).digest()) not in self._places:
-            self._places[digest] = self._file.tell()
+        if (digest := hashlib.sha256(content).digest()) not in self._offsets:
+            self._offsets[digest] = self._file.tell()
             self._file.write(content + bytes(-len(content) % ALIGNMENT))
-        return array.dtype.str, array.shape, self._places[digest]
+        return array.dtype.str, array.shape, self._offsets[digest]
 
 
 class ArrayReader:
+    """Reads values that an `ArrayWriter` stored."""
+
     def __init__(self, path: Path) -> None:
         self._bytes = np.memmap(path, np.uint8, "r")
 
     def loaded(self, content: msgspec.Raw, kind: type[T]) -> T:
+        """Parse JSON as the given type. Its arrays are read-only views of the file."""
         return msgspec.json.decode(content, type=kind, dec_hook=self._array)
 
     def _array(self, _: type, reference: Any) -> Array:

@@ -1,4 +1,7 @@
-"""ezkl's files for one template, in a worker's own folder. Those that are missing or damaged are made anew."""
+"""What a worker is sent for one template, and the files that ezkl makes from that in the worker's own folder.
+
+Those files are a cache. Any that is missing or cut short is made again, so workers need no shared disk.
+"""
 
 import fcntl
 import hashlib
@@ -18,50 +21,52 @@ from onnxsurgeon.model.files.atomic import DRAFT_PREFIX, cut_short, staged
 
 @dataclass(frozen=True)
 class CircuitArtifacts:
-    """All that a worker needs for the parts of one template."""
+    """All that a worker needs to set up and prove the parts of one template. None of it is a secret input."""
 
-    name: str
-    model: bytes
-    constants_model: bytes
+    name: str  # the digest of the template's ONNX file
+    model: bytes  # that file
+    constants_model: bytes  # an ONNX file that takes the constants alone, with which ezkl commits to them
     wiring: Wiring
     layout: Layout
-    salts: int
+    salts: int  # the number of salts at the end of each secret column
     srs: bytes
 
 
 class TemplateFiles:
+    """The paths of ezkl's files for one template. The keys' names hold a digest of the SRS that they are from."""
+
     def __init__(self, home: Path, name: str, srs: bytes) -> None:
-        self._folder, digest = home / name, hashlib.sha256(srs).hexdigest()[:16]
-        self.compiled, self.settings = self._folder / "model.compiled", self._folder / "settings.json"
+        self._folder = home / name
+        self.compiled = self._folder / "model.compiled"
+        self.settings = self._folder / "settings.json"
+        digest = hashlib.sha256(srs).hexdigest()[:16]
         self.proving, self.verifying, self.srs = (self._folder / f"{digest}.{x}" for x in ("pk", "vk", "srs"))
 
     @property
     def has_keys(self) -> bool:
+        """Whether the keys for this SRS are there and whole."""
         return _are_whole([self.proving, self.verifying, self.srs])
 
     def compile(self, artifacts: CircuitArtifacts) -> None:
+        """Make ezkl's settings and compiled circuit, unless they are there. That needs no SRS."""
+
         def write(folder: Path) -> None:
             (model := folder / "model.onnx").write_bytes(artifacts.model)
             settings, compiled = folder / self.settings.name, folder / self.compiled.name
-            backend.compile_part(
-                model,
-                settings,
-                compiled,
-                artifacts.layout,
-                unpadded_slots(artifacts.wiring, artifacts.layout),
-            )
+            slots = unpadded_slots(artifacts.wiring, artifacts.layout)
+            backend.compile_part(model, settings, compiled, artifacts.layout, slots)
             model.unlink()
 
         self._make([self.compiled, self.settings], write)
 
     def set_up(self, artifacts: CircuitArtifacts) -> None:
+        """Make the proving key and the verifying key, unless they are there. Keys from another SRS are deleted."""
+
         def write(folder: Path) -> None:
-            for ending in ("pk", "vk", "srs", "pk.sizes"):  # of another SRS
+            for ending in ("pk", "vk", "srs", "pk.sizes"):
                 for stale in self._folder.glob(f"*.{ending}"):
                     stale.unlink()
-            verifying, proving, srs = (
-                folder / file.name for file in (self.verifying, self.proving, self.srs)
-            )
+            verifying, proving, srs = (folder / x.name for x in (self.verifying, self.proving, self.srs))
             srs.write_bytes(artifacts.srs)
             prover.run("setup", *map(str, (self.compiled, verifying, proving, srs)))
 
@@ -69,7 +74,10 @@ class TemplateFiles:
         self._make([self.proving, self.verifying, self.srs], write)
 
     def _make(self, files: list[Path], write: Callable[[Path], None]) -> None:
-        """Workers on one disk make each file once. A folder that has them all may be read-only."""
+        """Have `write` make the files in a draft folder and move them into place, unless they are whole already.
+
+        A lock lets the workers on one disk make each file once. A folder that has them all may be read-only.
+        """
         if _are_whole(files):
             return
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -86,6 +94,7 @@ class TemplateFiles:
 
 
 def _are_whole(files: list[Path]) -> bool:
+    """Tell whether the files have the sizes that were recorded when they were made."""
     with suppress(OSError):
         return _record(files).read_text() == _sizes(files)
     return False
@@ -100,7 +109,7 @@ def _sizes(files: list[Path]) -> str:
 
 
 def _require_room(probe: Path) -> None:
-    """ezkl does not report a write that a full disk cut short. If the disk has room now, none was."""
+    """Fail if the disk is full, since ezkl does not report a write that was cut short. If it has room now, none was."""
     try:
         probe.write_bytes(secrets.token_bytes(2**20))
     except OSError:

@@ -5,10 +5,11 @@ tests/assets/kzg1.srs in ezkl's repository, which is the public SRS for logrows 
 in src/srs_sha.rs. The files for more rows hold more powers of the same s, so they have these same points.
 """
 
-BASE_FIELD = (
-    21888242871839275222246405745257275088696311157297823662689037894645226208583  # of BN254's points
-)
+# The coordinates of BN254's points lie in this field. It is not the one in which circuits compute.
+BASE_FIELD = 21888242871839275222246405745257275088696311157297823662689037894645226208583
 COORDINATE_BYTES = 32
+POINT_BYTES = 2 * COORDINATE_BYTES  # a point of the first group, such as a commitment
+HEADER_BYTES = 4  # an SRS file begins with its logrows
 
 # A point of the first group is (x, y).
 G1 = (1, 2)
@@ -34,9 +35,8 @@ S_G2 = (
 def srs_file(logrows: int, *points: tuple[int, ...]) -> bytes:
     """Encode points as halo2 stores an SRS: its logrows, then each coordinate in Montgomery form, lowest byte first."""
     coordinates = ((x << 8 * COORDINATE_BYTES) % BASE_FIELD for point in points for x in point)
-    return logrows.to_bytes(4, "little") + b"".join(
-        x.to_bytes(COORDINATE_BYTES, "little") for x in coordinates
-    )
+    points_bytes = b"".join(x.to_bytes(COORDINATE_BYTES, "little") for x in coordinates)
+    return logrows.to_bytes(HEADER_BYTES, "little") + points_bytes
 
 
 # What a key from the public SRS holds as `srs_points`. A verifier never reads the Lagrange form, which follows the

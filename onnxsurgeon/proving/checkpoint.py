@@ -1,7 +1,6 @@
-"""Keeps the finished parts of a proof, so that an interrupted `prove` goes on from them."""
+"""Keeps the finished parts of a proof, so that an interrupted `prove` resumes from them."""
 
 import fcntl
-import hashlib
 import hmac
 import os
 import secrets
@@ -19,29 +18,40 @@ SEED_BYTES = 32
 
 
 class Checkpoint:
-    """In memory, until it is given a place on disk."""
+    """The parts of one proof that are done, and the secret seed from which the salts of its links are derived.
+
+    The two must be kept together: parts that were proved with different seeds would disagree on their links. A
+    checkpoint lives in memory alone until `keep_beside` gives it a folder.
+    """
 
     def __init__(self) -> None:
-        self.seed, self.parts = secrets.token_bytes(SEED_BYTES), dict[int, PartProof]()
+        self.seed = secrets.token_bytes(SEED_BYTES)
+        self.parts: dict[int, PartProof] = {}
         self._folder: Path | None = None
 
     def keep_beside(self, proof: Path, subject: bytes, stack: ExitStack) -> None:
-        """The folder holds no input. It does hold the salts' seed, with which a guess of the input can be tested, so
-        only its owner can read it. A seed serves one subject, and one process at a time."""
+        """Store the checkpoint in a hidden folder beside the proof, and resume from one that is there for `subject`.
+
+        `subject` identifies the key and the secret input. A seed is never used for a second subject, because
+        the salts would cancel in the difference of the two proofs' commitments, and a guess could then be
+        tested.
+
+        The folder holds no input. But with the seed a guess of the input can be tested, so only its owner can
+        read it. It stays locked against other processes until `stack` is closed.
+        """
         folder = proof.with_name(f".{proof.name}.parts")
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
             stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise BadInput(
-                f"another process is proving to {proof}.", "Wait for it, or choose another name."
-            ) from None
+            advice = "Wait for it, or choose another name."
+            raise BadInput(f"another process is proving to {proof}.", advice) from None
         except OSError as error:
-            raise BadInput(
-                f"cannot write {folder}: {error.strerror}.", "Choose another place for the proof."
-            ) from error
-        self._folder, files = folder, list(folder.glob("*.json"))
+            advice = "Choose another place for the proof."
+            raise BadInput(f"cannot write {folder}: {error.strerror}.", advice) from error
+        self._folder = folder
+        files = list(folder.glob("*.json"))
         with suppress(OSError, ValueError):
             stored = (folder / "seed").read_bytes()
             if stored == _sealed(stored[:SEED_BYTES], subject):
@@ -54,15 +64,18 @@ class Checkpoint:
             draft.write_bytes(_sealed(self.seed, subject))
 
     def add(self, number: int, proof: PartProof) -> None:
+        """Record the proof of the part with this number."""
         self.parts[number] = proof
         if self._folder is not None:
             with staged(self._folder / f"{number}.json") as draft:
                 draft.write_bytes(msgspec.json.encode(proof))
 
     def discard(self) -> None:
+        """Delete the folder, and the seed with it."""
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _sealed(seed: bytes, subject: bytes) -> bytes:
-    return seed + hmac.digest(seed, subject, hashlib.sha256)
+    """Return the seed with a tag that tells whether it was made for this subject, without storing the subject."""
+    return seed + hmac.digest(seed, subject, "sha256")

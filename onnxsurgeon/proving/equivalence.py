@@ -1,7 +1,7 @@
-"""Shows that the program which is written computes what the program that was measured did.
+"""Tests that the program which is written computes the same as the program whose accuracy was measured.
 
-Between the two lie the passes that cut a program into parts, and the folder's format. A fault in any of them would
-leave `compile` reporting the accuracy of a circuit that it never wrote.
+Between the two lie the passes that cut a program into parts, and the folder's format. A fault in any of them
+would leave `compile` reporting the accuracy of a circuit that it never wrote.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,14 +12,14 @@ from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.compiler.ir.program import Array, Program
 from onnxsurgeon.errors import CannotFix
 
-EXTREME_TRIALS = 3
+EXTREME_TRIALS = 3  # the number of random inputs within the ranges, and the most that lie just beyond them
 
 
 def require_equivalent(measured: Program, written: Program, inputs: Sequence[Sequence[Array]]) -> None:
-    """Both must refuse the same inputs, and give the same integers for all others.
+    """Raise `CannotFix` unless both programs refuse the same inputs, and give the same integers for the others.
 
-    `inputs` hold the model's numbers. Since those are seldom refused, integers from all over the inputs' ranges and
-    from just beyond them are tried too.
+    `inputs` hold the model's numbers. Since those are seldom refused, integers from all over the inputs' ranges
+    and from just beyond them are tried too.
     """
     extremes = list(_extreme_integers(measured, encoded(measured, inputs[0])))
     before, after = (

@@ -1,9 +1,15 @@
-"""The circuit folder: everything that `run`, `setup` and `prove` need, with a copy of the original to compare with."""
+"""The circuit folder: everything that `run`, `setup` and `prove` need, with a copy of the original to compare with.
+
+The manifest names every other file by a digest of its content, and holds a digest of itself. That notices
+damage and mixed-up files. It is no defence against someone who can write to the folder. docs/formats.md lists
+the files.
+"""
 
 import functools
 import hashlib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec import Raw, Struct
@@ -23,11 +29,14 @@ from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
 FORMAT_VERSION = 2
 READABLE_VERSIONS = (1, 2)
-MANIFEST, KEY, KEYS = "circuit.json", "verifier.key", "keys"
-AGAIN = "Run `onnxsurgeon compile` again."
+MANIFEST = "circuit.json"
+KEY = "verifier.key"
+KEYS = "keys"  # the folder for the SRS and the proving keys
 
 
 class StoredTensor(Struct, omit_defaults=True):
+    """A tensor of the integer program, with its operands as indices into the list of all tensors."""
+
     op: Op
     operands: list[int]
     shape: Shape
@@ -40,21 +49,27 @@ class StoredTensor(Struct, omit_defaults=True):
 
 
 class StoredTemplate(Struct):
-    name: str  # of its ONNX file
+    """The wiring that several parts may share, and how it lies in ezkl's columns."""
+
+    name: str  # the digest of its ONNX file, which is that file's name
     layout: Layout
     wiring: Raw
 
 
 class StoredPart(Struct):
+    """What sets one part apart from the others of its template."""
+
     template: int = msgspec.field(name="shape")
     constants: Array  # field elements, 32 bytes each
-    secrets: list[int]  # tensors
-    sends: list[int]
-    received: list[int]  # links
-    sent: list[int]
+    secrets: list[int]  # the input tensors that enter in this part
+    sends: list[int]  # the tensors whose cells fill the links that it sends
+    received: list[int]  # the numbers of the links that it receives
+    sent: list[int]  # the numbers of the links that it sends
 
 
 class Manifest(Struct, forbid_unknown_fields=True):
+    """The content of circuit.json. A `Raw` field refers to arrays, so it is parsed with an `ArrayReader`."""
+
     format_version: int
     arrays: str  # the file's name, which is its digest
     outputs: list[Port]
@@ -70,83 +85,99 @@ class Manifest(Struct, forbid_unknown_fields=True):
     original: list[str] = []  # the original model's file, and that of its weights if they are apart
     tolerance: Raw = Raw(b"null")
     ranges: Raw = Raw(b"{}")
-    digest: str = ""  # of this file, with the digest itself left empty
+    digest: str = ""  # the SHA-256 of this file with the digest left empty
 
     @property
     def files(self) -> set[str]:
+        """The names of the files that it refers to."""
         return {self.arrays, *self.original, *(f"{template.name}.onnx" for template in self.templates)}
 
 
+@dataclass(frozen=True, eq=False)
 class CircuitFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
+    """A circuit folder that `open` has read and checked."""
+
+    path: Path
+    manifest: Manifest
+    manifest_digest: str  # as the file was when it was opened
+    arrays: ArrayReader
+    parts: list[StoredPart]
+    schema: InputSchema
+    program: Program
+    tolerance: Tolerance | None  # None in a folder of version 1
+    ranges: dict[str, InputRange]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Read the folder, and check every file against its digest. Raise `BadInput` if it is missing or damaged."""
+        if not (path / MANIFEST).exists():
+            raise BadInput(f"{path} is no circuit folder.", "Make one with `onnxsurgeon compile`.")
         try:
-            self._digest, self.manifest = sha256(path / MANIFEST), read_manifest(path)
-            for name in self.manifest.files:
+            digest = sha256(path / MANIFEST)
+            manifest = read_manifest(path)
+            for name in manifest.files:
                 if not sha256(path / name).startswith(name.split(".")[-2]):
                     raise ValueError(f"{name} has changed")
-            self._arrays = ArrayReader(path / self.manifest.arrays)
-            self.parts = [self._arrays.loaded(part, StoredPart) for part in self.manifest.parts]
-            self.schema = InputSchema.of(self._arrays.loaded(self.manifest.schema, StoredInputSchema))
-            self.program = read_program(self.manifest, self._arrays)
-            self.tolerance: Tolerance | None = self._arrays.loaded(self.manifest.tolerance, Tolerance | None)  # type: ignore[arg-type]
-            self.ranges = self._arrays.loaded(self.manifest.ranges, dict[str, InputRange])
+            arrays = ArrayReader(path / manifest.arrays)
+            parts = [arrays.loaded(part, StoredPart) for part in manifest.parts]
+            schema = InputSchema.of(arrays.loaded(manifest.schema, StoredInputSchema))
+            program = read_program(manifest, arrays)
+            tolerance: Tolerance | None = arrays.loaded(manifest.tolerance, Tolerance | None)  # type: ignore[arg-type]
+            ranges = arrays.loaded(manifest.ranges, dict[str, InputRange])
         except (OSError, ValueError, IndexError, TypeError) as error:
-            if not (path / MANIFEST).exists():
-                raise BadInput(
-                    f"{path} is no circuit folder.", "Make one with `onnxsurgeon compile`."
-                ) from error
-            raise BadInput(f"the circuit in {path} is damaged: {error}.", AGAIN) from error
+            advice = "Run `onnxsurgeon compile` again."
+            raise BadInput(f"the circuit in {path} is damaged: {error}.", advice) from error
+        return cls(path.absolute(), manifest, digest, arrays, parts, schema, program, tolerance, ranges)
 
     @functools.cached_property
     def wirings(self) -> list[Wiring]:
-        return [self._arrays.loaded(template.wiring, Wiring) for template in self.manifest.templates]
+        """The wiring of each template. It is parsed on first use, since `run` does not need it."""
+        return [self.arrays.loaded(template.wiring, Wiring) for template in self.manifest.templates]
 
     @property
     def files(self) -> set[Path]:
-        return {self.path / name for name in (MANIFEST, KEY, *self.manifest.files)}.union(
-            (self.path / KEYS).rglob("*")
-        )
+        """Every file of the folder, which no output of a command may overwrite."""
+        named = {self.path / name for name in (MANIFEST, KEY, *self.manifest.files)}
+        return named.union((self.path / KEYS).rglob("*"))
 
     def require_unchanged(self) -> None:
-        """Another circuit's key would put other scales on this one's integers."""
-        if not (path := self.path / MANIFEST).exists() or sha256(path) != self._digest:
+        """Fail if another circuit has been compiled into the folder. Its key would misread this circuit's integers."""
+        if not (path := self.path / MANIFEST).exists() or sha256(path) != self.manifest_digest:
             raise BadInput(f"the circuit in {self.path} has changed since it was loaded.", "Load it again.")
 
     def layouts(self) -> list[Layout]:
+        """Return the layout of each part."""
         return [self.manifest.templates[part.template].layout for part in self.parts]
 
 
 def read_program(manifest: Manifest, arrays: ArrayReader) -> Program:
+    """Rebuild the integer program from its stored tensors."""
     tensors: list[Tensor] = []
     for x in arrays.loaded(manifest.tensors, list[StoredTensor]):
-        fields: dict[str, Any] = msgspec.structs.asdict(x) | {
-            "operands": tuple(tensors[at] for at in x.operands)
-        }
+        operands = tuple(tensors[at] for at in x.operands)
+        fields: dict[str, Any] = msgspec.structs.asdict(x) | {"operands": operands}
         tensors.append(Tensor(**fields))
     inputs, outputs = manifest.input_tensors, manifest.output_tensors
     return Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs])
 
 
 def set_key_aside(path: Path) -> None:
-    """It may have been published, and one from a trial SRS cannot be made again."""
+    """Rename the verifier's key instead of losing it. It may be published, and proofs for it may still be checked."""
     (path / KEY).replace(path / f"{KEY}.{sha256(path / KEY)[:8]}.old")
 
 
 def sealed(manifest: Manifest) -> Manifest:
-    """With its digest, by which any later change to the file is noticed."""
+    """Return the manifest with its digest, by which any later change to the file is noticed."""
     return msgspec.structs.replace(manifest, digest=hashlib.sha256(msgspec.json.encode(manifest)).hexdigest())
 
 
 def read_manifest(path: Path) -> Manifest:
-    """Raises ValueError if the file is damaged."""
+    """Read the manifest of the folder at `path`. Raise ValueError if it is damaged."""
     content = (path / MANIFEST).read_bytes()
     version = msgspec.json.decode(content, type=dict[str, Raw]).get("format_version")
     if version not in [Raw(b"%d" % known) for known in READABLE_VERSIONS]:
-        raise BadInput(
-            f"the circuit in {path} was written by another release.",
-            "Upgrade onnxsurgeon, or compile it again.",
-        )
+        advice = "Upgrade onnxsurgeon, or compile it again."
+        raise BadInput(f"the circuit in {path} was written by another release.", advice)
     manifest = msgspec.json.decode(content, type=Manifest)
     is_sealed = manifest.format_version > 1 or manifest.digest
     if is_sealed and manifest != sealed(msgspec.structs.replace(manifest, digest="")):

@@ -1,8 +1,14 @@
-"""The verifier's key and the proof. Both are untrusted JSON; docs/formats.md describes them."""
+"""The verifier's key and the proof, as strictly typed JSON. docs/formats.md describes them.
+
+Either file may be hostile. Parsing bounds every size, refuses unknown fields, and checks that a key is
+consistent, so the verifier can index by its numbers. A key's digest covers its encoding: the names and the
+order of the stored fields must not change, which is why a template is stored as a "shape".
+"""
 
 import hashlib
 import math
 import os
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -10,17 +16,17 @@ import msgspec
 from msgspec import Meta
 
 from onnxsurgeon import limits
+from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.errors import BadInput, Rejected, byte_text
-from onnxsurgeon.proving.ceremony import PUBLIC_POINTS
+from onnxsurgeon.proving.ceremony import HEADER_BYTES, POINT_BYTES, PUBLIC_POINTS
 from onnxsurgeon.proving.settings import Settings
 
 FORMAT_VERSION = 1
-POINT_BYTES = 64
-SRS_BYTES = 4 + 8 * POINT_BYTES  # its logrows, four points, and two of the second group
+SRS_BYTES = len(PUBLIC_POINTS)  # an SRS that is cut down to the points that a verifier reads
 
 Count = Annotated[int, Meta(ge=0, le=limits.PUBLIC_ELEMENTS)]
 Dims = Annotated[list[Annotated[int, Meta(ge=1, le=limits.PUBLIC_ELEMENTS)]], Meta(max_length=limits.RANK)]
-Integer = Annotated[int, Meta(gt=-(2**62), lt=2**62)]
+Integer = Annotated[int, Meta(gt=-LIMIT, lt=LIMIT)]
 Point = Annotated[bytes, Meta(min_length=POINT_BYTES, max_length=POINT_BYTES)]
 ElementType = Literal[
     "bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
@@ -28,22 +34,23 @@ ElementType = Literal[
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A JSON object that allows no unknown field. Nothing would bind one, yet a reader might believe it."""
 
 
 class Port(Record, frozen=True, omit_defaults=True):
-    """An input or an output of the model. A float in it is (integer - zero) * scale.
+    """A public input or an output of the model, and how its integers are decoded: float = (integer - zero) * scale.
 
-    Defaults are not written, so that a new field leaves the digests of earlier keys as they are.
+    Fields that have their defaults are not written, so that a new field leaves the digests of earlier keys as
+    they are.
     """
 
     name: str
     type: ElementType
     shape: Dims
-    scale_shape: Dims  # of `scale` and `zero`, which are flat. It broadcasts to `shape`
+    scale_shape: Dims  # the shape of `scale` and `zero`, which are stored flat; it broadcasts to `shape`
     scale: list[float]
-    zero: list[Integer]
-    labels: list[str] = []  # of the last axis
+    zero: list[Integer]  # the zero points
+    labels: list[str] = []  # the names along the last axis, such as classes
     names: list[str] = []  # the strings that its integers stand for
     ordered: bool = False  # an integer is then a float's place in the order of all floats
 
@@ -55,18 +62,18 @@ class Port(Record, frozen=True, omit_defaults=True):
             raise ValueError("its scales do not fill their shape")
         if self.labels and self.shape[-1:] != [len(self.labels)]:
             raise ValueError("its labels do not fit its last axis")
-        if (self.names and self.type != "int64") or (
-            self.ordered and self.type not in ("float32", "float64")
-        ):
+        can_be_ordered = self.type in ("float32", "float64")
+        if (self.names and self.type != "int64") or (self.ordered and not can_be_ordered):
             raise ValueError("its type does not fit its meaning")
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
 
 class TemplateKey(Record, frozen=True):
-    """ezkl's own settings and verifying key, which all parts of one template share."""
+    """ezkl's own settings and verifying key, which all parts of one template share. They fix the gates."""
 
     settings: str
     key: bytes
@@ -75,33 +82,47 @@ class TemplateKey(Record, frozen=True):
         self.parsed()
 
     def parsed(self) -> Settings:
+        """Parse the settings. This raises an error if they are not those of a part."""
         return msgspec.json.decode(self.settings, type=Settings)
 
 
 class PartKey(Record, frozen=True):
+    """What the verifier demands of one part's proof, beyond its template's gates."""
+
     template: Count = msgspec.field(name="shape")
-    constants: Annotated[list[Point], Meta(min_length=1)]  # the commitments that must open its proof
-    links: list[Count]  # those that follow them; one number stands for one commitment in all parts
-    zeros: Count  # how many public values come first, which must be 0
-    published: Count  # how many elements of the outputs, and then of the public inputs
+    constants: Annotated[list[Point], Meta(min_length=1)]  # the commitments with which its proof must begin
+    links: list[Count]  # the link of each further commitment: first those received, then those sent
+    zeros: Count  # the number of public values that come first and must be 0
+    published: Count  # the number of those that follow, which are elements of the outputs and public inputs
 
     def fits(self, settings: Settings) -> bool:
+        """Tell whether the template has the committed columns and the public values that this part lists.
+
+        With fewer columns, the verifier would compare bytes of the proof that are not an input's commitment.
+        """
         columns, ((public,),) = len(settings.module_sizes.polycommit), settings.model_instance_shapes
         return len(self.constants) + len(self.links) <= columns and self.zeros + self.published == public
 
 
 class Key(Record, frozen=True):
+    """All that a verifier needs to know about a model. Its digest identifies the model.
+
+    Parsing cannot tell whether the gates and weights are those of any given model. For that, the verifier must
+    get the digest from someone whom it trusts.
+    """
+
     format_version: int
     srs: Literal["public", "trial"]
     srs_points: Annotated[bytes, Meta(min_length=SRS_BYTES, max_length=SRS_BYTES)]
     outputs: Annotated[list[Port], Meta(min_length=1)]
     public_inputs: list[Port]
-    embeddings_outside: list[str]  # inputs that take rows, of which nothing shows that they belong to tokens
+    embeddings_outside: list[str]  # inputs that take embedding rows, which nothing ties to any tokens
     templates: list[TemplateKey] = msgspec.field(name="shapes")
     parts: Annotated[list[PartKey], Meta(min_length=1, max_length=limits.PARTS)]
 
     def __post_init__(self) -> None:
-        if not all(any(self.srs_points[at : at + POINT_BYTES]) for at in range(4, SRS_BYTES, POINT_BYTES)):
+        starts = range(HEADER_BYTES, SRS_BYTES, POINT_BYTES)
+        if not all(any(self.srs_points[at : at + POINT_BYTES]) for at in starts):
             raise ValueError("its SRS has the identity for a point, with which any proof would pass")
         if self.srs == "public" and self.srs_points != PUBLIC_POINTS:
             raise Rejected(
@@ -117,27 +138,27 @@ class Key(Record, frozen=True):
         elements = sum(port.size for port in self.outputs + self.public_inputs)
         if sum(part.published for part in self.parts) != elements or elements > limits.PUBLIC_ELEMENTS:
             raise ValueError("its parts do not publish its outputs")
-        if any(
-            len({port.name for port in ports}) < len(ports) for ports in (self.outputs, self.public_inputs)
-        ):
+        if any(len({x.name for x in ports}) < len(ports) for ports in (self.outputs, self.public_inputs)):
             raise ValueError("a name stands twice")
 
     @property
     def digest(self) -> str:
-        """Of all that it says, so it names the gates, the weights, the scales and the labels."""
+        """The SHA-256 of the whole key, so it covers the gates, the weights, the scales and the labels."""
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
 
 
 class PartProof(Record, frozen=True):
-    """On its own, a proof file that ezkl reads."""
+    """One part's public values and halo2 proof. On its own, it is a proof file that `ezkl verify` reads."""
 
     instances: tuple[list[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]]]
     proof: list[Annotated[int, Meta(ge=0, le=255)]]
 
 
 class Proof(Record, frozen=True):
+    """The proofs of all parts, in the order of the key's parts."""
+
     format_version: int
-    model: str  # the key's digest. It explains a mix-up, and shows nothing
+    model: str  # the key's digest, which only serves to explain a mix-up: nothing binds it
     parts: Annotated[list[PartProof], Meta(max_length=limits.PARTS)]
 
 
@@ -150,11 +171,14 @@ Source = str | os.PathLike[str] | bytes | dict[str, object]
 
 
 def read(source: Source, kind: type[R]) -> R:
-    """From a path, the file's content, or that content parsed."""
+    """Parse a key or a proof from a path, from the file's bytes, or from its parsed JSON.
+
+    Raise `Rejected` if it is malformed or too large, and `BadInput` if the file cannot be read.
+    """
     noun = "verifier key" if kind is Key else "proof"
     what = f"the {noun}" if isinstance(source, bytes | dict) else str(source)
     try:
-        content = _content(source).removeprefix(b"\xef\xbb\xbf")
+        content = _content(source).removeprefix(BOM_UTF8)
         if len(content) > limits.PROOF_BYTES:
             raise Rejected(f"{what} is larger than the limit of {byte_text(limits.PROOF_BYTES)}.")
         version = msgspec.json.decode(content, type=_Versioned).format_version
@@ -175,6 +199,6 @@ def _content(source: Source) -> bytes:
         return source if isinstance(source, bytes) else msgspec.json.encode(source)
     try:
         with Path(source).open("rb") as file:
-            return file.read(limits.PROOF_BYTES + 4)
+            return file.read(len(BOM_UTF8) + limits.PROOF_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read {source}: {error.strerror}.", "Check the path.") from error

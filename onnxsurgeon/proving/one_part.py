@@ -1,4 +1,6 @@
-"""The memory with which `compile` would have left a circuit in one part."""
+"""A contract verifies a circuit of one part. For a circuit of several, this estimates the --memory that would
+give one.
+"""
 
 import math
 from collections import Counter
@@ -13,13 +15,13 @@ from onnxsurgeon.compiler.partition.planner import LOGROWS, SPARE_SALTS, USABLE_
 from onnxsurgeon.errors import CannotFix, byte_text, counted
 from onnxsurgeon.proving.folder import CircuitFolder
 
-HEADROOM = (
-    2  # `compile` also tries longer and shorter limbs, and would take a split of those if it is quicker
-)
-MOST_MEMORY = 10**12
+# `compile` also tries longer and shorter limbs, and would take a split of those if it were quicker.
+HEADROOM = 2
+MOST_MEMORY = 10**12  # no larger --memory is suggested
 
 
 def require_one_part(folder: CircuitFolder) -> None:
+    """Raise `CannotFix` for a circuit of several parts, with advice on how to get one."""
     if len(folder.parts) == 1:
         return
     memory = enough_memory(folder)
@@ -29,9 +31,8 @@ def require_one_part(folder: CircuitFolder) -> None:
             "Choose a smaller model or smaller sizes, or check the proof with `onnxsurgeon verify`."
         )
     else:
-        advice = (
-            f"Compile it again with --memory {_flag(memory)}, which is estimated to be enough for one part."
-        )
+        flag = f"{math.ceil(memory / 1e8) * 100}MB" if memory < 2e9 else f"{math.ceil(memory / 1e9)}GB"
+        advice = f"Compile it again with --memory {flag}, which is estimated to be enough for one part."
     raise CannotFix(
         f"the circuit has {counted(len(folder.parts), 'part')}, and a contract verifies one: "
         "each part is a proof of its own, and the links between them are checked off the chain.",
@@ -40,7 +41,9 @@ def require_one_part(folder: CircuitFolder) -> None:
 
 
 def enough_memory(folder: CircuitFolder) -> float:
-    """For all the parts' gates, tables and cells together. It errs upwards, as the links would fall away."""
+    """Estimate the memory for all the parts' gates, tables and cells in one part. It errs upwards, as links
+    would go.
+    """
     counts = Counter(part.template for part in folder.parts)
     wirings = [(folder.wirings[template], count) for template, count in counts.items()]
     own_cells = sum(count * (wiring.cell_count - sum(map(len, wiring.received))) for wiring, count in wirings)
@@ -63,7 +66,10 @@ def enough_memory(folder: CircuitFolder) -> float:
 
 
 def _joined_tables(program: Program) -> list[int]:
-    """Their lengths, as if all were pieces of one that was cut. A table of rows is one for each cell of a packed row."""
+    """Return the lengths of the lookup tables, assuming that all are pieces of one table that was cut.
+
+    A table of rows counts as one table for each cell of a packed row.
+    """
     pieces = {x.operands[0] for x in program.tensors if x.op == "lookup"}
     entries = sum(x.shape[0] for x in pieces)
     cells = sum(x.shape[0] * math.ceil(x.size / x.shape[0] / (PACKED_BITS // _bits(x))) for x in pieces)
@@ -72,7 +78,3 @@ def _joined_tables(program: Program) -> list[int]:
 
 def _bits(table: Tensor) -> int:
     return max(table.high.bit_length(), 1)
-
-
-def _flag(memory: float) -> str:
-    return f"{math.ceil(memory / 1e8) * 100}MB" if memory < 2e9 else f"{math.ceil(memory / 1e9)}GB"

@@ -1,10 +1,15 @@
-"""Sets a circuit up, and proves inputs. The simulator knows every crossing value, so no part waits for another."""
+"""Makes a circuit's keys, and proves inputs.
+
+The interpreter has computed every link's values before any part is proved. So no part waits for another, and
+all can be proved side by side. Nothing here is trusted by a verifier, except that `set_up` writes the key.
+"""
 
 import hashlib
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -26,42 +31,48 @@ from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.checkpoint import Checkpoint
 from onnxsurgeon.proving.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
 from onnxsurgeon.proving.formats import FORMAT_VERSION, Key, PartKey, Proof, TemplateKey, read
-from onnxsurgeon.proving.tasks import Values
+from onnxsurgeon.proving.tasks import PartInputs
 from onnxsurgeon.proving.verifier import accepted
-from onnxsurgeon.proving.workers import ClusterWorkers, LocalWorkers, Workers
+from onnxsurgeon.proving.workers import LocalWorkers, Order, Workers, connect
 
 SET_UP = "Run `onnxsurgeon setup`."
+SALT_BYTES = 64  # twice a field element's length, so that reducing it leaves no bias that could be measured
+A = TypeVar("A")
 
 
 class Prover:
+    """Sets up and proves the circuit in one folder."""
+
     def __init__(self, folder: CircuitFolder) -> None:
-        self._folder, self._manifest, self.home = folder, folder.manifest, folder.path / KEYS
+        self._folder = folder
+        self._manifest = folder.manifest
+        self.home = folder.path / KEYS  # where this machine keeps the SRS and the proving keys
         self.logrows = self._manifest.templates[0].layout.logrows
         self._memory = max(BYTES.of(template.layout) for template in self._manifest.templates)
 
     @property
-    def crossing(self) -> set[Tensor]:
-        """What a trace must hold."""
+    def needed_tensors(self) -> set[Tensor]:
+        """The tensors whose values a trace must keep for the prover: the secrets, and all that parts send."""
         tensors = self._folder.program.tensors
         return {tensors[at] for part in self._folder.parts for at in part.secrets + part.sends}
 
     def workers(self, cluster: str | None, stack: ExitStack) -> Workers:
-        return ClusterWorkers(cluster, stack) if cluster else LocalWorkers(self.home, self._memory)
+        """Return the workers of the cluster at this address, or those of this machine if there is none."""
+        return connect(cluster, stack) if cluster else LocalWorkers(self.home, self._memory)
 
     def verifier_key(self) -> Key:
+        """Read the key that `setup` wrote, and check that it is this circuit's."""
         self._folder.require_unchanged()
         if not (path := self._folder.path / KEY).exists():
             raise BadInput(f"the circuit in {self._folder.path} has no keys.", SET_UP)
-        key, manifest = read(path, Key), self._manifest
-        if (key.outputs, key.public_inputs, len(key.parts)) != (
-            manifest.outputs,
-            manifest.public_inputs,
-            len(manifest.parts),
-        ):
+        key = read(path, Key)
+        expected = self._manifest.outputs, self._manifest.public_inputs, len(self._manifest.parts)
+        if (key.outputs, key.public_inputs, len(key.parts)) != expected:
             raise BadInput(f"{path} is the key of another circuit.", SET_UP)
         return key
 
-    def key(self) -> tuple[Key, reference.Srs]:
+    def key_and_srs(self) -> tuple[Key, reference.Srs]:
+        """Return the verifier's key, and the SRS from which it was made."""
         key = self.verifier_key()
         srs = reference.stored(self.home, key.srs, self.logrows)
         if srs is None or srs.verifier_points != key.srs_points:
@@ -69,26 +80,28 @@ class Prover:
         return key, srs
 
     def templates_without_keys(self, srs: reference.Srs) -> list[int]:
+        """Return the numbers of the templates whose proving keys this machine has yet to make."""
         files = (
             TemplateFiles(self.home, template.name, srs.content) for template in self._manifest.templates
         )
         return [at for at, own in enumerate(files) if not own.has_keys]
 
     def set_up(self, srs: reference.Srs, workers: Workers) -> Generator[int]:
-        """Writes the verifier's key. It yields as each part is done."""
-        artifacts_by_template, parts = self.artifacts_by_template(srs.content), self._folder.parts
-        # One part of each template goes first, so that no worker waits for another's key.
-        in_turn = dict.fromkeys(
-            [*{part.template: at for at, part in enumerate(parts)}.values(), *range(len(parts))]
-        )
-        orders = ((at, artifacts_by_template[parts[at].template], parts[at].constants) for at in in_turn)
-        templates, listed = dict[int, TemplateKey](), dict[int, PartKey]()
-        for at, (key, constants) in workers.run(tasks.commit, orders):
+        """Commit to each part's constants, and write the verifier's key. Yield each part's number when it is done.
+
+        The key depends only on the circuit and the SRS, so anyone who has both can make it again and compare.
+        """
+        parts = self._folder.parts
+        # One part of each template goes first, so that no worker waits for a key that another is making.
+        leaders = {part.template: at for at, part in enumerate(parts)}.values()
+        constants = {at: parts[at].constants for at in (*leaders, *range(len(parts)))}
+        templates: dict[int, TemplateKey] = {}
+        listed: dict[int, PartKey] = {}
+        for at, (key, commitments) in workers.run(tasks.commit, self._orders(srs.content, constants.items())):
             if templates.setdefault(parts[at].template, key) != key:
-                raise CannotFix(
-                    "two workers made different keys for one template.", "Give all the same release of ezkl."
-                )
-            listed[at] = self._listing(parts[at], constants)
+                advice = "Install the same release of ezkl on all workers."
+                raise CannotFix("two workers made different keys for one template.", advice)
+            listed[at] = self._part_key(parts[at], commitments)
             yield at
         whole = Key(
             FORMAT_VERSION,
@@ -109,19 +122,22 @@ class Prover:
     def prove(
         self, trace: Trace, srs: reference.Srs, workers: Workers, checkpoint: Checkpoint
     ) -> Generator[int]:
-        """Proves the parts that the notebook lacks, and yields as each is done."""
-        artifacts_by_template, parts = self.artifacts_by_template(srs.content), self._folder.parts
-        # The longest first, so that no worker is left with a long one at the end.
-        missing = [at for at in range(len(parts)) if at not in checkpoint.parts]
-        missing.sort(key=lambda at: -SECONDS.of(artifacts_by_template[parts[at].template].layout))
-        values = self.values(trace, checkpoint.seed, [parts[at] for at in missing])
-        orders = ((at, artifacts_by_template[parts[at].template], x) for at, x in zip(missing, values))
-        for at, proof in workers.run(tasks.prove, orders):
+        """Prove the parts that the checkpoint lacks, and add them to it. Yield each part's number when it is done."""
+        layouts = self._folder.layouts()
+        missing = [at for at in range(len(layouts)) if at not in checkpoint.parts]
+        # The longest go first, so that no worker is left with a long one at the end.
+        missing.sort(key=lambda at: -SECONDS.of(layouts[at]))
+        values = self.values(trace, checkpoint.seed, [self._folder.parts[at] for at in missing])
+        for at, proof in workers.run(tasks.prove, self._orders(srs.content, zip(missing, values))):
             checkpoint.add(at, proof)
             yield at
 
-    def finished(self, key: Key, checkpoint: Checkpoint, published: Array) -> Proof:
-        """ezkl proves whatever it is given, so nothing leaves before a verifier would read the simulator's result in it."""
+    def assemble(self, key: Key, checkpoint: Checkpoint, published: Array) -> Proof:
+        """Join the checkpoint's parts into a proof, and verify that it shows the `published` integers.
+
+        ezkl makes a proof from any witness, also from one that breaks the constraints. So no proof is handed
+        out before the verifier has accepted it.
+        """
         proof = Proof(FORMAT_VERSION, key.digest, [part for _, part in sorted(checkpoint.parts.items())])
         try:
             if not np.array_equal(accepted(proof, key, trial_srs=True), published):
@@ -133,19 +149,16 @@ class Prover:
         return proof
 
     def outputs_in_ezkl(self, traces: Sequence[Trace], home: Path) -> list[Array]:
-        """What ezkl's witnesses publish, for each trace."""
-        artifacts_by_template, parts = self.artifacts_by_template(b""), self._folder.parts
-        by_part = zip(*(self.values(trace, secrets.token_bytes(), parts) for trace in traces))
-        orders = (
-            (at, artifacts_by_template[parts[at].template], list(samples))
-            for at, samples in enumerate(by_part)
-        )
+        """Have ezkl compute the witness of each trace, and return the integers that each publishes."""
+        by_part = zip(*(self.values(trace, secrets.token_bytes(), self._folder.parts) for trace in traces))
+        orders = self._orders(b"", enumerate(map(list, by_part)))
         published = dict(LocalWorkers(home, self._memory).run(tasks.outputs_in_ezkl, orders))
         return [np.concatenate(pieces) for pieces in zip(*(published[at] for at in sorted(published)))]
 
     def artifacts_by_template(self, srs: bytes) -> list[CircuitArtifacts]:
+        """Return what a worker needs for each template."""
         self._folder.require_unchanged()
-        artifacts_by_template = []
+        found = []
         for template, wiring in zip(self._manifest.templates, self._folder.wirings):
             model = (self._folder.path / f"{template.name}.onnx").read_bytes()
             if has_inexact_position(onnx.load_from_string(model)):  # releases up to 0.2.1 could write one
@@ -154,15 +167,14 @@ class Prover:
                     "ezkl would wire some of its gates to the wrong cells, so its proofs could be forged.",
                     "Run `onnxsurgeon compile` again, which splits such a part, and replace any key that you gave out.",
                 )
-            constants = constants_alone(wiring).SerializeToString()
-            artifacts_by_template.append(
-                CircuitArtifacts(
-                    template.name, model, constants, wiring, template.layout, self._manifest.salts, srs
-                )
-            )
-        return artifacts_by_template
+            models = model, constants_alone(wiring).SerializeToString()
+            salts = self._manifest.salts
+            found.append(CircuitArtifacts(template.name, *models, wiring, template.layout, salts, srs))
+        return found
 
-    def values(self, trace: Trace, seed: bytes, parts: Iterable[StoredPart]) -> Iterator[Values]:
+    def values(self, trace: Trace, seed: bytes, parts: Iterable[StoredPart]) -> Iterator[PartInputs]:
+        """Yield the inputs of each of these parts, from the interpreter's trace and the seed of the links' salts."""
+
         def cells(numbers: list[int]) -> Array:
             tensors = map(self._folder.program.tensors.__getitem__, numbers)
             return flat([in_cells(x, trace.values[x]) for x in tensors])
@@ -173,17 +185,26 @@ class Prover:
             links |= zip(part.sent, np.split(cells(part.sends), ends))
         for part in parts:
             salts = [self._salts(seed, link) for link in (*part.received, *part.sent)]
-            yield Values(
-                part.constants, flat([links[link] for link in part.received]), cells(part.secrets), salts
-            )
+            received = flat([links[link] for link in part.received])
+            yield PartInputs(part.constants, received, cells(part.secrets), salts)
 
-    def _listing(self, part: StoredPart, constants: list[bytes]) -> PartKey:
+    def _orders(self, srs: bytes, arguments: Iterable[tuple[int, A]]) -> Iterator[Order[A]]:
+        """Pair each part's number and argument with its template. An argument is computed only when its turn comes."""
+        artifacts = self.artifacts_by_template(srs)
+        return ((at, artifacts[self._folder.parts[at].template], argument) for at, argument in arguments)
+
+    def _part_key(self, part: StoredPart, commitments: list[bytes]) -> PartKey:
         wiring = self._folder.wirings[part.template]
-        return PartKey(
-            part.template, constants, part.received + part.sent, len(wiring.zeros), len(wiring.published)
-        )
+        links = part.received + part.sent
+        return PartKey(part.template, commitments, links, len(wiring.zeros), len(wiring.published))
 
     def _salts(self, seed: bytes, link: int) -> list[int]:
-        """From one fresh seed per proof, so that the parts at both ends of a link agree, also after a resumption."""
-        stream = hashlib.shake_256(seed + link.to_bytes(8)).digest(64 * self._manifest.salts)
-        return [int.from_bytes(stream[at : at + 64]) % FIELD for at in range(0, len(stream), 64)]
+        """Derive a link's salts from the proof's seed, so that its sender and its receivers commit to the same
+        column.
+
+        The link's commitment, and one evaluation in each proof that opens it, are linear equations in its
+        cells. A column has more salts than such equations, so they say nothing about its other cells.
+        """
+        stream = hashlib.shake_256(seed + link.to_bytes(8)).digest(SALT_BYTES * self._manifest.salts)
+        starts = range(0, len(stream), SALT_BYTES)
+        return [int.from_bytes(stream[at : at + SALT_BYTES]) % FIELD for at in starts]

@@ -1,4 +1,9 @@
-"""The ezkl settings that a part can have. ezkl allocates whatever a file asks for, so a key's are read here first."""
+"""The ezkl settings that a part can have.
+
+ezkl allocates whatever a settings file asks for, and rebuilds the circuit's gates from it. So the settings in a
+key are parsed here before ezkl sees them. The types allow only what `compile` writes: committed inputs, public
+outputs, and dynamic lookups as the only kind of argument.
+"""
 
 from typing import Annotated, Literal
 
@@ -31,6 +36,8 @@ class _Modules(Struct):
 
 
 class Settings(Struct):
+    """The fields of ezkl's settings that decide a circuit's size and its kinds of gates. Others are ignored."""
+
     run_args: _Arguments
     total_assignments: Size
     total_const_size: Size

@@ -1,4 +1,9 @@
-"""Contracts that accept what `verifier.py` does, for a key of one part. docs/chain.md describes them."""
+"""Writes contracts that accept the same proofs as `verifier.py` does, for a key of one part. docs/chain.md
+describes them.
+
+ezkl generates a verifier for the template, which accepts any weights. Ours, in ModelVerifier.sol.in, wraps it:
+it compares the constants' commitments with the key's, demands the zeros, and decodes the outputs.
+"""
 
 import itertools
 import re
@@ -19,10 +24,12 @@ from onnxsurgeon.proving.calldata import WORD
 from onnxsurgeon.proving.formats import Key, Port
 from onnxsurgeon.proving.ports import scored
 
-OURS, EZKLS = "ModelVerifier.sol", "Halo2Verifier.sol"
-CODE_LIMIT, CREATION_LIMIT = 24_576, 49_152  # bytes, by EIP-170 and EIP-3860
-MARGIN = 1.03  # for the error of the estimate
-MANTISSA_BITS = 53
+OURS = "ModelVerifier.sol"
+EZKLS = "Halo2Verifier.sol"
+CODE_LIMIT = 24_576  # the bytes of a deployed contract, by EIP-170
+CREATION_LIMIT = 49_152  # the bytes of the code that deploys it, by EIP-3860
+MARGIN = 1.03  # allows for the error of the estimated size
+MANTISSA_BITS = 53  # of a double
 HIGHEST_EXPONENT = 78  # 63 bits of an integer, a mantissa and 60 bits of 10**18 leave that many of an int256
 
 # Bytes of optimized code, fitted to solc's. `benchmarks/gas.py` prints both.
@@ -50,12 +57,15 @@ REGISTRATION = """
 
 @dataclass(frozen=True)
 class Contracts:
+    """The two contracts for one key."""
+
     model: str  # the key's digest
     sources: dict[str, str]  # by file name
-    code_bytes: dict[str, int]  # of each once it is compiled, estimated
+    code_bytes: dict[str, int]  # the estimated size of each once it is compiled
     warnings: list[str]
 
     def write(self, folder: Path) -> None:
+        """Write both files into the folder."""
         if folder.exists() and not folder.is_dir():
             raise BadInput(f"cannot write the contracts to {folder}: it is a file.", "Name a folder.")
         with staged(folder / OURS) as draft:
@@ -64,7 +74,11 @@ class Contracts:
 
 
 def contracts(key: Key, reusable: bool | None = None) -> Contracts:
-    """By default ezkl's verifier is the reusable one only where its plain one would be too large to deploy."""
+    """Generate the contracts for a key of one part.
+
+    ezkl has a plain verifier, and a reusable one that takes the circuit as data. Unless `reusable` says which
+    to take, the reusable one is taken only where the plain one would be too large to deploy.
+    """
     (part,) = key.parts
     files = key.templates[part.template].key, key.templates[part.template].settings, key.srs_points
     try:
@@ -74,9 +88,8 @@ def contracts(key: Key, reusable: bool | None = None) -> Contracts:
             source, code_bytes = call(evm.verifier_source, *files, True), EZKL_REUSABLE
             circuit = _as_array(call(evm.key_words, *files))
     except BackendFailure as failure:
-        raise CannotFix(
-            f"ezkl cannot write a verifier for this key: {failure.message}.", "Run `onnxsurgeon setup` again."
-        ) from None
+        advice = "Run `onnxsurgeon setup` again."
+        raise CannotFix(f"ezkl cannot write a verifier for this key: {failure.message}.", advice) from None
     ours, our_bytes = _our_contract(key, proof_bytes, circuit)
     sizes = {OURS: our_bytes, EZKLS: round(code_bytes)}
     warnings = [*_caveats(key, bool(circuit)), *_excesses(sizes, len(circuit))]
@@ -84,7 +97,7 @@ def contracts(key: Key, reusable: bool | None = None) -> Contracts:
 
 
 def _proof_bytes(source: str) -> int:
-    """The plain verifier checks the length. The reusable one does not, so ours does."""
+    """Read a proof's length from the plain verifier, which checks it. The reusable one does not, so ours does."""
     if not (found := re.search(r"eq\((0x[0-9a-f]+), proof\.length\)", source)):
         raise CannotFix("ezkl's verifier is not of the form that this release knows.", "Install ezkl 23.0.5.")
     return int(found[1], 16)
@@ -118,11 +131,10 @@ def _excesses(sizes: dict[str, int], circuit_bytes: int) -> Iterator[str]:
 
 
 def _our_contract(key: Key, proof_bytes: int, circuit: bytes) -> tuple[str, int]:
-    """Its source, and about how many bytes of code that gives."""
+    """Return the source of our contract, and about how many bytes of code it compiles to."""
     (part,), literals = key.parts, _Literals()
     statements = list(_decoding(key, literals))
-    template = Template(resources.files(__package__).joinpath(f"{OURS}.in").read_text())
-    source = template.substitute(
+    source = Template(resources.files(__package__).joinpath(f"{OURS}.in").read_text()).substitute(
         notice=TRIAL_NOTICE if key.srs == "trial" else "",
         verifier="Halo2VerifierReusable" if circuit else "Halo2Verifier",
         digest=key.digest,
@@ -143,7 +155,7 @@ def _our_contract(key: Key, proof_bytes: int, circuit: bytes) -> tuple[str, int]
 
 
 class _Literals:
-    """The only way by which a model's text gets into the source. It counts the bytes that they take."""
+    """Writes Solidity literals and counts their bytes. A model's text enters the source only through here, escaped."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -160,12 +172,13 @@ class _Literals:
         return '"' + re.sub(rb"[^\w .-]", lambda byte: rb"\x%02x" % byte[0][0], content).decode() + '"'
 
     def texts(self, texts: Sequence[str]) -> str:
-        """Two arguments: all of them in a row, and where each ends."""
+        """Return two arguments: all the texts joined, and the offset at which each ends."""
         ends = itertools.accumulate(len(text.encode()) for text in texts)
         return f"{self.text(''.join(texts))}, {self.sizes(ends)}"
 
 
 def _decoding(key: Key, literals: _Literals) -> Iterator[str]:
+    """Yield the statements that decode the public values into the outputs and the public inputs."""
     start = key.parts[0].zeros
     for side, ports in {"outputs": key.outputs, "inputs": key.public_inputs}.items():
         for at, port in enumerate(ports):
@@ -181,6 +194,7 @@ def _decoding(key: Key, literals: _Literals) -> Iterator[str]:
 
 
 def _scaling(tensor: str, port: Port, literals: _Literals) -> Iterator[str]:
+    """Yield the statements that give a tensor its scales, and its values too if they cannot overflow an int256."""
     pairs = list(zip(port.zero, port.scale)) if port.type.startswith("float") else [(0, 1.0)]
     if len(set(pairs)) == 1:
         pairs, shape = pairs[:1], [1] * len(port.shape)
@@ -194,7 +208,7 @@ def _scaling(tensor: str, port: Port, literals: _Literals) -> Iterator[str]:
 
 
 def _mantissa_and_exponent(scale: float) -> tuple[int, int]:
-    """Exact, with the mantissa as short as a double's bits allow: 1.0 is (1, 0)."""
+    """Write a scale exactly as mantissa * 2^exponent, in at most a double's bits. 1.0 is (1, 0)."""
     numerator, denominator = scale.as_integer_ratio()
     spare = max(abs(numerator).bit_length() - MANTISSA_BITS, 0)
     return numerator >> spare, spare - (denominator.bit_length() - 1)

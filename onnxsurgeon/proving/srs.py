@@ -1,6 +1,12 @@
-"""The structured reference string: ezkl's public one, a file of the user's, or a trial one."""
+"""The structured reference string (SRS): the powers of a secret s, as points of the curve, on which KZG
+commitments rest.
+
+Whoever knows s can forge proofs. Nobody is believed to know that of ezkl's *public* SRS, which comes from a
+ceremony. Any other counts as a *trial* one. `home` is the folder in which a circuit keeps its SRS.
+"""
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -9,32 +15,36 @@ from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.model.files.atomic import scratch_folder, staged
-from onnxsurgeon.proving.ceremony import PUBLIC_POINTS
-from onnxsurgeon.proving.formats import POINT_BYTES
+from onnxsurgeon.proving.ceremony import HEADER_BYTES, POINT_BYTES, PUBLIC_POINTS
 
-HEADER_BYTES, TAIL_BYTES = 4, 256  # its logrows; two points of the second group
-HIGHEST_LOGROWS = 28
+TAIL_BYTES = 4 * POINT_BYTES  # the file ends with two points of the second group
+HIGHEST_LOGROWS = 28  # BN254 has no larger domain
 Kind = Literal["public", "trial"]
 
 
 @dataclass(frozen=True)
 class Srs:
+    """An SRS file's content, and whether it is the public one."""
+
     kind: Kind
     content: bytes  # at the circuit's logrows, or above
 
     @property
     def logrows(self) -> int:
+        """The base-2 logarithm of the most rows that it serves."""
         return int.from_bytes(self.content[:HEADER_BYTES], "little")
 
     @property
     def verifier_points(self) -> bytes:
-        """An SRS of two rows. A verifier reads only the first point and the tail."""
+        """The SRS cut down to two rows, for the verifier's key. A verifier reads only the first point and the tail."""
         points = self.content[HEADER_BYTES : HEADER_BYTES + 2 * POINT_BYTES]
         return (1).to_bytes(HEADER_BYTES, "little") + 2 * points + self.content[-TAIL_BYTES:]
 
 
 def choose(home: Path, logrows: int, file: Path | None, is_trial: bool) -> Srs:
-    """An earlier one is used again, so that the key stays the same."""
+    """Return the SRS that the flags ask for. One that was kept earlier is used again, so that the key stays the
+    same.
+    """
     if file is not None:
         return from_file(home, file, logrows)
     if is_trial:
@@ -42,19 +52,18 @@ def choose(home: Path, logrows: int, file: Path | None, is_trial: bool) -> Srs:
     return stored(home, "public", logrows) or public(home, logrows)
 
 
-def remarks(srs: Srs, logrows: int, is_from_file: bool) -> list[str]:
-    cause = (
-        "ezkl does not know this file as the public SRS, so it counts as a trial one"
-        if is_from_file
-        else "this is a trial SRS"
-    )
-    untrusted = [f"{cause}: whoever made it can forge proofs, and `verify` needs --trial-srs"]
-    slow = [f"ezkl cuts this SRS down for every proof, which is slow; one for logrows {logrows} spares that"]
-    return (untrusted if srs.kind == "trial" else []) + (slow if srs.logrows > logrows else [])
+def remarks(srs: Srs, logrows: int, is_from_file: bool) -> Iterator[str]:
+    """Yield the warnings that `setup` gives about this SRS."""
+    if srs.kind == "trial":
+        unknown = "ezkl does not know this file as the public SRS, so it counts as a trial one"
+        cause = unknown if is_from_file else "this is a trial SRS"
+        yield f"{cause}: whoever made it can forge proofs, and `verify` needs --trial-srs"
+    if srs.logrows > logrows:
+        yield f"ezkl cuts this SRS down for every proof, which is slow; one for logrows {logrows} spares that"
 
 
 def stored(home: Path, kind: Kind, logrows: int) -> Srs | None:
-    """The SRS that an earlier `setup` kept, if there is one. A file's name alone does not make it the public SRS."""
+    """Return the SRS that an earlier `setup` kept, if any. A file's name alone does not make it the public SRS."""
     path = _path(home, kind, logrows)
     if not path.exists():
         return None
@@ -68,7 +77,7 @@ def stored(home: Path, kind: Kind, logrows: int) -> Srs | None:
 
 
 def public(home: Path, logrows: int) -> Srs:
-    """ezkl downloads it and checks its hash."""
+    """Have ezkl download the public SRS and check its hash, and keep it."""
     with scratch_folder() as scratch:
         try:
             call(prover.get_srs, scratch / "srs", logrows)
@@ -81,13 +90,18 @@ def public(home: Path, logrows: int) -> Srs:
 
 
 def trial(home: Path, logrows: int) -> Srs:
+    """Have ezkl make an SRS from a random secret, and keep it."""
     with scratch_folder() as scratch:
         call(prover.run, "gen_srs", str(scratch / "srs"), logrows)
         return _keep(home, Srs("trial", (scratch / "srs").read_bytes()), logrows)
 
 
 def from_file(home: Path, path: Path, logrows: int) -> Srs:
-    """It counts as public only if ezkl knows its hash. ezkl deletes any other file, so it is shown a copy."""
+    """Keep the rows of the user's SRS that the circuit needs. It counts as public only if ezkl knows the file's
+    hash.
+
+    ezkl deletes a file whose hash it does not know, so it is shown a copy.
+    """
     with scratch_folder() as scratch:
         try:
             copy = Path(shutil.copyfile(path, scratch / "srs"))
@@ -98,9 +112,9 @@ def from_file(home: Path, path: Path, logrows: int) -> Srs:
             if not 0 < own <= HIGHEST_LOGROWS or copy.stat().st_size < _bytes_at(own):
                 raise BadInput(f"{path} is cut short, or is no SRS of ezkl's.", "Get it again.")
             if own < logrows:
-                raise BadInput(
-                    f"{path} is for logrows {own}.", f"This circuit needs one for {logrows} or more."
-                )
+                advice = f"This circuit needs one for {logrows} or more."
+                raise BadInput(f"{path} is for logrows {own}.", advice)
+            # With one more than the circuit's logrows, ezkl itself cuts it down and recomputes the Lagrange form.
             content = _first_rows(file, own, min(own, logrows + 1))
         try:
             call(prover.get_srs, copy, own)

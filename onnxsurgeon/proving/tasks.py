@@ -1,4 +1,4 @@
-"""What a worker does for one part."""
+"""What a worker does for one part. Each task runs in a child process, and keeps ezkl's files under `home`."""
 
 import secrets
 from collections.abc import Iterable
@@ -18,55 +18,55 @@ from onnxsurgeon.proving.ports import as_field, from_field
 
 
 @dataclass(frozen=True)
-class Values:
-    """What goes into one part."""
+class PartInputs:
+    """The values from which a worker computes the rest of one part's witness."""
 
-    constants: Array
-    received: Array
-    secrets: Array
+    constants: Array  # field elements, as rows of bytes
+    received: Array  # the integers of the links that it receives
+    secrets: Array  # the integers of the model's input that enter in this part
     link_salts: list[list[int]]  # for the columns that it receives, and then for those that it sends
 
 
-def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[Values]) -> list[Array]:
-    """What the part publishes after its zeros."""
-    files, zeros = TemplateFiles(home, artifacts.name, artifacts.srs), len(artifacts.wiring.zeros)
+def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[PartInputs]) -> list[Array]:
+    """Have ezkl compute the part's witness for each sample, and return the public values after the zeros."""
+    files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.compile(artifacts)
-    public = [
-        from_field(map(bytes.fromhex, backend.outputs(files.compiled, _columns(artifacts, x))))
-        for x in samples
-    ]
+    zeros = len(artifacts.wiring.zeros)
+    witnesses = (backend.outputs(files.compiled, _columns(artifacts, x)) for x in samples)
+    public = [from_field(map(bytes.fromhex, elements)) for elements in witnesses]
     if any(values[:zeros].any() for values in public):
         raise RuntimeError("a value that must be 0 is not")
     return [values[zeros:] for values in public]
 
 
 def commit(home: Path, artifacts: CircuitArtifacts, constants: Array) -> tuple[TemplateKey, list[bytes]]:
-    """The template's key, and the commitments of one part's constants."""
-    files, elements = (
-        TemplateFiles(home, artifacts.name, artifacts.srs),
-        (row.tobytes().hex() for row in constants),
-    )
+    """Set the template up, and return its key and the commitments to this part's constants."""
+    files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.set_up(artifacts)
-    own = [[next(elements) for _ in cells] for cells in artifacts.wiring.constants]
-    key = TemplateKey(files.settings.read_text(), files.verifying.read_bytes())
-    return key, backend.commitments(
-        artifacts.constants_model, own, files.verifying, files.settings, files.srs
-    )
+    elements = (row.tobytes().hex() for row in constants)
+    columns = [[next(elements) for _ in cells] for cells in artifacts.wiring.constants]
+    made = backend.commitments(artifacts.constants_model, columns, files.verifying, files.settings, files.srs)
+    return TemplateKey(files.settings.read_text(), files.verifying.read_bytes()), made
 
 
-def prove(home: Path, artifacts: CircuitArtifacts, values: Values) -> PartProof:
+def prove(home: Path, artifacts: CircuitArtifacts, values: PartInputs) -> PartProof:
+    """Prove one part. A worker that lacks the template's keys makes them first."""
     files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.set_up(artifacts)
     public, proof = backend.prove(files.compiled, _columns(artifacts, values), files.proving, files.srs)
     return PartProof((public,), list(proof))
 
 
-def _columns(artifacts: CircuitArtifacts, values: Values) -> list[list[str]]:
-    wiring, constants = artifacts.wiring, from_field(map(np.ndarray.tobytes, values.constants))
+def _columns(artifacts: CircuitArtifacts, values: PartInputs) -> list[list[str]]:
+    """Compute the part's hints, and return all of its committed columns in order, each with its salts.
+
+    Constants get no salts, since their commitments must equal the key's. A link gets the salts that its other
+    ends use. Every other column appears in this proof alone, so its salts are drawn here.
+    """
+    wiring = artifacts.wiring
+    constants = from_field(map(np.ndarray.tobytes, values.constants))
     cells = solve(wiring, constants, values.received, values.secrets)
-    noise = [
-        _random(len(column), SHORTEST_TABLE) for column in artifacts.layout.noise_columns(0, artifacts.salts)
-    ]
+    noise = [_random(len(x), SHORTEST_TABLE) for x in artifacts.layout.noise_columns(0, artifacts.salts)]
     fresh = [_random(artifacts.salts, FIELD) for _ in (*wiring.hidden, *noise)]
     salts = [*([] for _ in wiring.constants), *values.link_salts, *fresh]
     contents: list[Iterable[int]] = [*(cells[column] for column in wiring.columns), *noise]

@@ -1,4 +1,8 @@
-"""Checks each part of a plan, and writes the circuit folder."""
+"""Checks each part of a plan, and writes the circuit folder.
+
+No part is written before the independent checker has shown that its gates leave a prover no choice, and no ONNX
+file before it has been read back and compared with those gates. The soundness of a key rests on both.
+"""
 
 import hashlib
 import shutil
@@ -17,7 +21,7 @@ from onnxsurgeon.compiler.ir.program import Program, Tensor
 from onnxsurgeon.compiler.partition.planner import Part, Plan
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.errors import BadInput
-from onnxsurgeon.field import FIELD
+from onnxsurgeon.field import ELEMENT_BYTES, to_element
 from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.model.files.save import SplitModel, save, sha256
@@ -42,6 +46,7 @@ from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
 
 def require_writable(path: Path) -> None:
+    """Fail early if no folder can be written at this path."""
     if path.exists() and not path.is_dir():
         raise BadInput(f"cannot write the circuit to {path}: it is a file.", "Name a folder.")
 
@@ -62,9 +67,11 @@ class Contents:
 def write(
     path: Path, contents: Contents, check_program: Callable[[Program], None], progress: Progress
 ) -> None:
-    """Each part is checked first, and `check_program` is given the program as it is read back from the new files.
+    """Check the parts and write the folder. `check_program` gets the program as it is read back from the new files.
 
-    Files are named by their content and the manifest comes last, so an earlier circuit stays whole until this one is.
+    Files are named by their content and the manifest comes last, so an earlier circuit stays whole until this
+    one is. After that, the earlier circuit's files and proving keys are deleted, and its verifier's key is set
+    aside.
     """
     plan = contents.plan
     try:
@@ -104,34 +111,38 @@ def write(
     if earlier is not None and manifest != earlier:
         for name in earlier.files - manifest.files:
             (path / Path(name).name).unlink(missing_ok=True)
-        for template in {x.name for x in earlier.templates} - {x.name for x in templates}:
-            shutil.rmtree(path / KEYS / Path(template).name, ignore_errors=True)
+        for name in {x.name for x in earlier.templates} - {x.name for x in templates}:
+            shutil.rmtree(path / KEYS / Path(name).name, ignore_errors=True)
 
 
 def _write_parts(
     plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, folder: Path, progress: Progress
 ) -> tuple[list[StoredTemplate], list[Raw]]:
-    templates, parts, links = dict[bytes, StoredTemplate](), list[Raw](), dict[int, Facts]()
+    """Check and store each part, and write an ONNX file for each template.
+
+    A part receives only from earlier ones. So the bounds that the checker establishes for a link in its sender
+    are known by the time that it checks a receiver.
+    """
+    templates: dict[bytes, StoredTemplate] = {}  # by their wiring's JSON
+    parts: list[Raw] = []
+    links: dict[int, Facts] = {}
     for part in plan.parts:
         progress(f"checking part {len(parts) + 1} of {len(plan.parts)}")
         constants = part.constants()
         facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.received])
         links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
         if (wiring := bytes(writer.stored(part.wiring))) not in templates:
-            templates[wiring] = StoredTemplate(
-                _write_model(part, plan.salts, folder), part.layout, Raw(wiring)
-            )
-        elements = np.frombuffer(b"".join((x % FIELD).to_bytes(32, "little") for x in constants), np.uint8)
+            name = _write_model(part, plan.salts, folder)
+            templates[wiring] = StoredTemplate(name, part.layout, Raw(wiring))
+        elements = np.frombuffer(b"".join(map(to_element, constants)), np.uint8).reshape(-1, ELEMENT_BYTES)
         secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
-        stored = StoredPart(
-            list(templates).index(wiring), elements.reshape(-1, 32), secrets, sends, part.received, part.sent
-        )
+        stored = StoredPart(list(templates).index(wiring), elements, secrets, sends, part.received, part.sent)
         parts.append(writer.stored(stored))
     return list(templates.values()), parts
 
 
 def _write_model(part: Part, salts: int, folder: Path) -> str:
-    """Returns its name: a digest, which covers the layout too."""
+    """Write the ONNX file of the part's template, and return its name: a digest, which covers the layout too."""
     model = emit(part.wiring, part.layout, salts)
     require_same(part.wiring, model)
     model.doc_string = str(part.layout)
@@ -142,7 +153,7 @@ def _write_model(part: Part, salts: int, folder: Path) -> str:
 
 
 def _write_original(model: SplitModel, folder: Path) -> list[str]:
-    """Returns the names of its files, the model's first. Each holds a digest of the file's content."""
+    """Write the original model, and return the names of its files, the model's first. Each holds a digest."""
     save(model, draft := folder / "original", draft.name)
     path = draft.rename(folder / f"original.{sha256(draft)[:16]}.onnx")
     return [path.name, *(weights.name for weights in folder.glob("original.*.data"))]

@@ -15,7 +15,7 @@ LOANS = ROOT / "examples" / "loans"
 
 def is_accepted_by_the_program(circuit, **given):
     """A dishonest prover skips the command's own test of the ranges, so the circuit must hold them."""
-    folder = CircuitFolder(circuit.path)
+    folder = CircuitFolder.open(circuit.path)
     integers = encoded(folder.program, folder.schema.feeds(given).values())
     return interpret(folder.program, [integers], [])[0].refusal is None
 

@@ -282,7 +282,7 @@ def test_a_circuit_that_was_replaced_since_it_was_loaded_proves_nothing(tmp_path
 def test_public_inputs_that_differ_for_the_circuit_are_printed_apart():
     comparing = model("(float16[2] x) => (y) { a, b = Split<num_outputs = 2>(x) y = Greater(a, b) }")
     public = onnxsurgeon.compile(comparing, data=rows(32, 2), public_input=True)
-    (port,) = CircuitFolder(public.path).manifest.public_inputs
+    (port,) = CircuitFolder.open(public.path).manifest.public_inputs
     one = np.rint(1 / np.array(port.scale)).astype(int) + port.zero
     assert len(set(decoded([port], one + np.array([0, 1]))["x"])) == 2
 

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from onnxsurgeon.proving.queues import lanes
+from onnxsurgeon.proving.queues import deal
 
 
 def model(seed):
@@ -17,25 +17,25 @@ def model(seed):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 8, 500])
 @pytest.mark.parametrize("seed", range(3))
-def test_lanes_are_even_and_few_keys_are_made_twice(seed, count):
+def test_queues_are_even_and_few_keys_are_made_twice(seed, count):
     templates, seconds = model(seed)
-    dealt = lanes(templates, seconds, count)
-    assert sorted(at for lane in dealt for at in lane) == list(range(len(templates)))
-    loads = [sum(seconds[templates[at]] for at in lane) for lane in dealt]
+    dealt = deal(templates, seconds, count)
+    assert sorted(at for queue in dealt for at in queue) == list(range(len(templates)))
+    loads = [sum(seconds[templates[at]] for at in queue) for queue in dealt]
     assert len(loads) == count and max(loads) <= sum(loads) / count + max(seconds.values())
-    assert sum(len({templates[at] for at in lane}) for lane in dealt) < len(seconds) + count
+    assert sum(len({templates[at] for at in queue}) for queue in dealt) < len(seconds) + count
 
 
-def test_the_order_of_the_parts_does_not_move_a_shape():
+def test_the_order_of_the_parts_does_not_move_a_template():
     templates, _ = model(0)
 
     def homes(listed):
         return [
-            Counter(listed[at] for at in lane) for lane in lanes(listed, dict.fromkeys(templates, 1.0), 3)
+            Counter(listed[at] for at in queue) for queue in deal(listed, dict.fromkeys(templates, 1.0), 3)
         ]
 
     assert homes(templates) == homes(templates[::-1])
 
 
 def test_a_resumed_proof_may_have_no_part_left():
-    assert lanes([], {}, 2) == [[], []]
+    assert deal([], {}, 2) == [[], []]

@@ -221,6 +221,6 @@ def test_large_integers_are_compared_as_their_floats_are():
 
 def test_a_public_value_that_is_missing_is_zero():
     circuit = onnxsurgeon.compile(model_of(telltale(modes=["LEQ"])), data=np.ones((8, 3)), public_input=True)
-    program, flags = CircuitFolder(circuit.path).program, np.array([[False, True, False]])
+    program, flags = CircuitFolder.open(circuit.path).program, np.array([[False, True, False]])
     samples = [encoded(program, [np.float32([[1, shown, 2]]), flags]) for shown in (0, 119)]
     assert [trace.refusal is None for trace in interpret(program, samples, [])] == [True, False]

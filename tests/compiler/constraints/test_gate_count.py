@@ -107,7 +107,7 @@ def test_a_part_that_lacks_one_gate_is_refused(kind, inner_columns, tmp_path):
 
 
 def test_the_count_is_exact_for_each_part_of_a_split(tmp_path):
-    folder = CircuitFolder(ROOT / "tests" / "released" / "0.2.1" / "several-parts" / "circuit")
+    folder = CircuitFolder.open(ROOT / "tests" / "released" / "0.2.1" / "several-parts" / "circuit")
     for template, wiring in zip(folder.manifest.templates, folder.wirings, strict=True):
         model = (folder.path / f"{template.name}.onnx").read_bytes()
         compile_as(wiring, template.layout, model, tmp_path)

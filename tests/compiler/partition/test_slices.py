@@ -74,7 +74,7 @@ def assert_same(program, plan, samples):
 
 def lowered(original, samples):
     circuit = onnxsurgeon.compile(original, data=samples)
-    folder = CircuitFolder(circuit.path)
+    folder = CircuitFolder.open(circuit.path)
     feeds = map(folder.schema.feeds, folder.schema.read(samples, None)[0])
     return folder.program, [encoded(folder.program, x.values()) for x in feeds]
 
