@@ -31,7 +31,7 @@ def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
 
 def range_lines(ranges: Sequence["ColumnRange"]) -> list[str]:
     def text(x: "ColumnRange") -> str:
-        return "any number" if math.isinf(x.high) else f"{x.low:.9g} to {x.high:.9g}"
+        return "no range of its own" if math.isinf(x.high) else f"{x.low:.9g} to {x.high:.9g}"
 
     more = [f"and {len(ranges) - SHOWN_RANGES:,} more columns"] if len(ranges) > SHOWN_RANGES else []
     return columns((x.name, text(x)) for x in ranges[:SHOWN_RANGES]) + more

@@ -36,10 +36,9 @@ from onnxsurgeon.proving.solidity import Contracts, contracts
 from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
 
 WITNESSES_AT_ONCE = 16
-UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compile`."
+UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compile`, or state their --range."
 MISMATCH = (
-    "Compile with a lower --tolerance, or with this input among the data. "
-    "To prove the circuit's result all the same, give --allow-mismatch."
+    "Compile with a lower --tolerance. To prove the circuit's result all the same, give --allow-mismatch."
 )
 MAY_LEAK = (
     "this folder is from an earlier release, whose proofs of such a model can reveal a few of the input's values. "

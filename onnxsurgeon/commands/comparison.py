@@ -18,7 +18,7 @@ from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.surgery.checks.fidelity import Answers, Comparison
 from onnxsurgeon.surgery.checks.original import DoesNotRun, Original
 from onnxsurgeon.surgery.checks.reference import Reference
-from onnxsurgeon.surgery.checks.tolerance import Tolerance, whole_floors
+from onnxsurgeon.surgery.checks.tolerance import Tolerance, is_distribution, whole_floors
 from onnxsurgeon.surgery.guessing import at_sizes_of
 
 
@@ -56,7 +56,11 @@ def answers_of(
 def compared(folder: CircuitFolder, results: Mapping[int, Tensors], answers: Answers) -> Comparison:
     """A folder of format version 1 records no tolerance, so only another label is a mismatch for it."""
     tolerance = folder.tolerance or Tolerance(math.inf, whole_floors(list(answers.expected.values())))
-    return answers.compare(results, [y.name for y in ports.scored(folder.manifest.outputs)], tolerance)
+    scores = {y.name for y in ports.scored(folder.manifest.outputs)}
+    if all(y.type.startswith("float") for y in folder.manifest.outputs):  # No output holds the label itself.
+        names = (y.name for y in folder.manifest.outputs if len(y.shape) <= 2)
+        scores |= {name for name in names if all(is_distribution(x[name]) for x in answers.expected.values())}
+    return answers.compare(results, scores, tolerance)
 
 
 def _answers(

@@ -33,13 +33,13 @@ class Outlier:
 
     def __str__(self) -> str:
         low, high = self.column.low, self.column.high
-        return f"the input {self.column.name} holds {self.number:.9g}, outside its range of {low:.9g} to {high:.9g}"
+        return f"the input {self.column.name} holds {_text(self.number)}, outside its range of {_text(low)} to {_text(high)}"
 
     @property
     def wider_range(self) -> str:
         """The value of a --range that would take it."""
         low, high = min(self.column.low, self.number), max(self.column.high, self.number)
-        return f"{self.column.name}={low:.9g}:{high:.9g}"
+        return f"{self.column.name}={_text(low)}:{_text(high)}"
 
 
 def resolve(
@@ -89,6 +89,17 @@ def outliers(
             own = ColumnRange(names[column], bounds.low[column], bounds.high[column])
             found.setdefault(at, Outlier(own, by_column[at, row, column].item()))
     return dict(sorted(found.items()))
+
+
+def _text(number: float) -> str:
+    """With the fewest digits that give the same number again, as a float32 if it is one."""
+    with np.errstate(over="ignore"):
+        is_short = float(np.float32(number)) == number and abs(number) < 2**24
+    return (
+        str(np.float32(number) if is_short else number).removesuffix(".0")
+        if number % 1 or abs(number) >= 1e16
+        else str(int(number))
+    )
 
 
 def _column_names(x: Input, count: int) -> Sequence[str]:

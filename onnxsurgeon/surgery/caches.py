@@ -10,7 +10,7 @@ from onnxsurgeon.model.graph.traits import Trait, has
 from onnxsurgeon.model.graph.values import is_constant, is_float, operands, rank, readers, result, upstream
 from onnxsurgeon.surgery.model import StaticModel
 
-CACHE_NAME = re.compile(r"present|past|cache|key_?values?", re.IGNORECASE)
+CACHE_NAME = re.compile(r"(?<![a-z])(presents?|past|cache|key_?values?)(?![a-z])", re.IGNORECASE)
 
 
 def cache_outputs(model: StaticModel) -> list[str]:

@@ -131,7 +131,9 @@ def test_run_says_which_value_left_which_range_and_goes_on(tmp_path):
 def test_a_failed_check_is_told_in_the_models_terms():
     circuit = onnxsurgeon.compile(model("(float[1,6] x) => (y) { [root] y = Sqrt(x) }"), data=abs(rows(32)))
     refused = circuit.run(np.full((2, 6), [[-1], [1e30]])).refused
-    assert "at root: that the argument of a root" in refused[0] and "holds 1.00000002e+30" in refused[1]
+    assert (
+        "at root: that the argument of a root" in refused[0] and "holds 1.0000000150474662e+30" in refused[1]
+    )
 
 
 def test_against_another_model_run_counts_the_labels_that_differ(tmp_path):

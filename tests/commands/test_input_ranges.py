@@ -1,5 +1,7 @@
 """--range, and what the summary and a refusal say of an input's ranges."""
 
+import re
+
 import numpy as np
 import pytest
 from circuits import classifier, rows, tagger, tokens
@@ -64,6 +66,14 @@ def test_the_summary_shows_the_ranges_and_a_missing_value_is_in_any(tmp_path):
 )
 def test_a_range_that_cannot_hold_is_named(wanted, words):
     assert words in refusal(BadInput, onnxsurgeon.compile, classifier(), data=rows(8), range=wanted)
+
+
+def test_the_advised_range_takes_a_double():
+    original, x = model("(double[1] x) => (y) { y = Neg(x) }"), np.array([100 / 3])
+    known = np.linspace(-1, 1, 20)
+    said = refusal(CannotFix, onnxsurgeon.compile(original, data=known).prove, x)
+    bounds = re.search(r"--range x=(\S+):(\S+)\.$", said).groups()
+    assert not onnxsurgeon.compile(original, data=known, range={"x": bounds}).run(x).refused
 
 
 def test_token_ids_take_no_range():

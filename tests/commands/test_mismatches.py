@@ -50,6 +50,11 @@ def test_prove_refuses_it_before_it_needs_keys_unless_that_is_allowed(folder):
     assert onnxsurgeon.verify(folder / "proof.json", key, trial_srs=True).labels == {"logits": [0]}
 
 
+def test_another_winner_among_a_batch_of_probabilities_is_marked():
+    circuit = onnxsurgeon.compile(model("(float[2,2] x) => (y) { y = Softmax(x) }"), data=normal(32, 2, 2))
+    assert list(circuit.run(np.concatenate([USUAL, USUAL, USUAL, TIED * [1, 1 + 1e-6]])).mismatches) == [1]
+
+
 def test_a_result_beyond_the_tolerance_is_refused_with_its_error():
     original = model("(float[1,1] x) => (y) { s = MatMul(x, w) y = Floor(s) }")
     with_weights(original, w=np.float32([[1.1]]))

@@ -125,8 +125,8 @@ def test_text_in_results_stays_text(tmp_path):
     (data := tmp_path / "data.csv").write_text("x\nRome\nOslo\nLima\n")
     circuit.run(data, output=tmp_path / "results.csv")
     header, *found = csv.reader((tmp_path / "results.csv").read_text().splitlines())
-    assert header == ["sample", "y", "p[yes]", "p[=no]", "refused"]
+    assert header == ["sample", "y", "p[yes]", "p[=no]", "refused", "mismatch"]
     assert [row[1] for row in found] == ["yes", "'=no", ""]
-    assert "encoder knows" in found[2][-1]
+    assert "encoder knows" in found[2][-2]
     refusal(onnxsurgeon.BadInput, circuit.run, data, output=data)
     assert data.read_text() == "x\nRome\nOslo\nLima\n"

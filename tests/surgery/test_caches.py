@@ -39,6 +39,13 @@ def test_a_fixed_model_hides_its_cache_too(tmp_path):
     assert shown(quick(path_of("gpt2"), output=tmp_path / "fixed.onnx", **OPTIONS["gpt2"]).path) == ["logits"]
 
 
+def test_a_word_that_merely_holds_present_names_no_cache(tmp_path):
+    path = saved(
+        model("(float[1,2,4] x) => (token_representations) { token_representations = Neg(x) }"), tmp_path
+    )
+    assert shown(path) == ["token_representations"]
+
+
 def test_other_outputs_stay():
     assert len(shown(path_of("distilbert-qa"), seq=4)) == 2
     assert shown(path_of("t5-encoder"), seq=4) == ["last_hidden_state"]

@@ -16,9 +16,15 @@ from onnxsurgeon.model.analysis.ranges import circuit_interval
 from onnxsurgeon.model.graph.values import describe, dtype
 from onnxsurgeon.surgery.checks.fidelity import Answers, same_labels
 from onnxsurgeon.surgery.checks.reference import nudged
-from onnxsurgeon.surgery.checks.tolerance import Error, Tolerance, channel_floors, unlike_axis, whole_floors
+from onnxsurgeon.surgery.checks.tolerance import (
+    Error,
+    Tolerance,
+    channel_floors,
+    is_distribution,
+    unlike_axis,
+    whole_floors,
+)
 
-SCORE_NAMES = ("logit", "prob", "score")
 # Near a decision, a probability moves by a quarter of its score's error and is a half, so the score may be off by twice
 # the tolerance. A score far from any decision may be off by the tolerance times an eighth of itself.
 SCORE_MAGNITUDE, FAR_SCORE_SHARE = 2, 1 / 8
@@ -63,6 +69,10 @@ class Examiner:
         return cls(
             calibration, Tolerance(share, {x: floors[x] for x in floors if x in judged}), answers.ignored
         )
+
+    @property
+    def judges_by_channel(self) -> bool:
+        return any(floor.size > 1 for floor in self.tolerance.floors.values())
 
     def outcome(self, lowered: Lowered) -> Outcome:
         samples, share = self.calibration.samples, self.tolerance.share
@@ -183,9 +193,8 @@ def _channel_floors(calibration: Calibration, answers: Answers, share: float) ->
 
 
 def _is_comparable(name: str, peak: float, samples: Sequence[Array]) -> bool:
-    """Whether it holds probabilities or scores. Those mean something only beside each other, so all share one size."""
-    is_distribution = all(y.ndim and y.min() >= 0 and np.allclose(y.sum(-1), 1, atol=1e-3) for y in samples)
-    return is_distribution or peak <= 1.001 or any(word in name.lower() for word in SCORE_NAMES)
+    """Whether it holds probabilities or logits. Those mean something only beside each other, so all share one size."""
+    return "logit" in name.lower() or peak <= 1.001 or all(map(is_distribution, samples))
 
 
 def _is_masked(marks: Tensors) -> bool:

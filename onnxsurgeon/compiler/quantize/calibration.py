@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from onnxsurgeon.backends import messages
 from onnxsurgeon.backends.attempts import Attempt, attempts
@@ -26,7 +26,7 @@ from onnxsurgeon.model.data.samples import is_finite
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.save import save
 from onnxsurgeon.model.graph.export import export
-from onnxsurgeon.model.graph.values import is_constant, is_float, is_used, operands, size, upstream
+from onnxsurgeon.model.graph.values import dtype, is_constant, is_used, operands, size, upstream
 from onnxsurgeon.surgery.checks.tolerance import LEAST_SHARE, whole_floors
 from onnxsurgeon.surgery.model import StaticModel
 
@@ -76,7 +76,11 @@ class Calibration:
     def held_out(self) -> list[int]:
         return _held_out(len(self.samples))
 
-    def plan(self, with_held_out: bool) -> LoweringPlan:
+    @property
+    def has_stated_ranges(self) -> bool:
+        return any(x.range.is_stated.any() for x in self._model.columns.values())
+
+    def plan(self, with_held_out: bool, has_unlike_outputs: bool = False) -> LoweringPlan:
         own, held_out, anchors = self._groups
         groups = [own, held_out] if with_held_out and held_out else [own]
         seen = {
@@ -87,7 +91,7 @@ class Calibration:
         }
         for value, table in self._embeddings.items():  # Any row of the table may come.
             seen[value] = replace(seen[value], low=table.low, high=table.high)
-        return LoweringPlan(replace(self._model, seen=seen))
+        return LoweringPlan(replace(self._model, seen=seen), has_unlike_outputs)
 
 
 def observe(
@@ -125,7 +129,11 @@ def calibrate(
     wanted = model.outputs | judged.values
     runner, groups, expected = _measured(Runner(load_onnxruntime, path, names), samples, wanted, checks)
     looked_up = {model.inputs[x.input]: x for x in lookups if x.input in model.inputs}
-    movable = {name: x for name, x in observed.items() if is_float(model.inputs[name]) or name in stated}
+    movable = {
+        name: x
+        for name, x in observed.items()
+        if dtype(model.inputs[name]) != DataType.BOOL or name in stated
+    }
     found = _explored(runner, samples, expected, wanted, judged, movable, stated)
     anchors = [dict(enumerate(found.anchors))]
     anchored = (

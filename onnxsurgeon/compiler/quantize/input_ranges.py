@@ -80,7 +80,7 @@ class InputColumns:
         )
 
     def with_strides(self, strides: Array) -> "InputColumns":
-        """Widens the quiet columns by what the model does with them.
+        """Widens the quiet columns, and refines the step of any column, by what the model does with them.
 
         A stride is the smallest move of a column that changes the model's result clearly. It is infinite for a column
         that was not tried, or that never matters. No column is widened beyond the widest one.

@@ -322,8 +322,8 @@ class Lowering:
         return node is not None and not is_table and passes_on(node)
 
     def _unlike(self, value: Value) -> UnlikeChannels | None:
-        """Only the inputs can make channels unlike for good. In other models a small channel may wake at any time."""
-        return self._plan.seen[value].unlike_channels() if self._plan.has_unlike_inputs else None
+        """Channels are unlike for good only where those of an input or an output are. Elsewhere a small channel may wake at any time."""
+        return self._plan.seen[value].unlike_channels() if self._plan.has_unlike_channels else None
 
     def _grid(
         self, value: Value, channels: Channels, more_bits: int = 0, read_as: Value | None = None
@@ -337,6 +337,8 @@ class Lowering:
             channels, seen = channels if unlike else Channels.ALIKE, with_less_headroom(seen)
         channels = Channels.ALIKE if read in self._plan.roots else channels
         more, shares = self._plan.extra_bits(read) + more_bits, unlike.shares if unlike else 1.0
+        if channels is Channels.ALIKE:  # One step must then serve the smallest channel too.
+            more -= int(np.log2(np.min(shares)))
         return grid_for(seen, bounds, self._precision, channels, more, shares)
 
 

@@ -49,14 +49,16 @@ class Calibrated:
 
 
 class LoweringPlan:
-    def __init__(self, model: Calibrated) -> None:
+    def __init__(self, model: Calibrated, has_unlike_outputs: bool) -> None:
         self.model, self.seen, self.is_classical = model, model.seen, model.label_map is not None
         named = {described.name: value for value, described in model.inputs.items()}
         missing = model.label_map.missing if model.label_map else {}
         self.flags = {
             named[name]: named[flag] for name, flag in missing.items() if {name, flag} <= named.keys()
         }
-        self.has_unlike_inputs = any(own.are_unlike for x, own in model.columns.items() if is_float(x))
+        self.has_unlike_channels = has_unlike_outputs or any(
+            own.are_unlike for x, own in model.columns.items() if is_float(x)
+        )
         every = list(nodes_to_lower(model.outputs, model.tables))
         self.curves = lookup_tables.find_curves(node for node in every if result(node) not in model.tables)
         arguments = {y: table.argument for y, table in model.tables.items()}

@@ -4,6 +4,8 @@ A prover may choose any input within the ranges, so the precision is tried on mo
 moved across their range, on blends of two samples, and on points where the model is about to change its decision.
 """
 
+import bisect
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +17,14 @@ from onnxsurgeon.backends.runtimes import Loader, Tensors
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.compiler.quantize.input_ranges import STRIDES_IN_VARIATION, InputColumns, Stated
 
-CLEAR_CHANGE = 1 / 4  # A move matters if it changes a result by this share of its usual magnitude.
+# A stride is a move that changes a result by a quarter of its usual magnitude. A column whose effect levels off may
+# never do that, so 32 times the move that changes a result by 1/128 counts as a stride too.
+STRIDES_PER_CHANGE = {1 / 4: 1, 1 / 128: 32}
 STRIDE_OCTAVES = 64  # The search for a stride covers this many powers of two, down from the widest range.
-STRIDE_RUNS = 12  # That search takes this many runs of the model: six halvings, from two samples.
+STRIDE_SAMPLES = 12  # Among so many samples, it starts from the one on which the column has the most effect.
+STRIDE_RUNS = STRIDE_SAMPLES + 6 * len(STRIDES_PER_CHANGE)  # of the model, for one search
 MOVE_OCTAVES = 8  # A moved column goes between all and 2^-8 of the way to an end of its range.
+# A constant column, whose usual move is not known, covers three times as many powers of two.
 HALVINGS = 10  # A point near a decision is found by halving the way between two others this many times.
 CORNERS = 16  # So many anchors have all stated columns at an end of their ranges at once.
 MOST_PROBES = 384
@@ -71,21 +77,22 @@ class _Session:
         self._rng = np.random.default_rng(0)
 
     def strides(self, name: str, columns: InputColumns, runs: int) -> Array:
-        """For each quiet column, the smallest power of two by which it must move to change a result clearly.
+        """The stride of each column of a table, and of each quiet column of an image or a sequence.
 
         Where the model is too slow to try each column, neighbours move together, and all get the finest stride.
         """
-        strides, quiet = np.full(len(columns.is_quiet), np.inf), np.flatnonzero(columns.is_quiet)
+        strides, axis = np.full(len(columns.is_quiet), np.inf), columns.range.axis
+        tried = np.flatnonzero(columns.is_quiet | (self._samples[0][name].ndim <= 2))
         top = int(np.log2(columns.range.high.max() or 1)) + 1
-        for group in self._groups(quiet, runs // STRIDE_RUNS):
-            harmless, clear = top - STRIDE_OCTAVES + 1, top + 1
-            while clear - harmless > 1:
-                middle = (harmless + clear) // 2
-                if self._matters(name, columns.range.axis, group, 2.0**middle):
-                    clear = middle
-                else:
-                    harmless = middle
-            strides[group] = 2.0**clear if clear <= top else np.inf
+        starts = self._answered(self._samples[:: -(-len(self._samples) // STRIDE_SAMPLES)])
+        for group in self._groups(tried, runs // STRIDE_RUNS) if starts else ():
+            effect = functools.partial(self._effect, name, axis, group)
+            start = max(starts, key=functools.partial(effect, top))
+            octaves = range(top - STRIDE_OCTAVES + 2, top + 1)
+            for change, factor in STRIDES_PER_CHANGE.items():
+                first = bisect.bisect(octaves, change, key=functools.partial(effect, start=start))
+                found = factor * 2.0 ** octaves[first] if first < len(octaves) else np.inf
+                strides[group] = np.minimum(strides[group], found)
         return strides
 
     def anchors(self, name: str, columns: InputColumns, strides: Array) -> list[Probe]:
@@ -115,7 +122,7 @@ class _Session:
             name, column = every[at]
             bounds = inputs[name].range
             end = self._rng.choice([bounds.low[column], bounds.high[column]])
-            way = 2.0 ** -self._rng.uniform(0, MOVE_OCTAVES)
+            way = 2.0 ** -self._rng.uniform(0, MOVE_OCTAVES * (3 if inputs[name].is_constant[column] else 1))
             found.append(_changed(self._any_sample(), name, bounds.axis, [column], 1 - way, way * end))
         return self._answered(found)
 
@@ -142,16 +149,15 @@ class _Session:
                 found.append(near)
         return found
 
-    def _matters(self, name: str, axis: int, group: Array, move: float) -> bool:
-        """A move for which the model has no finite result matters too."""
-        for feeds in (self._samples[0], self._samples[-1]):
-            pair = self._answered([feeds, _changed(feeds, name, axis, group, 1, move)])
-            if len(pair) < 2 or any(
-                np.abs(pair[0].expected[y] - pair[1].expected[y]).max() > CLEAR_CHANGE * usual
+    def _effect(self, name: str, axis: int, group: Array, octave: int, start: Probe) -> float:
+        """How far a move of 2^octave changes the results, in their usual magnitudes. It is infinite if they fail."""
+        for end in self._answered([_changed(start.feeds, name, axis, group, 1, 2.0**octave)]):
+            changes = (
+                np.abs(end.expected[y] - start.expected[y]).max() / (usual or 1)
                 for y, usual in self._explorer.judged.items()
-            ):
-                return True
-        return False
+            )
+            return float(max(changes, default=0))
+        return np.inf
 
     def _decision(self, probe: Probe) -> list[object]:
         scores = (np.atleast_1d(probe.expected[name]) for name in self._explorer.deciding)
@@ -184,7 +190,7 @@ def _changed(
     changed = np.array(feeds[name], np.float64, ndmin=1)
     by_column = np.moveaxis(changed, axis, -1)
     by_column[..., columns] = factor * by_column[..., columns] + addend
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return {**feeds, name: changed.astype(feeds[name].dtype).reshape(feeds[name].shape)}
 
 

@@ -21,6 +21,7 @@ LEAST_BITS, FIRST_BITS, MOST_BITS = 6, 11, 24
 LEAST_LIMB, USUAL_LIMB, MOST_LIMB = 9, 13, 14
 NO_SLOWER = 1.1, 0.2  # a share and seconds; within them, more bits are taken to be free
 MEMORY_STEP, MOST_MEMORY = 1.1, 10**10
+LARGEST_USEFUL_TOLERANCE = 0.25
 NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
 
 
@@ -50,7 +51,7 @@ class Search:
     ) -> None:
         self._examiner, self._progress, self._is_widened = examiner, progress, with_held_out
         self._may_refuse = set() if with_held_out else set(examiner.calibration.held_out)
-        lowering_plan = examiner.calibration.plan(with_held_out)
+        lowering_plan = examiner.calibration.plan(with_held_out, examiner.judges_by_channel)
         self._lowered = functools.lru_cache(2)(
             lambda precision: Lowering(lowering_plan, precision).run(public_inputs)
         )
@@ -195,15 +196,17 @@ class Search:
             advice = "Leave that sample out of the data: `prove` refuses any input on which the two differ."
         else:
             cause = f"{fault.error}, and the tolerance is {share_text(self._examiner.tolerance.share)}"
-            enough = math.ceil(outcome.error * 105) / 100 if outcome.error < 0.5 else None
-            advice = (
-                f"--tolerance {enough} would do."
-                if enough
-                else "No tolerance would help; change that node in the model."
-            )
+            advice = self._advice_on(outcome.error)
         return CannotFix(
             f"{start}: on sample {fault.sample}, {cause}{f'; {culprit}' if culprit else ''}.", advice
         )
+
+    def _advice_on(self, error: float) -> str:
+        if self._examiner.calibration.has_stated_ranges:
+            return "A narrower --range leaves more bits for the values that matter."
+        if error < LARGEST_USEFUL_TOLERANCE:
+            return f"--tolerance {math.ceil(error * 105) / 100} would do."
+        return "The model magnifies a rounding beyond any tolerance, so it must be changed there."
 
 
 def _usual(bits: int) -> Precision:

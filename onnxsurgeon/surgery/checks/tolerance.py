@@ -12,6 +12,7 @@ from onnxsurgeon.model.graph.values import Array
 
 LEAST_SHARE = 1 / 4  # An output that comes near 0 still counts as this share of its median magnitude.
 ENOUGH_SAMPLES = 8  # With fewer, a channel can be small in all of them by chance.
+EXCEPTIONS = 0.1  # A small channel may be large in this share of the samples.
 DEAD_UNITS = 1 / 32  # A smaller share of small channels is normal in a wide embedding, and means nothing.
 NOISE_SHARE = 1 / 8  # A channel whose float rounding takes more of the tolerance is not judged by itself.
 
@@ -55,16 +56,28 @@ def whole_floors(expected: Sequence[Tensors]) -> dict[str, Array]:
     return {name: _floor(np.array([_sizes(x[name]).max(initial=0) for x in expected])) for name in names}
 
 
+def is_distribution(y: Array) -> bool:
+    """Whether each of its rows holds probabilities that add up to 1."""
+    is_row = y.dtype.kind == "f" and y.shape[-1:] > (1,)
+    return bool(is_row and y.min() >= 0 and np.allclose(y.sum(-1), 1, atol=1e-3))
+
+
 def unlike_axis(samples: Sequence[Array]) -> int | None:
-    """The axis of an output on which some channel is far smaller than the largest in every sample, if any.
+    """The axis of an output on which some channel is far smaller than the largest in nearly every sample, if any.
 
     Among n channels of like size the smallest is about 1/n of the largest, so it takes 1/(4n) to count.
     """
     found = {}
     for axis, length in enumerate(samples[0].shape):
         peaks = _channel_peaks(samples, axis)
-        limit = (4.0 * length) ** -max(ENOUGH_SAMPLES / len(samples), 1)
-        is_small = (peaks <= limit * peaks.max(1, keepdims=True)).all(0) & _is_active(peaks)
+        peaks = peaks[
+            peaks[:, peaks.max(0).argmax()] > 0
+        ]  # Where the largest channel is 0, no other can be small.
+        if not len(peaks):
+            return None
+        limit = (4.0 * length) ** -max(ENOUGH_SAMPLES / len(peaks), 1)
+        is_large = peaks > limit * peaks.max(1, keepdims=True)
+        is_small = (is_large.sum(0) <= EXCEPTIONS * np.count_nonzero(peaks, axis=0)) & _is_active(peaks)
         if is_small.mean() >= DEAD_UNITS:
             found[axis] = peaks.max(0)[is_small].min()
     return min(found, key=found.__getitem__, default=None)
@@ -73,7 +86,7 @@ def unlike_axis(samples: Sequence[Array]) -> int | None:
 def channel_floors(samples: Sequence[Array], noise: Sequence[Array], axis: int, share: float) -> Array:
     """A floor for each channel on the axis. `noise` is how far float rounding alone moves the output.
 
-    A channel that is mostly 0, or is nothing but such noise, has no size of its own and keeps the whole output's.
+    A channel that is hardly ever other than 0, or is nothing but such noise, has no size of its own and keeps the whole output's.
     """
     peaks = _channel_peaks(samples, axis)
     own = np.array([_floor(channel) for channel in peaks.T])
@@ -102,7 +115,8 @@ def _channel_peaks(samples: Sequence[Array], axis: int) -> Array:
 
 
 def _is_active(peaks: Array) -> Array:
-    return np.asarray((peaks > 0).mean(0) >= 0.5)
+    """Whether each channel is other than 0 often enough to show its size."""
+    return np.asarray(np.count_nonzero(peaks, axis=0) >= min(len(peaks) / 2, ENOUGH_SAMPLES))
 
 
 def _floor(peaks: Array) -> Array:

@@ -44,6 +44,43 @@ def test_a_rare_flag_on_an_inner_axis_of_a_time_series_counts():
     assert_right(onnxsurgeon.compile(original, data=known), original, known[:8] + np.float32([[0], [1]]))
 
 
+def test_a_constant_column_counts_although_its_effect_levels_off_and_needs_another():
+    original = model("""(float[1,3] x) => (y) <float base = {100}> {
+        member = MatMul(x, second)  dose = MatMul(x, third)  given = Mul(member, dose)  level = Tanh(given)
+        price = MatMul(x, first)  effect = MatMul(level, gain)  both = Add(price, effect)  y = Add(both, base)
+    }""")
+    first, second, third = np.float32(np.diag([1e-5, 1, 1000]))[:, :, None]
+    with_weights(original, first=first, second=second, third=third, gain=np.float32([[15]]))
+    known = np.float32([np.linspace(1e5, 9e5, 41), np.arange(41) % 3 == 1, np.zeros(41)]).T
+    assert_right(onnxsurgeon.compile(original, data=known), original, known[:9] + np.float32([0, 0, 0.001]))
+
+
+def test_a_column_is_as_fine_as_the_model_needs_however_widely_it_varies():
+    original = with_weights(model("(double[1,2] x) => (y) { y = MatMul(x, w) }"), w=np.array([[-1.0], [1]]))
+    rng = np.random.default_rng(0)
+    stamps = 1.7e9 + rng.uniform(0, 3e7, (60, 1)) + rng.uniform(10, 60, (60, 1)) * [0, 1]
+    assert_right(onnxsurgeon.compile(original, data=stamps[:40]), original, stamps[40:])
+
+
+@pytest.mark.parametrize("is_open", [[1] * 59 + [0], [1, 0, 0] * 20], ids=["closed once", "mostly closed"])
+@pytest.mark.parametrize("gated", [0, 1])
+def test_unlike_channels_count_after_an_exp_and_where_one_is_often_zero(gated, is_open):
+    original = model("""(float[1,3] x) => (risk_score) {
+        s = Gemm(x, w, b)  e = Exp(s)  gates = Gemm(x, picks, others)  risk_score = Mul(e, gates)
+    }""")
+    picks = np.float32(np.outer([0, 0, 1], np.eye(2)[gated]))
+    with_weights(
+        original,
+        w=normal(3, 2, scale=0.2),
+        b=np.float32(np.log([6e4, 0.03])),
+        picks=picks,
+        others=1 - picks[2],
+    )
+    rows = np.float32(np.c_[normal(60, 2), is_open])
+    circuit, x = onnxsurgeon.compile(original, data=rows), np.float32([[0.3, -0.2, 1]])
+    np.testing.assert_allclose(circuit.run(x).outputs[0]["risk_score"], run(original, x=x)[0], rtol=0.01)
+
+
 def test_whole_columns_are_exact():
     original = model("(float[1,3] x) => (y) { y = Neg(x) }")
     rows = np.float32(np.random.default_rng(0).integers(0, [2, 90, 3 * 10**6], (60, 3)))
