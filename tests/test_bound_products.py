@@ -28,7 +28,7 @@ from onnxsurgeon.circuit.products import is_unbound
 from onnxsurgeon.files.load import load
 from onnxsurgeon.files.save import save
 from onnxsurgeon.graph.values import is_constant, operands, size
-from onnxsurgeon.integer.calibration import static_model
+from onnxsurgeon.integer.preparation import prepare
 from onnxsurgeon.options import Options
 from onnxsurgeon.surgery.passes import Surgery, mend
 
@@ -238,7 +238,7 @@ def test_inspect_shows_an_unbound_product_until_it_is_fixed(tmp_path):
 
 def products_to_compile(proto, folder):
     """For each MatMul that `compile` lowers, the size of each factor and whether it is a constant."""
-    static = static_model(load(saved(proto, folder)), Options()).model
+    static = prepare(load(saved(proto, folder)), Options()).surgery.model
     assert "bind-products" not in {rule.name for rule, _ in static.firings}
     matmuls = [node for node in static.graph if node.op_type == "MatMul"]
     return static, [[(size(x), is_constant(x)) for x in operands(node)] for node in matmuls]
