@@ -24,7 +24,7 @@ from onnxsurgeon.rules.soundness import binding
 import onnxsurgeon
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import call
-from onnxsurgeon.compiler.quantize.calibration import static_model
+from onnxsurgeon.compiler.quantize.preparation import prepare
 from onnxsurgeon.model.files.load import load
 from onnxsurgeon.model.files.save import save
 from onnxsurgeon.model.graph.values import is_constant, operands, size
@@ -238,7 +238,7 @@ def test_inspect_shows_an_unbound_product_until_it_is_fixed(tmp_path):
 
 def products_to_compile(proto, folder):
     """For each MatMul that `compile` lowers, the size of each factor and whether it is a constant."""
-    static = static_model(load(saved(proto, folder)), Options()).model
+    static = prepare(load(saved(proto, folder)), Options()).surgery.model
     assert "bind-products" not in {rule.name for rule, _ in static.firings}
     matmuls = [node for node in static.graph if node.op_type == "MatMul"]
     return static, [[(size(x), is_constant(x)) for x in operands(node)] for node in matmuls]
