@@ -20,7 +20,7 @@ from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.compiler.partition.planner import Plan, plans_of_one_part
 from onnxsurgeon.compiler.quantize.calibration import calibrate, observe
-from onnxsurgeon.compiler.quantize.lowering import Lowering
+from onnxsurgeon.compiler.quantize.lowering import lower
 from onnxsurgeon.compiler.quantize.parameters import Precision
 from onnxsurgeon.compiler.quantize.preparation import prepare
 from onnxsurgeon.model.data.schema import InputSchema
@@ -68,7 +68,7 @@ def plans(
     ]
     prepared = prepare(load(path), Options())
     calibration = calibrate(prepared, samples, [], observe(prepared.surgery.model, samples, []), {}, scratch)
-    program = Lowering(calibration.plan(with_held_out=True), Precision(max(limb, 10), limb)).run().program
+    program = lower(calibration.lowering_plan(True), Precision(max(limb, 10), limb)).program
     (trace,) = interpret(program, [encoded(program, samples[0].values())], program.inputs)
     every = list(plans_of_one_part(program, limb))
     usable = [plan for plan in every if plan.seconds < 1.8 * min(other.seconds for other in every)]

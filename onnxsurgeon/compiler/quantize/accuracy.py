@@ -14,20 +14,15 @@ from onnxsurgeon.compiler.quantize.plan import LABEL_BITS
 from onnxsurgeon.compiler.quantize.probes import Probe
 from onnxsurgeon.model.analysis.ranges import circuit_interval
 from onnxsurgeon.model.graph.values import describe, dtype
+from onnxsurgeon.surgery.checks import tolerance as tolerances
 from onnxsurgeon.surgery.checks.fidelity import Answers, same_labels
 from onnxsurgeon.surgery.checks.reference import nudged
-from onnxsurgeon.surgery.checks.tolerance import (
-    Error,
-    Tolerance,
-    channel_floors,
-    is_distribution,
-    unlike_axis,
-    whole_floors,
-)
+from onnxsurgeon.surgery.checks.tolerance import Error, Tolerance, is_distribution, whole_floors
 
 # Near a decision, a probability moves by a quarter of its score's error and is a half, so the score may be off by twice
 # the tolerance. A score far from any decision may be off by the tolerance times an eighth of itself.
-SCORE_MAGNITUDE, FAR_SCORE_SHARE = 2, 1 / 8
+SCORE_MAGNITUDE = 2
+FAR_SCORE_SHARE = 1 / 8
 USUAL_PROBES = 0.98  # This share of the probes must meet the tolerance.
 GROSS = 5  # No probe may be off by more than this many tolerances.
 TAIL_EXPONENT = 0.82  # For log-normal errors, p99 = p90 * (p90 / p50)^0.82.
@@ -45,11 +40,13 @@ class Fault:
 
 @dataclass(frozen=True)
 class Outcome:
-    results: list[Tensors]  # the outputs, by sample
-    refusals: dict[int, str]  # by sample
-    error: float  # the largest among the samples that were accepted
-    fault: Fault | None  # if one of those misses the tolerance
-    probe_errors: list[float]  # of the probes that were accepted
+    """How one program did on the samples and the probes."""
+
+    results: list[Tensors]  # The outputs, by sample.
+    refusals: dict[int, str]  # Why a sample is refused, by its number.
+    error: float  # The largest among the samples that were accepted.
+    fault: Fault | None  # The worst of those samples, if it misses the tolerance or has another label.
+    probe_errors: list[float]  # The error on each probe that was accepted.
     # What is expected of unseen inputs, in tolerances: the 99th percentile of the samples' errors, nearly all probes,
     # the worst probe, the saturating scores and the ranked ones. None should be above 1.
     risks: Array
@@ -57,38 +54,39 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Examiner:
+    """Judges the programs that the search tries, all by the same inputs and the same tolerance."""
+
     calibration: Calibration
-    tolerance: Tolerance  # of the outputs, and of the floats that decide a label
-    ignored: Mapping[int, Tensors]  # by sample, marks on the outputs at padded positions
+    tolerance: Tolerance  # For the outputs, and for the floats that decide a label.
+    ignored: Mapping[int, Tensors]  # By sample, marks on the outputs at padded positions.
 
     @classmethod
     def of(cls, calibration: Calibration, answers: Answers, share: float) -> "Examiner":
+        """Make an examiner for a tolerance of `share`, with the magnitudes that the samples show."""
         expected = [x.expected for x in calibration.samples]
         floors = whole_floors(expected) | _channel_floors(calibration, answers, share)
         judged = calibration.outputs.keys() | calibration.judged.deciding.keys()
-        return cls(
-            calibration, Tolerance(share, {x: floors[x] for x in floors if x in judged}), answers.ignored
-        )
+        tolerance = Tolerance(share, {name: floor for name, floor in floors.items() if name in judged})
+        return cls(calibration, tolerance, answers.ignored)
 
     @property
     def judges_by_channel(self) -> bool:
+        """Whether some output's channels differ so much in size that each is judged by its own."""
         return any(floor.size > 1 for floor in self.tolerance.floors.values())
 
     def outcome(self, lowered: Lowered) -> Outcome:
+        """Run the program on all samples and probes, and compare it with the static model."""
         samples, share = self.calibration.samples, self.tolerance.share
         found, refusals = self._run(lowered, [*samples, *self.calibration.probes])
         accepted = [at for at in range(len(samples)) if at not in refusals]
         faults = [self._fault(at, found[at]) for at in accepted]
         worst = max(faults, key=lambda x: (x.error.share > share, x.has_other_label, x.error), default=None)
-        probes = [
-            (found[at], x.expected)
-            for at, x in enumerate(self.calibration.probes, len(samples))
-            if at not in refusals
-        ]
-        probe_errors = [self.tolerance.error(got, expected, {}).share for got, expected in probes]
-        pairs = [
-            (found[at], samples[at].expected) for at in accepted if not _is_masked(self.ignored.get(at, {}))
-        ]
+        probes = ((at, x) for at, x in enumerate(self.calibration.probes, len(samples)) if at not in refusals)
+        probe_errors = [self.tolerance.error(found[at], x.expected, {}).share for at, x in probes]
+        unmasked = (
+            at for at in accepted if not any(mark.any() for mark in self.ignored.get(at, {}).values())
+        )
+        pairs = [(found[at], samples[at].expected) for at in unmasked]
         risks = [
             _percentile_99([x.error.share for x in faults]),
             _quantile(probe_errors, USUAL_PROBES),
@@ -106,15 +104,17 @@ class Examiner:
         )
 
     def culprit(self, lowered: Lowered, sample: int) -> str | None:
-        """Names the first node whose result is beyond the tolerance on that sample, and its worst channel."""
+        """Name the first node whose result is beyond the tolerance on that sample, and its worst channel."""
         program, feeds = lowered.program, self.calibration.samples[sample].feeds
         live = set(program.tensors)
-        values = {value: x for value, x in lowered.values.items() if x.ints in live and value.producer()}
-        (trace,) = interpret(program, [encoded(program, feeds.values())], {x.ints for x in values.values()})
+        values = {value: x for value, x in lowered.values.items() if x.integers in live and value.producer()}
+        (trace,) = interpret(
+            program, [encoded(program, feeds.values())], {x.integers for x in values.values()}
+        )
         (expected,) = self.calibration.runner.attempts([feeds], {str(at): x for at, x in enumerate(values)})
         assert not isinstance(expected, str)  # It ran on this sample for the statistics.
         for (value, x), reference in zip(values.items(), expected.values()):
-            errors = np.atleast_1d(np.abs(x.numbers(trace.values[x.ints]) - reference))
+            errors = np.atleast_1d(np.abs(x.numbers(trace.values[x.integers]) - reference))
             if errors.max() > self.tolerance.share * np.abs(reference).max() and (node := value.producer()):
                 channel = f", in channel {errors.argmax() % errors.shape[-1]}" if errors.shape[-1] > 1 else ""
                 return f"the result first parts from the original's at {describe(node)}{channel}"
@@ -126,9 +126,9 @@ class Examiner:
         inner = {
             name: x
             for name, value in self.calibration.judged.values.items()
-            if (x := lowered.values.get(value)) and x.ints in live
+            if (x := lowered.values.get(value)) and x.integers in live
         }
-        keep = {*program.outputs, *(x.ints for x in inner.values())}
+        keep = {*program.outputs, *(x.integers for x in inner.values())}
         traces = interpret(program, [encoded(program, x.feeds.values()) for x in inputs], keep)
         outputs = zip(self.calibration.outputs.items(), program.outputs, lowered.encodings)
         stacked = {
@@ -136,7 +136,7 @@ class Examiner:
             for (name, value), y, encoding in outputs
         }
         stacked |= {
-            name: y.numbers(np.stack([x.values[y.ints] for x in traces])) for name, y in inner.items()
+            name: y.numbers(np.stack([x.values[y.integers] for x in traces])) for name, y in inner.items()
         }
         found = [{name: np.asarray(y[at]) for name, y in stacked.items()} for at in range(len(traces))]
         return found, {at: x.refusal for at, x in enumerate(traces) if x.refusal}
@@ -171,7 +171,7 @@ def _channel_floors(calibration: Calibration, answers: Answers, share: float) ->
         is_judged = found[0].dtype.kind == "f" and not _is_comparable(
             name, circuit_interval(value).peak, found
         )
-        if is_judged and (axis := unlike_axis(found)) is not None:
+        if is_judged and (axis := tolerances.unlike_axis(found)) is not None:
             unlike[name] = found, axis
     if not unlike:
         return {}
@@ -188,17 +188,13 @@ def _channel_floors(calibration: Calibration, answers: Answers, share: float) ->
         ]
         for at, marks in answers.ignored.items():
             noise[at] = np.where(marks.get(name, False), 0, noise[at])
-        floors[name] = channel_floors(found, noise, axis, share)
+        floors[name] = tolerances.channel_floors(found, noise, axis, share)
     return floors
 
 
 def _is_comparable(name: str, peak: float, samples: Sequence[Array]) -> bool:
     """Whether it holds probabilities or logits. Those mean something only beside each other, so all share one size."""
     return "logit" in name.lower() or peak <= 1.001 or all(map(is_distribution, samples))
-
-
-def _is_masked(marks: Tensors) -> bool:
-    return any(mark.any() for mark in marks.values())
 
 
 def _percentile_99(errors: Sequence[float]) -> float:

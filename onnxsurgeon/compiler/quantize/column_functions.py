@@ -10,37 +10,31 @@ import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx_ir import Node, Value
 
 from onnxsurgeon.compiler.ir.program import Array, compact
+from onnxsurgeon.model.graph import values
 from onnxsurgeon.model.graph.builder import Builder, Pool
 from onnxsurgeon.model.graph.evaluate import IN_NUMPY, array
 from onnxsurgeon.model.graph.export import Names
 from onnxsurgeon.model.graph.simplify import simplify
 from onnxsurgeon.model.graph.traits import Trait, has
 from onnxsurgeon.model.graph.values import (
-    attributes,
-    describe,
     dtype,
-    forget_facts,
     is_constant,
     is_float,
-    is_large,
-    made_by,
     operands,
     rank,
-    readers,
     result,
     shape,
-    size,
-    tensor_value,
     upstream,
 )
 from onnxsurgeon.surgery.model import StaticModel
 
+SIGNS = ("detect_negative", "detect_positive")  # The attributes of IsInf.
 OPERATIONS: dict[str, Any] = {
     **IN_NUMPY,
     **{"Exp": np.exp, "IsNaN": np.isnan, "Log": np.log, "Pow": np.power, "Tanh": np.tanh},
@@ -48,9 +42,7 @@ OPERATIONS: dict[str, Any] = {
     "Clip": np.clip,
     "Div": lambda a, b: a / b,  # Casting the result to an integer type then truncates it, as ONNX does.
     "Gather": lambda table, index: table.take(index, mode="wrap"),
-    "IsInf": lambda x, detect_negative=1, detect_positive=1: (
-        np.isinf(x) & np.where(x < 0, detect_negative, detect_positive)
-    ),
+    "IsInf": lambda x, **signs: np.isinf(x) & np.where(x < 0, *(signs.get(sign, 1) for sign in SIGNS)),
     "Relu": lambda x: np.maximum(x, 0),
 }
 
@@ -80,41 +72,29 @@ class ColumnFunction:
     @property
     def columns(self) -> int:
         """How many different functions there are: 1 if all columns are treated alike."""
-        varying = (
-            self._constants[x]
-            for step in self.steps
-            for x in _elementwise_operands(step.op_type, step.operands)
-            if is_constant(x)
-        )
-        return max((compact(x).size for x in varying), default=1)
+        read = (x for step in self.steps for x in _elementwise_operands(step.op_type, step.operands))
+        return max((compact(self._constants[x]).size for x in read if is_constant(x)), default=1)
 
     @np.errstate(all="ignore")
     def __call__(self, numbers: Array, columns: Array) -> Array:
         """The result for each number in its column. Each step is computed in its own type, as onnxruntime does."""
         known = {self.argument: numbers.astype(dtype(self.argument).numpy())}
         for step in self.steps:
-            by_column = _elementwise_operands(step.op_type, step.operands)
-            given = [
-                known[x]
-                if x in known
-                else compact(self._constants[x]).take(columns, mode="wrap")
-                if x in by_column
-                else self._constants[x]
-                for x in step.operands
-            ]
+            known |= {x: self._constants[x] for x in step.operands if is_constant(x)}
+            for x in filter(is_constant, _elementwise_operands(step.op_type, step.operands)):
+                known[x] = compact(self._constants[x]).take(columns, mode="wrap")
             signs = {name: x.value for name, x in step.attributes.items() if step.op_type == "IsInf"}
-            found = OPERATIONS[step.op_type](*given, **signs)
+            found = OPERATIONS[step.op_type](*map(known.get, step.operands), **signs)
             known[step.result] = np.asarray(found).astype(dtype(step.result).numpy(), copy=False)
         return known[self.steps[-1].result].astype(np.float64)
 
 
-@dataclass(frozen=True)
-class Tabulated:
+class Tabulated(NamedTuple):
     """A column function in its final place in the graph."""
 
     argument: Value
     function: ColumnFunction
-    origin: str  # the node that users should look for in their model
+    origin: str  # The node that users should look for in their model.
 
 
 @contextmanager
@@ -125,7 +105,7 @@ def set_aside(model: StaticModel, pool: Pool) -> Iterator[dict[Value, Tabulated]
     """
     graph, found, restored = model.graph, _found(model), dict[Value, Tabulated]()
     names = Names([*(str(x.name) for x in graph.inputs), *model.output_names])
-    stand_ins = [tensor_value(dtype(y), shape(y), names.unique("column function")) for y in found]
+    stand_ins = [values.tensor_value(dtype(y), shape(y), names.unique("column function")) for y in found]
     for (y, (function, _)), stand_in in zip(found.items(), stand_ins):
         _replace(y, stand_in)
         graph.inputs.append(stand_in)
@@ -161,17 +141,23 @@ def _found(model: StaticModel) -> dict[Value, tuple[ColumnFunction, str]]:
             arguments[y] = start
             if cause or _needs_table(node):
                 causes[y] = cause or node
-    ends = [y for y in causes if y.is_graph_output() or any(result(z) not in causes for z in readers(y))]
+    ends = [
+        y for y in causes if y.is_graph_output() or any(result(z) not in causes for z in values.readers(y))
+    ]
     tests = upstream(ends, lambda x: is_float(x) or x not in causes)  # which stay in the graph
     ends += [x for node in tests for x in operands(node) if x in causes]
-    return {y: (_function(arguments[y], y), describe(causes[y])) for y in dict.fromkeys(ends) if is_float(y)}
+    return {
+        y: (_function(arguments[y], y), values.describe(causes[y]))
+        for y in dict.fromkeys(ends)
+        if is_float(y)
+    }
 
 
 def _passes_features_on(node: Node, features: set[Value]) -> bool:
     """Whether it only picks, joins or converts an input's columns, or fills in those that are missing."""
     x, *others = operands(node)
     if node.op_type == "Where":
-        test = made_by(x, "IsNaN")
+        test = values.made_by(x, "IsNaN")
         return bool(test and test.inputs[0] is others[1] and others[1] in features and is_constant(others[0]))
     if node.op_type == "Concat":
         return all(part in features for part in operands(node))
@@ -180,14 +166,14 @@ def _passes_features_on(node: Node, features: set[Value]) -> bool:
 
 
 def _is_by_column(node: Node, argument: Value) -> bool:
-    y, values = result(node), operands(node)
+    y, given = result(node), operands(node)
     if node.op_type not in OPERATIONS or not is_float(argument) or not rank(y) or None in node.inputs:
         return False
-    if node.op_type == "Gather" and not (is_constant(values[0]) and rank(values[0]) == 1):
+    if node.op_type == "Gather" and not (is_constant(given[0]) and rank(given[0]) == 1):
         return False
-    constants = [x for x in _elementwise_operands(node.op_type, values) if is_constant(x)]
-    return (size(y), shape(y)[-1:]) == (size(argument), shape(argument)[-1:]) and all(
-        not is_large(x) and compact(array(x)).ndim <= 1 for x in constants
+    constants = [x for x in _elementwise_operands(node.op_type, given) if is_constant(x)]
+    return (values.size(y), shape(y)[-1:]) == (values.size(argument), shape(argument)[-1:]) and all(
+        not values.is_large(x) and compact(array(x)).ndim <= 1 for x in constants
     )
 
 
@@ -198,19 +184,19 @@ def _needs_table(node: Node) -> bool:
         case "Pow":
             return is_constant(last) and bool((array(last) % 1).any())
         case "Div":
-            gap = made_by(last, "Sub")
-            return bool(is_float(last) and gap and all(made_by(x, "Gather") for x in operands(gap)))
+            gap = values.made_by(last, "Sub")
+            return bool(is_float(last) and gap and all(values.made_by(x, "Gather") for x in operands(gap)))
     return node.op_type == "Log"
 
 
-def _elementwise_operands(op_type: str, values: list[Value]) -> list[Value]:
+def _elementwise_operands(op_type: str, given: list[Value]) -> list[Value]:
     """All but a Gather's table and a Reshape's shape."""
-    return values[1:] if op_type == "Gather" else values[:1] if op_type == "Reshape" else values
+    return given[1:] if op_type == "Gather" else given[:1] if op_type == "Reshape" else given
 
 
 def _function(argument: Value, y: Value) -> ColumnFunction:
     nodes = upstream([y], lambda x: x is argument or is_constant(x))
-    steps = [_Step(x.op_type, str(x.name), operands(x), attributes(x), result(x)) for x in nodes]
+    steps = [_Step(x.op_type, str(x.name), operands(x), values.attributes(x), result(x)) for x in nodes]
     return ColumnFunction(argument, steps)
 
 
@@ -224,5 +210,5 @@ def _rebuilt(function: ColumnFunction, argument: Value, op: Builder) -> Value:
 
 
 def _replace(old: Value, new: Value) -> None:
-    forget_facts(old.consumers())
+    values.forget_facts(old.consumers())
     old.replace_all_uses_with(new, replace_graph_outputs=True)

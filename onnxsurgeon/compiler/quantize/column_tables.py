@@ -16,7 +16,7 @@ RANGE_BITS = 3  # A result may lie within 2^3 times the spread that calibration 
 
 
 def tabulate(
-    ints: ProgramBuilder,
+    builder: ProgramBuilder,
     function: ColumnFunction,
     x: Tensor,
     encoding: Encoding,
@@ -34,7 +34,7 @@ def tabulate(
     seen = encoding.encode(np.stack([*_extremes(arguments, columns), np.zeros(columns)]))
     arrays = (tuple(np.ravel(part).tolist()) for part in (encoding.scale, step, offset, seen))
     lines = _fitted(function, x.low, x.high, encoding.order_of, width, *arrays)
-    return Fixed.of(piecewise.interpolate(ints, lines, x, width), step, offset)
+    return Fixed.of(piecewise.interpolate(builder, lines, x, width), step, offset)
 
 
 @functools.lru_cache(16)  # The search for a precision asks for the same lines once for each length of limb.

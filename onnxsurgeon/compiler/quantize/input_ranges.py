@@ -12,16 +12,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxsurgeon.compiler.ir.program import Array, compact
-from onnxsurgeon.compiler.quantize.parameters import USUAL_SPAN_BITS, WIDEST, QuantizationParameters, headroom
+from onnxsurgeon.compiler.quantize import parameters as quantization
+from onnxsurgeon.compiler.quantize import widths
+from onnxsurgeon.compiler.quantize.parameters import QuantizationParameters, headroom, power_above
+from onnxsurgeon.compiler.quantize.statistics import UNLIKE
 
 QUIET_SHARE = 0.9  # A column is quiet if it is 0 in more than a tenth of the samples, or never changes.
 SHARED_RANGE = 4  # In an image or a sequence, columns within this factor of the whole share its range.
-UNLIKE = 64  # Columns are unlike if their ranges are this far apart.
-STRIDES_IN_VARIATION = (
-    4  # A usual change of a quiet column is taken to be this many times the least that matters.
-)
-STRIDES_IN_RANGE = 16  # It may move this many times as far.
-LEAST_FLAG_STRIDE = 1 / 64  # A constant whole number may be a flag, unless a far smaller move than 1 matters.
+STRIDES_IN_VARIATION = 4  # A column's step must resolve a change of this many strides.
+STRIDES_IN_RANGE = 16  # A quiet column may move this many strides.
+# A constant whole number may be a flag, unless a far smaller move than 1 matters.
+LEAST_FLAG_STRIDE = 1 / 64
 
 Bounds = tuple[float, float]
 Stated = Mapping[str, Mapping[int, Bounds]]  # what --range says, by input and column
@@ -37,12 +38,12 @@ class InputRange:
     is_stated: Array  # by the user, with --range. The circuit then holds the column to exactly these bounds
 
     def limited_to(self, low: float, high: float) -> "InputRange":
-        """With these bounds for the columns that have no stated ones."""
+        """Give these bounds to the columns that have no stated ones."""
         ends = np.where(self.is_stated, self.low, low), np.where(self.is_stated, self.high, high)
         return InputRange(self.axis, *ends, self.is_stated)
 
     def along_axis(self, entries: Array, rank: int) -> Array:
-        """The entries in a shape that broadcasts against the input."""
+        """Return one entry for each column, in a shape that broadcasts against the input."""
         return compact(np.reshape(entries, [-1 if axis == self.axis else 1 for axis in range(rank)] or ()))
 
 
@@ -64,20 +65,21 @@ class InputColumns:
 
     @property
     def are_unlike(self) -> bool:
+        """Whether some column's range is far narrower than another's."""
         return bool(self.reach.max() >= UNLIKE * self.reach.min())
 
-    def grid(self, bits: int, rank: int) -> QuantizationParameters:
-        """Each column's step is 2 * reach / 2^width.
+    def parameters(self, bits: int, rank: int) -> QuantizationParameters:
+        """Return the quantization parameters. Each column's scale is 2 * reach / 2^width, and a number is off by half that.
 
-        The width is the least at which every column's variation spans 2^(bits - 4) steps, and at which the step of
+        The width is the least at which every column's variation spans 2^(bits - 4) steps, and at which the scale of
         every whole column divides 1, so that its values are exact.
         """
         spans = np.log2(2 * self.reach)
-        resolving = bits + max(math.ceil((spans - np.log2(self.variation)).max()) - USUAL_SPAN_BITS, 0)
-        width = min(max(resolving, int(spans.max(initial=0, where=self.is_whole))), WIDEST)
-        return QuantizationParameters(
-            self.range.along_axis(2 * self.reach / 2**width, rank), 2 ** (width - 1), width
-        )
+        outliers = math.ceil((spans - np.log2(self.variation)).max()) - quantization.USUAL_SPAN_BITS
+        exact = int(spans.max(initial=0, where=self.is_whole))
+        width = min(max(bits + max(outliers, 0), exact), widths.QUANTIZED)
+        scale = self.range.along_axis(2 * self.reach / 2**width, rank)
+        return QuantizationParameters(scale, 2 ** (width - 1), width)
 
     def with_strides(self, strides: Array) -> "InputColumns":
         """Widens the quiet columns, and refines the step of any column, by what the model does with them.
@@ -88,7 +90,7 @@ class InputColumns:
         own, widest = self.range.high, self.range.high.max()
         is_flag = self.is_constant & self.is_whole & (strides >= LEAST_FLAG_STRIDE)
         widened = np.maximum(own, np.minimum(STRIDES_IN_RANGE * strides, widest or 1))
-        reach = _power_above(np.where(self.is_quiet, np.maximum(widened, 2 * is_flag), own))
+        reach = power_above(np.where(self.is_quiet, np.maximum(widened, 2 * is_flag), own))
         return replace(
             self,
             range=replace(self.range, low=-reach, high=reach),
@@ -97,6 +99,7 @@ class InputColumns:
         )
 
     def with_stated(self, stated: Mapping[int, Bounds]) -> "InputColumns":
+        """Give these columns the bounds that --range states."""
         low, high, is_stated = self.range.low.copy(), self.range.high.copy(), self.range.is_stated.copy()
         for column, (low[column], high[column]) in stated.items():
             is_stated[column] = True
@@ -156,7 +159,3 @@ def _quantile_of_positive(sizes: Array, share: float) -> Array:
     counts = np.count_nonzero(sizes, axis=0)
     places = len(sizes) - 1 - np.floor((1 - share) * np.maximum(counts - 1, 0)).astype(int)
     return np.where(counts > 0, np.take_along_axis(np.sort(sizes, 0), places[None], 0)[0], 1.0)
-
-
-def _power_above(numbers: Array) -> Array:
-    return np.asarray(2.0 ** np.ceil(np.log2(numbers)))

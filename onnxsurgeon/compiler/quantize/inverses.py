@@ -1,72 +1,86 @@
-"""Reciprocals and roots, by hints. Their precision is relative to the smallest values seen."""
+"""Reciprocals, quotients and square roots. The prover supplies each as a hint, so none needs a table.
+
+An error in a small argument changes these functions most, so their precision is relative to the smallest argument that
+calibration saw. Where the channels of the argument are `unlike`, each channel has a smallest one of its own.
+"""
 
 import math
 
 import numpy as np
 
-from onnxsurgeon.compiler.ir.builder import ProgramBuilder
-from onnxsurgeon.compiler.ir.program import Array, Tensor, TooWide, compact
+from onnxsurgeon.compiler.ir.program import Array, TooWide, compact
+from onnxsurgeon.compiler.quantize import widths
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
-from onnxsurgeon.compiler.quantize.parameters import WIDEST, Precision, QuantizationParameters
+from onnxsurgeon.compiler.quantize.parameters import ENOUGH_SAMPLES, Precision, QuantizationParameters
 from onnxsurgeon.compiler.quantize.statistics import Statistics, UnlikeChannels
 from onnxsurgeon.encoding import Encoding
 
-HEADROOM = 2  # at least, below the smallest divisor seen
-MOST_SPREAD = 2**10  # and at most this many times that
-RADICAND_BITS, DIVIDEND_BITS = 60, 57
+DIVISOR_HEADROOM = 2  # A divisor may be at least this many times smaller than the smallest that was seen.
+MOST_SPREAD = 2**10  # That headroom grows with the spread of the divisors, up to this factor.
+LACKING_ROOT_BITS = 4  # A root that would lack more bits than these is taken of a requantized argument.
 
 
 def reciprocal(
-    math_: Arithmetic,
+    arithmetic: Arithmetic,
     x: Fixed,
     seen: Statistics,
     unlike: UnlikeChannels | None,
     precision: Precision,
     signed: bool,
 ) -> Fixed:
-    ints, shares = math_.ints, unlike.shares if unlike else np.ones(())
-    typical, most = seen.row_peak.value * shares, max(seen.peaks.max(), seen.row_peak.value) * shares
+    """Return 1 / x as sign(x) * (N // |q|) * s, where x = q * u, N is a constant, and s = 1 / (N * u).
+
+    The result is off by less than s. Its range reaches to 2^top, beyond the reciprocal of the smallest divisor, and
+    its width gives the reciprocal of the largest divisor precision.bits - 2 bits. A smaller divisor is refused.
+    """
+    builder, shares = arithmetic.builder, unlike.shares if unlike else np.ones(())
+    typical = seen.row_peak.value * shares
+    most = max(seen.peaks.max(), seen.row_peak.value) * shares
     least = np.minimum(unlike.least if unlike else seen.smallest, typical)
-    (divisor,), unit = math_.centred([x], finest=least * 2.0**-precision.bits)
-    sign = _sign(ints, divisor, signed)
-    divisor = ints.mul(divisor, sign, (0, divisor.peak))
-    spread = np.minimum(typical / least, MOST_SPREAD) * (16 / min(seen.samples, 16)) ** 0.5
-    top = np.ceil(np.log2(HEADROOM * precision.spare_headroom * spread / least))
-    width = min(int((top + np.ceil(np.log2(most))).max()) + precision.bits - 2, WIDEST)
+    (divisor,), unit = arithmetic.centred([x], finest=least * 2.0**-precision.bits)
+    sign, divisor = arithmetic.sign_and_magnitude(divisor, signed)
+    spread = np.minimum(typical / least, MOST_SPREAD) * max(ENOUGH_SAMPLES / seen.samples, 1) ** 0.5
+    top = np.ceil(np.log2(DIVISOR_HEADROOM * precision.spare_headroom * spread / least))
+    width = min(int((top + np.ceil(np.log2(most))).max()) + precision.bits - 2, widths.QUANTIZED)
     numerator = compact(np.rint(2.0 ** (width - top) / unit).clip(1))
-    step = compact(1 / (numerator * unit))
-    quotient = ints.quotient(ints.constant(numerator), divisor, width, encoding=Encoding(step, np.array(0)))
-    return Fixed.of(ints.mul(quotient, sign), step)
+    encoding = Encoding(compact(1 / (numerator * unit)), np.array(0))
+    quotient = builder.quotient(builder.constant(numerator), divisor, width, encoding=encoding)
+    return Fixed.of(builder.mul(quotient, sign), encoding.scale)
 
 
 def ratio(
-    math_: Arithmetic, a: Fixed, b: Fixed, grid: QuantizationParameters, finest: Array | float, signed: bool
+    arithmetic: Arithmetic, a: Fixed, b: Fixed, result: QuantizationParameters, finest: Array, signed: bool
 ) -> Fixed:
-    """a / b on the grid, by one division for each element. `finest` is the step that b must keep.
+    """Return a / b by one division for each element. It is off by less than two steps of `result`.
 
     Where b spans many decades, so does its reciprocal, and the product of that with a would not fit the integers.
+    With b = q * u, this brings a to integers p at the scale u * result.scale, and computes p // q + the zero point.
+    `finest` is the scale that b must keep.
     """
-    ints, ((divisor,), unit) = math_.ints, math_.centred([b], finest=finest)
-    if divisor.width + grid.width > DIVIDEND_BITS:
-        (divisor,), unit = math_.centred([math_.trimmed(Fixed.of(divisor, unit), DIVIDEND_BITS - grid.width)])
-    sign = _sign(ints, divisor, signed)
-    divisor = ints.mul(divisor, sign, (0, divisor.peak))
-    half = 2 ** (divisor.peak.bit_length() + grid.width)
-    dividend = math_.narrow(a, unit * grid.step, half, half.bit_length())
-    raised = ints.add(ints.mul(ints.plus(dividend.ints, -half), sign), ints.times(divisor, grid.zero))
-    encoding = Encoding(compact(dividend.scale / unit), np.array(grid.zero))
-    return Fixed.encoded(ints.quotient(raised, divisor, grid.width, encoding=encoding), encoding)
+    builder = arithmetic.builder
+    (divisor,), unit = arithmetic.centred([b], finest=finest)
+    if divisor.width > (room := widths.DIVISOR_AND_QUOTIENT - result.width):
+        (divisor,), unit = arithmetic.centred([arithmetic.trimmed(Fixed.of(divisor, unit), room)])
+    sign, divisor = arithmetic.sign_and_magnitude(divisor, signed)
+    half = 2 ** (divisor.peak.bit_length() + result.width)
+    dividend = arithmetic.requantize(a, QuantizationParameters(unit * result.scale, half, half.bit_length()))
+    signed_dividend = builder.mul(builder.plus(dividend.integers, -half), sign)
+    raised = builder.add(signed_dividend, builder.times(divisor, result.zero_point))
+    encoding = Encoding(compact(dividend.scale / unit), np.array(result.zero_point))
+    return Fixed.encoded(builder.quotient(raised, divisor, result.width, encoding=encoding), encoding)
 
 
-def _sign(ints: ProgramBuilder, x: Tensor, signed: bool) -> Tensor:
-    return ints.plus(ints.times(ints.is_not_negative(x), 2), -1) if signed else ints.constant(1)
+def root(
+    arithmetic: Arithmetic, x: Fixed, seen: Statistics, unlike: UnlikeChannels | None, bits: int
+) -> Fixed:
+    """Return the square root as isqrt(q * 4^k) * s, where x = q * u and s = sqrt(u) / 2^k.
 
-
-def root(math_: Arithmetic, x: Fixed, seen: Statistics, unlike: UnlikeChannels | None, bits: int) -> Fixed:
-    least = unlike.least if unlike else np.array(seen.smallest)
-    (radicand,), unit = math_.centred([x], finest=least * 2.0**-bits)
+    The result is off by less than s. As far as the integers allow, k gives the smallest root bits + 1 bits.
+    """
+    builder, least = arithmetic.builder, unlike.least if unlike else np.array(seen.smallest)
+    (radicand,), unit = arithmetic.centred([x], finest=least * 2.0**-bits)
     wanted = bits + 1 - math.floor(np.log2((least / unit).min()) / 2)
-    more = max(min(wanted, (RADICAND_BITS - radicand.peak.bit_length()) // 2), 0)
-    if more < wanted - 4 and radicand.width > WIDEST + 2:
-        raise TooWide  # its bounds are far above its values, which rounding mends
-    return Fixed.of(math_.ints.root(math_.ints.times(radicand, 4**more)), np.sqrt(unit) / 2**more)
+    k = max(min(wanted, (widths.RADICAND - radicand.peak.bit_length()) // 2), 0)
+    if k < wanted - LACKING_ROOT_BITS and radicand.width > widths.QUANTIZED + 2:
+        raise TooWide  # Its bounds lie far above its values, which requantizing it mends.
+    return Fixed.of(builder.root(builder.times(radicand, 4**k)), np.sqrt(unit) / 2**k)

@@ -30,6 +30,7 @@ class Judged:
 
     @classmethod
     def of(cls, model: StaticModel) -> "Judged":
+        """Find these tensors by walking back from the outputs."""
         outputs = model.outputs.values()
         labelling = upstream(outputs, lambda value: is_float(value) or is_constant(value))
         deciding = {_read_by(node): x for node in labelling for x in _computed(node) if is_float(x)}
@@ -47,6 +48,7 @@ class Judged:
 
     @property
     def values(self) -> dict[str, Value]:
+        """All of them together."""
         return self.deciding | self.scores | self.ranked
 
 

@@ -1,14 +1,18 @@
-"""What each operator is in exact integers, where that needs no calibration."""
+"""Lowers the operators that need no calibration: moves, sums, products, comparisons and lookups.
+
+Each is exact, apart from what `Arithmetic` says of operands whose scales do not divide each other.
+"""
 
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from onnx_ir import Node, Value
 
 from onnxsurgeon.compiler.ir.program import Array, Tensor, numbered
-from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
+from onnxsurgeon.compiler.quantize.fixed import NEGLIGIBLE, Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import Precision
 from onnxsurgeon.compiler.quantize.weights import quantized
 from onnxsurgeon.errors import CannotFix
@@ -28,22 +32,30 @@ from onnxsurgeon.model.graph.values import (
     shape,
 )
 
-SIGN_SLOTS = 5  # per element, which a table saves
-LEAF_BITS = 30  # of a tree's tables, whose sums decide a label and are rounded only once
+SIGN_SLOTS = 5  # Finding a sign costs this many slots for each element, which a table for Relu saves.
+LEAF_BITS = (
+    30  # A tree's leaves get this many bits, since their sums decide a label and are rounded only once.
+)
 
+# Gives the form, exact or requantized, in which a node reads a value.
 Operand = Callable[[Value], Fixed]
 
 
 class Operators:
+    """Adds the integer operations for one node at a time to a program."""
+
     def __init__(self, arithmetic: Arithmetic, precision: Precision) -> None:
-        self._math, self._ints, self._precision = arithmetic, arithmetic.ints, precision
-        self.checks: list[Tensor] = []  # a failed lookup is how a rule refuses an input
+        self._arithmetic, self._builder, self._precision = arithmetic, arithmetic.builder, precision
+        self.checks: list[
+            Tensor
+        ] = []  # Lookups stay even if unread, since a failed one is how a rule refuses.
 
     def lower(self, node: Node, operand: Operand) -> Fixed:
+        """Return the result of a node, which reads its operands through `operand`."""
         if node.op_type in ("Gather", "GatherElements") and not is_constant(operands(node)[1]):
             return self._gather(node, operand)
         if has(node, Trait.MOVES):
-            return self._math.moved([operand(operands(node)[0])], _move(node))
+            return self._arithmetic.moved([operand(operands(node)[0])], _move(node))
         if has(node, Trait.REDUCES) or node.op_type in ("ArgMax", "ArgMin"):
             return self._reduction(node, operand(operands(node)[0]))
         given = list(map(operand, operands(node)))
@@ -53,81 +65,77 @@ class Operators:
         if node.op_type == "Concat":
             return self._concat(given, axis_of(node))
         if node.op_type == "MatMul":
-            a, b = (x if x.scale.any() else self._stored(np.broadcast_to(x.offset, x.shape)) for x in given)
-            return self._math.matmul(a, b)
-        return self._math.expand(self._elementwise(node, given), shape(result(node)))
+            return self._arithmetic.matmul(*map(self._in_integers, given))
+        return self._arithmetic.expand(self._elementwise(node, given), shape(result(node)))
 
     def _elementwise(self, node: Node, given: list[Fixed]) -> Fixed:
-        math_, x, y = self._math, given[0], given[-1]
-        negative = functools.partial(math_.affine, factor=-1)
+        arithmetic, x, y = self._arithmetic, given[0], given[-1]
+        negative, at_least_0 = functools.partial(arithmetic.affine, factor=-1), arithmetic.is_not_negative
         match node.op_type:
             case "Cast" if is_float(result(node)):
                 return x
-            case "Cast" | "Floor":  # a rule has seen to the sign
-                return math_.floor(x)
+            case "Cast" | "Floor":  # A rule has already made a Cast round toward 0.
+                return arithmetic.floor(x)
             case "Ceil":
-                return negative(math_.floor(negative(x)))
-            case "Round":  # a half goes to the even neighbour
-                return math_.subtract(*(math_.floor(math_.affine(x, side, 0.25)) for side in (0.5, -0.5)))
+                return negative(arithmetic.floor(negative(x)))
+            case "Round":  # floor(x/2 + 1/4) - floor(1/4 - x/2) sends a half to the even neighbour.
+                halves = (arithmetic.floor(arithmetic.affine(x, side, 0.25)) for side in (0.5, -0.5))
+                return arithmetic.subtract(*halves)
             case "Neg":
                 return negative(x)
             case "Not":
-                return math_.affine(x, -1, 1)
+                return arithmetic.affine(x, -1, 1)
             case "Add":
-                return math_.add(x, y)
+                return arithmetic.add(x, y)
             case "Sub":
-                return math_.subtract(x, y)
+                return arithmetic.subtract(x, y)
             case "Mul" | "And":
-                return math_.multiply(x, y)
+                return arithmetic.multiply(x, y)
             case "Or":
-                return self._choice(x, math_.constant(np.ones(())), y)
+                return self._choice(x, arithmetic.constant(np.ones(())), y)
             case "Xor":
-                return self._choice(x, math_.affine(y, -1, 1), y)
+                return self._choice(x, arithmetic.affine(y, -1, 1), y)
             case "Where":
                 return self._choice(*given)
             case "Relu":
                 return self._relu(x)
             case "LeakyRelu":
                 slope = attribute(node, "alpha", 0.01)
-                return math_.subtract(self._relu(x), math_.affine(self._relu(negative(x)), slope))
+                return arithmetic.subtract(self._relu(x), arithmetic.affine(self._relu(negative(x)), slope))
             case "Abs":
-                return math_.absolute(x)
+                return arithmetic.absolute(x)
             case "Sign":
-                return Fixed.of(
-                    self._ints.add(math_.is_not_negative(x), math_.is_not_negative(x, True)), 1, -1
-                )
+                return Fixed.of(self._builder.add(at_least_0(x), at_least_0(x, strictly=True)), 1, -1)
             case "Max" | "Min":
-                x, y = (y, x) if not x.scale.any() else (x, y)
+                x, y = (y, x) if x.is_constant else (x, y)
                 side = 1 if node.op_type == "Max" else -1
-                if not y.scale.any() and not y.offset.any():
-                    return math_.affine(self._relu(math_.affine(x, side)), side)
-                return math_.choose(math_.is_not_negative(math_.affine(math_.subtract(x, y), side)), x, y)
+                if y.is_constant and not y.offset.any():
+                    return arithmetic.affine(self._relu(arithmetic.affine(x, side)), side)
+                return arithmetic.choose(at_least_0(arithmetic.affine(arithmetic.subtract(x, y), side)), x, y)
             case "Equal":
-                gap = math_.subtract(x, y)
-                return Fixed.of(
-                    self._ints.sub(math_.is_not_negative(gap), math_.is_not_negative(gap, True), (0, 1))
-                )
+                gap = arithmetic.subtract(x, y)
+                return Fixed.of(self._builder.sub(at_least_0(gap), at_least_0(gap, strictly=True), (0, 1)))
             case _ if has(node, Trait.COMPARES):
-                gap = math_.subtract(x, y) if node.op_type.startswith("Greater") else math_.subtract(y, x)
-                return Fixed.of(math_.is_not_negative(gap, strictly=not node.op_type.endswith("OrEqual")))
+                gap = arithmetic.subtract(*(given if node.op_type.startswith("Greater") else given[::-1]))
+                return Fixed.of(at_least_0(gap, strictly=not node.op_type.endswith("OrEqual")))
         raise _unknown(node)
 
     def _below_maximum(self, x: Fixed) -> Fixed:
-        """Unlike scales and offsets are aligned once, or the difference could be rounded to above 0."""
-        rows = self._math.ordered(x)
-        gaps = self._ints.sub(rows.ints, self._ints.maximum(rows.ints), (rows.ints.low - rows.ints.high, 0))
-        return Fixed.of(gaps, rows.scale)
+        """Each element less its row's maximum. The row is aligned only once, or a rounding could bring that above 0."""
+        rows = self._arithmetic.ordered(x)
+        q = rows.integers
+        return Fixed.of(self._builder.sub(q, self._builder.maximum(q), (q.low - q.high, 0)), rows.scale)
 
     def _choice(self, condition: Fixed, a: Fixed, b: Fixed) -> Fixed:
-        if condition.scale.any():
-            return self._math.choose(self._ints.known(self._math.whole(condition), 0, 1), a, b)
-        return self._math.moved([a, b], lambda x, y: np.asarray(np.where(condition.offset != 0, x, y)))
+        if condition.is_constant:
+            return self._arithmetic.moved([a, b], lambda x, y: np.asarray(np.where(condition.offset, x, y)))
+        return self._arithmetic.choose(self._builder.known(self._arithmetic.whole(condition), 0, 1), a, b)
 
     def _relu(self, x: Fixed) -> Fixed:
-        return self._math.relu(x, min(SIGN_SLOTS * x.ints.size, 2 ** (self._precision.limb + 1)))
+        return self._arithmetic.relu(x, min(SIGN_SLOTS * x.integers.size, 2 ** (self._precision.limb + 1)))
 
     def _concat(self, parts: list[Fixed], axis: int) -> Fixed:
-        """A constant part, such as padding, takes its neighbour's scale if it can. Then none needs aligning later."""
+        """A constant part, such as padding, takes its neighbour's scale if it can, so that nothing must be aligned later."""
         like = next((x for x in parts if x.scale.any()), parts[0])
 
         def matched(part: Fixed) -> Fixed:
@@ -139,85 +147,91 @@ class Operators:
             if part.scale.any() or varies or not like.scale.all():
                 return part
             steps = np.broadcast_to((part.offset - like.offset) / like.scale, part.shape)
-            if not np.allclose(steps, np.rint(steps).clip(like.ints.low, like.ints.high), rtol=0, atol=1e-9):
-                return part
-            return Fixed.of(self._ints.constant(np.rint(steps)), like.scale, like.offset)
+            nearest = np.rint(steps).clip(like.integers.low, like.integers.high)
+            fits = np.allclose(steps, nearest, rtol=0, atol=NEGLIGIBLE)
+            return Fixed.of(self._builder.constant(nearest), like.scale, like.offset) if fits else part
 
-        return self._math.moved(list(map(matched, parts)), lambda *arrays: np.concatenate(arrays, axis))
+        return self._arithmetic.moved(list(map(matched, parts)), lambda *arrays: np.concatenate(arrays, axis))
 
     def _reduction(self, node: Node, x: Fixed) -> Fixed:
-        math_, axes = self._math, reduced_axes(node) if has(node, Trait.REDUCES) else [axis_of(node)]
-        count, side = math.prod(x.shape[axis] for axis in axes), -1 if node.op_type.endswith("Min") else 1
-        rows = math_.moved([x], lambda a: np.moveaxis(a, axes, range(-len(axes), 0)).reshape(-1, count))
+        arithmetic, side = self._arithmetic, -1 if node.op_type.endswith("Min") else 1
+        axes = reduced_axes(node) if has(node, Trait.REDUCES) else [axis_of(node)]
+        count = math.prod(x.shape[axis] for axis in axes)
+        rows = arithmetic.moved([x], lambda a: np.moveaxis(a, axes, range(-len(axes), 0)).reshape(-1, count))
         if node.op_type in ("ReduceSum", "ReduceMean"):
-            y = math_.affine(math_.sum(rows), 1 / count if node.op_type == "ReduceMean" else 1)
+            y = arithmetic.affine(arithmetic.sum(rows), 1 / count if node.op_type == "ReduceMean" else 1)
         elif node.op_type in ("ReduceMax", "ReduceMin"):
-            rows = math_.ordered(math_.affine(rows, side))
-            y = math_.affine(Fixed.of(self._ints.maximum(rows.ints), rows.scale, rows.offset), side)
+            rows = arithmetic.ordered(arithmetic.affine(rows, side))
+            y = arithmetic.affine(replace(rows, integers=self._builder.maximum(rows.integers)), side)
         elif node.op_type in ("ArgMax", "ArgMin"):
-            y = self._first_largest(math_.ordered(math_.affine(rows, side)).ints)
+            y = self._first_largest(arithmetic.ordered(arithmetic.affine(rows, side)).integers)
         else:
             raise _unknown(node)
-        return math_.moved([y], lambda a: a.reshape(shape(result(node))))
+        return arithmetic.reshape(y, shape(result(node)))
 
     def _first_largest(self, rows: Tensor) -> Fixed:
-        """Its place goes into the low bits of each entry, counting down, so that the maximum carries it."""
-        ints, last = self._ints, rows.shape[-1] - 1
+        """The position of the first largest entry of each row.
+
+        Each entry gets its position, counted from the end, in further low bits. The maximum then carries the position of
+        the first among equal entries.
+        """
+        builder, last = self._builder, rows.shape[-1] - 1
         bits = last.bit_length()
-        top = ints.maximum(ints.plus(ints.times(rows, 2**bits), np.arange(last, -1, -1)))
-        place = ints.sub(top, ints.times(ints.floor(top, bits), 2**bits), (0, last))
+        top = builder.maximum(builder.plus(builder.times(rows, 2**bits), np.arange(last, -1, -1)))
+        place = builder.sub(top, builder.times(builder.floor(top, bits), 2**bits), (0, last))
         return Fixed.of(place, -1, last)
 
     def _gather(self, node: Node, operand: Operand) -> Fixed:
-        """Rules have counted the indices from the front. For GatherElements they have held them to their axis."""
-        math_, ints, (data, indices), axis = self._math, self._ints, operands(node), axis_of(node)
-        index = math_.whole(operand(indices))
+        """A Gather at computed positions becomes a lookup.
+
+        Rules have already counted the indices from the front, and for GatherElements have held them to their axis.
+        """
+        arithmetic, builder = self._arithmetic, self._builder
+        (data, indices), axis = operands(node), axis_of(node)
+        index = arithmetic.whole(operand(indices))
         if node.op_type == "Gather" and is_constant(data):
             entries = np.moveaxis(array(data), axis, 0).reshape(shape(data)[axis], -1)
             bits = LEAF_BITS if _follows_a_decision(indices) else None
             table = self._stored(entries if entries.shape[1] > 1 else entries.ravel(), bits)
-            index = ints.reshape(index, (-1,))
+            index = builder.reshape(index, (-1,))
         else:
-            whole = math_.moved([operand(data)], lambda a: a.reshape(-1))
-            table = (
-                math_.ordered(whole)
-                if whole.scale.any()
-                else self._stored(np.broadcast_to(whole.offset, whole.shape))
-            )
+            whole = arithmetic.reshape(operand(data), (-1,))
+            table = self._in_integers(whole) if whole.is_constant else arithmetic.ordered(whole)
             numbers, stride = numbered(shape(data)), math.prod(shape(data)[axis + 1 :])
             if node.op_type == "Gather":
-                index, firsts = ints.reshape(index, (-1, 1)), numbers.take(0, axis).ravel()
+                index, firsts = builder.reshape(index, (-1, 1)), numbers.take(0, axis).ravel()
                 if index.low < 0 or index.high >= shape(data)[axis]:
-                    index = ints.within(index, 0, shape(data)[axis] - 1)
+                    index = builder.within(index, 0, shape(data)[axis] - 1)
             else:
                 firsts = numbers.take([0], axis)[tuple(slice(length) for length in shape(indices))]
-            index = ints.plus(ints.times(index, stride), firsts)
-            index = ints.expand(index, np.broadcast_shapes(index.shape, firsts.shape))
-        self.checks.append(found := ints.lookup(table.ints, index))
+            index = builder.plus(builder.times(index, stride), firsts)
+            index = builder.expand(index, np.broadcast_shapes(index.shape, firsts.shape))
+        self.checks.append(found := builder.lookup(table.integers, index))
         y = Fixed.of(found, table.scale, table.offset)
         if node.op_type == "GatherElements":
             return y
         others, own = shape(data)[:axis] + shape(data)[axis + 1 :], range(rank(indices))
-        return math_.moved(
+        return arithmetic.moved(
             [y], lambda a: np.moveaxis(a.reshape(shape(indices) + others), own, [axis + i for i in own])
         )
 
     def _stored(self, numbers: Array, bits: int | None = None) -> Fixed:
-        return quantized(
-            self._ints,
-            numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False),
-            bits or self._precision.bits + 1,
-        )
+        floats = numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False)
+        return quantized(self._builder, floats, bits or self._precision.bits + 1)
+
+    def _in_integers(self, x: Fixed) -> Fixed:
+        """A constant holds its numbers in its offset, and a product or a table needs them as integers."""
+        return self._stored(np.broadcast_to(x.offset, x.shape)) if x.is_constant else x
 
 
 @Fact
 def _follows_a_decision(x: Value) -> bool:
+    """Whether a comparison of floats leads to this value, as it does to the index of a tree's leaf."""
     node = x.producer()
     if node is None or is_constant(x):
         return False
-    return (has(node, Trait.COMPARES) and is_float(operands(node)[0])) or any(
-        map(_follows_a_decision, operands(node))
-    )
+    decides = has(node, Trait.COMPARES) and is_float(operands(node)[0])
+    return decides or any(map(_follows_a_decision, operands(node)))
 
 
 def _move(node: Node) -> Callable[[Array], Array]:

@@ -64,7 +64,7 @@ def fit(function: Function, low: int, high: int, columns: int, seen: Array) -> L
     return Lines(low, span, keys[knots], values[knots])
 
 
-def interpolate(ints: ProgramBuilder, lines: Lines, x: Tensor, width: int) -> Tensor:
+def interpolate(builder: ProgramBuilder, lines: Lines, x: Tensor, width: int) -> Tensor:
     """The function's result in steps, from 0 to 2^width - 1. An x on a line without a result is refused.
 
     With k the last knot at or below x, the result is value[k] + rise[k] * (x - key[k]) / length[k]. That ratio is
@@ -80,26 +80,26 @@ def interpolate(ints: ProgramBuilder, lines: Lines, x: Tensor, width: int) -> Te
     slopes = np.rint(rises * divisors / lengths * 2**bits)
     starts = np.rint((np.where(is_valid, lines.values, 2**width) + 0.5) * 2**bits)
 
-    knot, past_knot = _search(ints, lines, x)
-    fraction = ints.quotient(past_knot, ints.lookup(ints.constant(divisors), knot), bits)
+    knot, past_knot = _search(builder, lines, x)
+    fraction = builder.quotient(past_knot, builder.lookup(builder.constant(divisors), knot), bits)
     reach = (steepest + 1) << bits
-    rise = ints.mul(ints.lookup(ints.constant(slopes), knot), fraction, (-reach, reach))
-    return ints.shift(ints.add(ints.lookup(ints.constant(starts), knot), rise), bits, width)
+    rise = builder.mul(builder.lookup(builder.constant(slopes), knot), fraction, (-reach, reach))
+    return builder.shift(builder.add(builder.lookup(builder.constant(starts), knot), rise), bits, width)
 
 
-def _search(ints: ProgramBuilder, lines: Lines, x: Tensor) -> tuple[Tensor, Tensor]:
+def _search(builder: ProgramBuilder, lines: Lines, x: Tensor) -> tuple[Tensor, Tensor]:
     """The index of the last knot at or below x, and how far x lies past that knot."""
     column_keys = np.arange(0, lines.keys[-1] + 1, lines.span)
     firsts = np.searchsorted(lines.keys, column_keys)
     rounds = int(np.diff(firsts, append=len(lines.keys)).max() - 1).bit_length()
     padding = np.full(max(firsts[-1] + 2**rounds - len(lines.keys), 0), lines.keys[-1] + 1)
-    table = ints.constant(np.concatenate([lines.keys, padding]))
-    key = ints.plus(x, column_keys - lines.low)
-    knot = ints.expand(ints.constant(firsts if len(firsts) > 1 else 0), x.shape)
+    table = builder.constant(np.concatenate([lines.keys, padding]))
+    key = builder.plus(x, column_keys - lines.low)
+    knot = builder.expand(builder.constant(firsts if len(firsts) > 1 else 0), x.shape)
     for half in (2**power for power in reversed(range(rounds))):
-        is_past = ints.is_not_negative(ints.sub(key, ints.lookup(table, ints.plus(knot, half))))
-        knot = ints.add(knot, ints.times(is_past, half))
-    return knot, ints.sub(key, ints.lookup(table, knot))
+        is_past = builder.is_not_negative(builder.sub(key, builder.lookup(table, builder.plus(knot, half))))
+        knot = builder.add(knot, builder.times(is_past, half))
+    return knot, builder.sub(key, builder.lookup(table, knot))
 
 
 def _sampled(function: Callable[[Array], Array], keys: Array) -> tuple[Array, Array]:

@@ -3,170 +3,157 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx_ir import Node, Value
 
 from onnxsurgeon.compiler.quantize import lookup_tables
 from onnxsurgeon.compiler.quantize.column_functions import Tabulated
 from onnxsurgeon.compiler.quantize.input_ranges import InputColumns
-from onnxsurgeon.compiler.quantize.orders import OrderPlan
+from onnxsurgeon.compiler.quantize.ordinals import OrdinalPlan, plan_ordinals
+from onnxsurgeon.compiler.quantize.parameters import Channels
 from onnxsurgeon.compiler.quantize.statistics import Statistics
 from onnxsurgeon.model.analysis.roles import Input
-from onnxsurgeon.model.files.label_map import LabelMap
+from onnxsurgeon.model.graph import values as graph
 from onnxsurgeon.model.graph.traits import Trait, has
-from onnxsurgeon.model.graph.values import (
-    describe,
-    is_constant,
-    is_float,
-    made_by,
-    operands,
-    result,
-    shape,
-    upstream,
-)
+from onnxsurgeon.model.graph.values import is_constant, is_float, operands, result, upstream
 
-STEP_BITS = (
-    10  # More bits for an input to a comparison or a rounding, where a small error has a large effect.
+JUMP_BITS = (
+    10  # An input that is compared or rounded gets these further bits, since a small error makes a jump.
 )
-LABEL_BITS = 4  # More bits for the scores that decide a small model's label, where they cost little.
-MOST_MORE_BITS = 12
-MANY_DECADES = 8  # The argument of a logarithm, or a divisor, spans many decades from this many bits on.
-MOST_RANGE_BITS = 30
+LABEL_BITS = 4  # The scores that decide a small model's label get these further bits.
+MOST_GAIN_BITS = 12  # No tensor gets more than these for the errors that its readers magnify.
+MANY_DECADES = 8  # Values span many decades if the smallest lie this many bits below the usual ones.
+MOST_RANGE_BITS = 30  # No tensor gets more than these for its smallest values.
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Numerics:
+    """The choices that differ between neural networks and models of tables, such as scikit-learn's."""
+
+    # Whether an input that is compared enters as ordinals even if the model also computes with it. That costs gates.
+    # It pays for a table, whose values often lie exactly on a tree's threshold.
+    compares_exactly: bool
+    # The further bits for scores that decide a label, and for the linear layers before them. In a small model they
+    # cost little, and they keep near ties right.
+    label_bits: int
+    # Whether sums of a forest's votes are rounded as float32 rounds them, so that a tie goes as in onnxruntime.
+    rounds_votes: bool
+    # Which channels of a computed tensor get scales of their own.
+    activations: Channels
+
+
+NEURAL = Numerics(compares_exactly=False, label_bits=0, rounds_votes=False, activations=Channels.BULK)
+TABULAR = Numerics(compares_exactly=True, label_bits=LABEL_BITS, rounds_votes=True, activations=Channels.EACH)
+
+
+@dataclass(frozen=True)
+class CalibratedModel:
     """A graph of primitives, with all that calibration has learnt of it."""
 
     inputs: Mapping[Value, Input]
     outputs: list[Value]
-    tables: Mapping[Value, Tabulated]
+    flags: Mapping[Value, Value]  # For an input that may be missing, the input that says so.
+    column_functions: Mapping[Value, Tabulated]  # By their results.
     seen: Mapping[Value, Statistics]
-    columns: Mapping[Value, InputColumns]  # of the inputs that hold plain numbers
-    checks: Mapping[str, str]  # what a rule's check demands, by the name of its node
-    label_map: LabelMap | None
+    columns: Mapping[Value, InputColumns]  # For the inputs that hold plain numbers.
+    checks: Mapping[str, str]  # What a rule's check demands, by the name of its node.
 
 
+@dataclass(frozen=True)
 class LoweringPlan:
-    def __init__(self, model: Calibrated, has_unlike_outputs: bool) -> None:
-        self.model, self.seen, self.is_classical = model, model.seen, model.label_map is not None
-        named = {described.name: value for value, described in model.inputs.items()}
-        missing = model.label_map.missing if model.label_map else {}
-        self.flags = {
-            named[name]: named[flag] for name, flag in missing.items() if {name, flag} <= named.keys()
-        }
-        self.has_unlike_channels = has_unlike_outputs or any(
-            own.are_unlike for x, own in model.columns.items() if is_float(x)
-        )
-        every = list(nodes_to_lower(model.outputs, model.tables))
-        self.curves = lookup_tables.find_curves(node for node in every if result(node) not in model.tables)
-        arguments = {y: table.argument for y, table in model.tables.items()}
-        self.orders = OrderPlan(model.inputs, every, model.outputs, arguments, self.is_classical)
-        self.more_bits: dict[Value, int] = {}  # so that an error in the tensor is not magnified later
-        self.range_bits: dict[Value, int] = {}  # so that its values far below the usual ones stay precise
-        self.nodes: list[Node] = []
-        self.needed = set(model.outputs)
-        for node in reversed(every):
-            if result(node) in self.needed:
-                self.nodes.insert(0, node)
-                self._require_operands(node)
-        self.roots = {self.curves[y] for y in self.needed if y in self.curves}
+    """The decisions that `plan_lowering` makes once, and that the lowering follows at each precision."""
+
+    model: CalibratedModel
+    numerics: Numerics
+    has_unlike_channels: bool  # Whether the channels of an input or an output differ greatly in size.
+    table_arguments: Mapping[Value, Value]  # For each value that a lookup table gives, the table's argument.
+    ordinals: OrdinalPlan
+    nodes: list[Node] = field(
+        default_factory=list
+    )  # Those to lower, in order. A table stands for its whole chain.
+    needed: set[Value] = field(
+        default_factory=set
+    )  # The values that those nodes read as numbers, and the outputs.
+    table_indices: set[Value] = field(default_factory=set)  # The values among them that index a table.
+    gain_bits: dict[Value, int] = field(
+        default_factory=dict
+    )  # Further bits, since a reader magnifies errors.
+    range_bits: dict[Value, int] = field(
+        default_factory=dict
+    )  # Further bits, since the smallest values count.
 
     def origin(self, node: Node) -> str:
-        """How a refusal names the node. A rule's check is a Gather from a table of one entry."""
-        if (y := result(node)) in self.model.tables:
-            return self.model.tables[y].origin
-        if node.op_type == "Gather" and shape(operands(node)[0]) == (1,) and node.name in self.model.checks:
+        """Return how a refusal names the node. A rule's check is a Gather from a table of one entry."""
+        if (y := result(node)) in self.model.column_functions:
+            return self.model.column_functions[y].origin
+        if (
+            node.op_type == "Gather"
+            and graph.shape(operands(node)[0]) == (1,)
+            and node.name in self.model.checks
+        ):
             return f"{node.name}: that {self.model.checks[str(node.name)]}"
-        return describe(node)
+        return graph.describe(node)
+
+    def extra_bits(self, x: Value) -> int:
+        """Return the bits that a value needs beyond the precision's."""
+        return max(self.gain_bits.get(x, 0), self.range_bits.get(x, 0))
+
+    def is_passed_on(self, value: Value) -> bool:
+        """Whether a computed value has no integers of its own, because its node only passes on an operand's."""
+        is_table = value in self.table_arguments or value in self.model.column_functions
+        return bool((node := value.producer()) and not (is_table or is_constant(value)) and passes_on(node))
 
     def wide_division(self, node: Node) -> tuple[Value, Value] | None:
-        """The dividend and the divisor, if the node multiplies by the reciprocal of numbers that span many decades."""
+        """Return the dividend and the divisor, if the node multiplies by the reciprocal of values over many decades."""
         for dividend, factor in itertools.permutations(operands(node) if node.op_type == "Mul" else [], 2):
-            if (
-                (inverse := made_by(factor, "Reciprocal"))
-                and factor not in self.curves
-                and not is_constant(dividend)
-            ):
+            inverse = graph.made_by(factor, "Reciprocal")
+            if inverse and factor not in self.table_arguments and not is_constant(dividend):
                 divisor = operands(inverse)[0]
-                if divisor in self.seen and self.seen[divisor].bits_below_usual >= MANY_DECADES:
+                if divisor in self.model.seen and self.model.seen[divisor].bits_below_usual >= MANY_DECADES:
                     return dividend, divisor
         return None
 
-    def extra_bits(self, x: Value) -> int:
-        return max(self.more_bits.get(x, 0), self.range_bits.get(x, 0))
 
-    def _require_operands(self, node: Node) -> None:
-        y = result(node)
-        if y in self.orders.ordered_operands:
-            self.needed.update(self.orders.other_operands(y))
-        elif y in self.model.tables:
-            self.needed.add(argument := self.model.tables[y].argument)
-            self.more_bits[argument] = MOST_MORE_BITS
+def plan_lowering(model: CalibratedModel, numerics: Numerics, has_unlike_outputs: bool) -> LoweringPlan:
+    """Find the tables and the comparisons, and then walk back from the outputs to see what each value is needed for."""
+    every = list(nodes_to_lower(model.outputs, model.column_functions))
+    tables = lookup_tables.find_chains(node for node in every if result(node) not in model.column_functions)
+    arguments = {y: function.argument for y, function in model.column_functions.items()}
+    ordinals = plan_ordinals(model.inputs, every, model.outputs, arguments, numerics.compares_exactly)
+    has_unlike_inputs = any(own.are_unlike for x, own in model.columns.items() if is_float(x))
+    plan = LoweringPlan(model, numerics, has_unlike_inputs or has_unlike_outputs, tables, ordinals)
+    plan.needed.update(model.outputs)
+    for node in (node for node in reversed(every) if result(node) in plan.needed):
+        plan.nodes.insert(0, node)
+        if (y := result(node)) in ordinals.operands:
+            plan.needed.update(ordinals.conditions_of(y))
+        elif y in arguments:
+            plan.needed.add(arguments[y])
+            plan.gain_bits[arguments[y]] = MOST_GAIN_BITS
         else:
-            read = [self.curves[y]] if y in self.curves else operands(node)
-            self.needed.update(read)
+            read = [tables[y]] if y in tables else operands(node)
+            plan.needed.update(read)
+            plan.table_indices.update(read if y in tables else ())
             for x in (x for x in read if not is_constant(x)):
-                more = min(self._more_bits(node, x), MOST_MORE_BITS)
-                self.more_bits[x] = max(self.more_bits.get(x, 0), more)
-                span = min(self._range_bits(node, x), self.seen[x].bits_below_usual, MOST_RANGE_BITS)
-                self.range_bits[x] = max(self.range_bits.get(x, 0), span)
-
-    def _more_bits(self, reader: Node, x: Value) -> int:
-        y, seen = result(reader), self.seen[x]
-        if y in self.curves:
-            slope = lookup_tables.steepness(lookup_tables.function_of(y, x), seen.low.min(), seen.high.max())
-            gain = slope * float(seen.row_peak.value) / float(self.seen[y].row_peak.value)
-            steepness = math.ceil(math.log2(min(gain, 2.0**MOST_RANGE_BITS) or 1)) - 1
-            return max(steepness, 0) + self.more_bits.get(y, 0)
-        if reader.op_type == "Reciprocal":  # Small values count as much as large ones.
-            return seen.bits_below_usual
-        if reader.op_type == "Sqrt":
-            return seen.bits_below_usual // 2 + self.more_bits.get(y, 0)
-        if (
-            has(reader, Trait.COMPARES)
-            or has(reader, Trait.ROUNDS)
-            or reader.op_type in ("ArgMax", "ArgMin", "Sign")
-        ):
-            return STEP_BITS if _source(x).producer() is None else LABEL_BITS if self.is_classical else 0
-        is_linear = self.is_classical and reader.op_type in ("MatMul", "Relu", "Where")
-        return self.more_bits.get(y, 0) if passes_on(reader) or is_linear else 0
-
-    def _range_bits(self, reader: Node, x: Value) -> int:
-        """A logarithm or a division needs its smallest arguments as precise as its largest, relative to their size.
-
-        Where those lie many decades apart, so do the values that they are computed from. A square doubles the
-        number of decades, and a root halves it.
-        """
-        y = result(reader)
-        if not is_float(x):
-            return 0
-        if y in self.curves or reader.op_type == "Reciprocal":
-            steps = upstream([y], lambda value: value is x or is_constant(value))
-            is_relative = any(node.op_type in ("Log", "Pow", "Reciprocal") for node in steps)
-            is_wide = self.seen[x].bits_below_usual >= MANY_DECADES
-            return MOST_RANGE_BITS if is_relative and is_wide else 0
-        if division := self.wide_division(reader):
-            return self.seen[division[1]].bits_below_usual if x is division[0] else 0
-        if not (wanted := self.range_bits.get(y, 0)) or not is_float(y):
-            return 0
-        if reader.op_type == "Mul" and not passes_on(reader):
-            return wanted // 2 + 1 if reader.inputs[0] is reader.inputs[1] else 0
-        return 2 * wanted + 2 if reader.op_type == "Sqrt" else wanted
+                gain = min(_gain_bits(plan, node, x), MOST_GAIN_BITS)
+                plan.gain_bits[x] = max(plan.gain_bits.get(x, 0), gain)
+                span = min(_range_bits(plan, node, x), model.seen[x].bits_below_usual, MOST_RANGE_BITS)
+                plan.range_bits[x] = max(plan.range_bits.get(x, 0), span)
+    return plan
 
 
-def nodes_to_lower(outputs: Sequence[Value], tables: Mapping[Value, Tabulated]) -> Iterator[Node]:
-    """Each after those that it reads. Of a column function, only the last node counts."""
-    first = list(upstream([table.argument for table in tables.values()], is_constant))
+def nodes_to_lower(outputs: Sequence[Value], column_functions: Mapping[Value, Tabulated]) -> Iterator[Node]:
+    """Yield each node after those that it reads. Of a column function, only the last node counts."""
+    first = list(upstream([function.argument for function in column_functions.values()], is_constant))
     yield from first
-    yield from filter(None, (y.producer() for y in tables))
-    done = {*tables, *(y for node in first for y in node.outputs)}
+    yield from filter(None, (y.producer() for y in column_functions))
+    done = {*column_functions, *(y for node in first for y in node.outputs)}
     yield from upstream(outputs, lambda x: is_constant(x) or x in done)
 
 
 def passes_on(node: Node) -> bool:
-    """Whether it only moves its operands' integers, or changes what they stand for."""
+    """Whether the node only moves its operands' integers, or changes what they stand for."""
     constants = [is_constant(x) for x in operands(node)]
     if has(node, Trait.MOVES):
         return all(constants[1:])
@@ -175,7 +162,51 @@ def passes_on(node: Node) -> bool:
     return node.op_type in ("Concat", "Neg") or (node.op_type in ("Add", "Mul", "Sub") and any(constants))
 
 
-def _source(x: Value) -> Value:
+def _gain_bits(plan: LoweringPlan, reader: Node, x: Value) -> int:
+    """The logarithm of the factor by which the reader magnifies an error in x, relative to the sizes of both."""
+    y, seen = result(reader), plan.model.seen[x]
+    inherited = plan.gain_bits.get(y, 0)
+    if y in plan.table_arguments:
+        slope = lookup_tables.steepness(lookup_tables.function_of(y, x), seen.low.min(), seen.high.max())
+        gain = slope * float(seen.row_peak.value) / float(plan.model.seen[y].row_peak.value)
+        return max(math.ceil(math.log2(min(gain, 2.0**MOST_RANGE_BITS) or 1)) - 1, 0) + inherited
+    if reader.op_type == "Reciprocal":
+        return seen.bits_below_usual
+    if reader.op_type == "Sqrt":
+        return seen.bits_below_usual // 2 + inherited
+    if (
+        has(reader, Trait.COMPARES)
+        or has(reader, Trait.ROUNDS)
+        or reader.op_type in ("ArgMax", "ArgMin", "Sign")
+    ):
+        return JUMP_BITS if _is_from_input(x) else plan.numerics.label_bits
+    is_before_label = plan.numerics.label_bits and reader.op_type in ("MatMul", "Relu", "Where")
+    return inherited if passes_on(reader) or is_before_label else 0
+
+
+def _range_bits(plan: LoweringPlan, reader: Node, x: Value) -> int:
+    """A logarithm or a division needs its smallest arguments as precise as its largest, relative to their size.
+
+    Where those lie many decades apart, so do the values that they are computed from. A square doubles the number of
+    decades, and a root halves it.
+    """
+    y, seen = result(reader), plan.model.seen
+    if not is_float(x):
+        return 0
+    if y in plan.table_arguments or reader.op_type == "Reciprocal":
+        steps = upstream([y], lambda value: value is x or is_constant(value))
+        is_relative = any(node.op_type in ("Log", "Pow", "Reciprocal") for node in steps)
+        return MOST_RANGE_BITS if is_relative and seen[x].bits_below_usual >= MANY_DECADES else 0
+    if division := plan.wide_division(reader):
+        return seen[division[1]].bits_below_usual if x is division[0] else 0
+    if not (wanted := plan.range_bits.get(y, 0)) or not is_float(y):
+        return 0
+    if reader.op_type == "Mul" and not passes_on(reader):
+        return wanted // 2 + 1 if reader.inputs[0] is reader.inputs[1] else 0
+    return 2 * wanted + 2 if reader.op_type == "Sqrt" else wanted
+
+
+def _is_from_input(x: Value) -> bool:
     while (node := x.producer()) and passes_on(node):
         x = next(operand for operand in operands(node) if not is_constant(operand))
-    return x
+    return node is None

@@ -14,18 +14,23 @@ from onnxsurgeon.surgery.catalogue import all_rules
 from onnxsurgeon.surgery.engine.rule import Purpose
 from onnxsurgeon.surgery.passes import Surgery, fold
 
-STILL_USEFUL = ("select-early",)  # the other rules for cost and accuracy work round ezkl's one scale
-ALSO_USEFUL = ("add-votes-in-turn",)  # of those for tract
+# The rules for cost and accuracy work round the single scale of ezkl's own arithmetic, so only this one is applied.
+STILL_USEFUL = ("select-early",)
+# This rule is for tract, and makes a forest add its votes in onnxruntime's order.
+ALSO_USEFUL = ("add-votes-in-turn",)
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A static model in primitives, and what was done to it beyond the passes of `fix`."""
+
     surgery: Surgery
-    tables: dict[Value, Tabulated]  # the column functions, by their results
-    hidden_caches: list[str]  # outputs that were left out because they would give the input away
+    column_functions: dict[Value, Tabulated]  # By their results.
+    hidden_caches: list[str]  # The outputs that were left out because they would give the input away.
 
 
 def prepare(source: Source, options: Options) -> Prepared:
+    """Run the passes of `fix` that a circuit needs, without a decoder's cache and around the column functions."""
     needless = [
         rule.name
         for rule in all_rules()

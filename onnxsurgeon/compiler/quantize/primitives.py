@@ -1,4 +1,4 @@
-"""Spells a static graph in the few operators that are lowered, so that calibration sees every step."""
+"""Spells a static graph in the few operators that are lowered, so that calibration sees the result of every step."""
 
 import functools
 import math
@@ -32,6 +32,7 @@ primitive = functools.partial(rule, example="")
 
 
 def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
+    """Apply the rules of this module until none fires."""
     rules = [
         bound_product_as_matmul,
         softmax,
@@ -50,6 +51,7 @@ def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
 
 @primitive("Softmax")
 def softmax(node: Node, op: Builder) -> Replacement:
+    """Spell a softmax as exp(x - max x) times the reciprocal of the sum. Every exponent is then at most 0."""
     x, axes = operands(node)[0], [axis_of(node, -1)]
     weights = op.Exp(op.Sub(x, op.ReduceMax(x, axes)))
     return op.Mul(weights, op.Reciprocal(op.ReduceSum(weights, axes)))
@@ -57,7 +59,10 @@ def softmax(node: Node, op: Builder) -> Replacement:
 
 @primitive("Conv")
 def convolution(node: Node, op: Builder) -> Replacement:
-    """As the rule plain-conv leaves it: with strides, without dilation."""
+    """Spell a convolution as a product of gathered windows with the kernels, one for each group.
+
+    The rule plain-conv has already removed any dilation.
+    """
     x, weights, bias = operands(node)[0], operands(node)[1], optional(node, 2)
     (batch, filters, *spatial), kernel, groups = (
         shape(result(node)),
@@ -82,6 +87,7 @@ def convolution(node: Node, op: Builder) -> Replacement:
 
 @primitive("Pad")
 def zero_padding(node: Node, op: Builder) -> Replacement:
+    """Spell padding as a Concat with zeros. A rule has already turned every other mode into this one."""
     x, axes = operands(node)[0], optional(node, 3)
     pads = array(operands(node)[1]).reshape(2, -1).T
     for axis, (before, after) in zip(array(axes) if axes else range(rank(x)), pads):
@@ -98,7 +104,10 @@ def _padded(op: Builder, x: Value, axis: int, before: int, after: int) -> Value:
 
 @primitive("Einsum")
 def einsum(node: Node, op: Builder) -> Replacement:
-    """As the rule plain-einsum leaves it: each letter once in a term, and in no term alone unless it is kept."""
+    """Spell an Einsum as batched MatMuls, from left to right.
+
+    The rule plain-einsum has left each letter once in a term, and in no term alone unless it is kept.
+    """
     left, kept = attribute(node, "equation").split("->")
     (term, y), *others = pairs = list(zip(left.split(","), operands(node)))
     lengths = {letter: n for letters, x in pairs for letter, n in zip(letters, shape(x))}
@@ -120,6 +129,7 @@ def einsum(node: Node, op: Builder) -> Replacement:
 
 @primitive("MatMul")
 def weights_on_the_right(node: Node, op: Builder) -> Replacement:
+    """Transpose a product whose weights are on the left, since a linear layer takes them on the right."""
     a, b = operands(node)
     if is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
         return op.move_axis(op.MatMul(op.move_axis(b, -1, -2), op.move_axis(a, -1, -2)), -1, -2)
@@ -128,7 +138,7 @@ def weights_on_the_right(node: Node, op: Builder) -> Replacement:
 
 @primitive("MatMul")
 def repeated_rows_once(node: Node, op: Builder) -> Replacement:
-    """Multiplies before rows are repeated. Files from older releases of `fix` double a single row."""
+    """Multiply before rows are repeated, as they are in a file that an earlier release fixed."""
     a, b = operands(node)
     gather = made_by(a, "Gather")
     if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:
@@ -141,7 +151,7 @@ def repeated_rows_once(node: Node, op: Builder) -> Replacement:
 
 @primitive("Pow")
 def whole_power(node: Node, op: Builder) -> Replacement:
-    """As products, each of which may be rounded. A rule has seen to an exponent below 2."""
+    """Spell a whole power as products, each of which may be rounded. A rule has already seen to exponents below 2."""
     x, exponent = operands(node)[0], scalar(operands(node)[1])
     if exponent is None or not exponent.is_integer() or exponent < 1:
         return None
@@ -150,7 +160,7 @@ def whole_power(node: Node, op: Builder) -> Replacement:
 
 @primitive("TopK")
 def top_k(node: Node, op: Builder) -> Replacement:
-    """An entry's rank is the number of those that come before it."""
+    """Spell a TopK by ranks. An entry's rank is the number of entries that come before it."""
     axis = axis_of(node, -1)
     x = op.move_axis(operands(node)[0], axis, -1)
     length, x.meta[RANKED] = shape(x)[-1], describe(node)
@@ -167,7 +177,7 @@ def top_k(node: Node, op: Builder) -> Replacement:
 
 @primitive("ScatterElements")
 def scatter(node: Node, op: Builder) -> Replacement:
-    """One update after the other, so that the last of several to one place stays."""
+    """Spell a scatter as one choice for each update in turn, so that the last of several to one place stays."""
     (x, indices, updates), axis = operands(node), axis_of(node)
     positions = op.const(np.indices(shape(x))[axis], like=indices)
     for other, (length, whole) in enumerate(zip(shape(indices), shape(x))):
@@ -181,7 +191,7 @@ def scatter(node: Node, op: Builder) -> Replacement:
 
 @primitive("Log", "Pow")
 def unguarded(node: Node, op: Builder) -> Replacement:
-    """Drops the test that an argument such as x + 1e-10 is above 0.
+    """Drop the test that an argument such as x + 1e-10 is above 0.
 
     A rule adds that test because ezkl would round the epsilon away. Here the epsilon goes into the function's table.
     """

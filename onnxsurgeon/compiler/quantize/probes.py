@@ -32,12 +32,16 @@ MOST_PROBES = 384
 
 @dataclass(frozen=True)
 class Probe:
+    """An input, with the static model's results for it."""
+
     feeds: Tensors
     expected: Tensors  # the static model's results
 
 
 @dataclass(frozen=True)
 class Exploration:
+    """The final columns of the inputs, and the inputs that were made up within their ranges."""
+
     columns: dict[str, InputColumns]
     anchors: list[Tensors]  # Inputs that the circuit should accept, so they count when ranges are chosen.
     probes: list[Probe]  # Inputs on which the circuit must be right if it accepts them.
@@ -55,6 +59,7 @@ class Explorer:
     runs: int
 
     def explore(self, observed: Mapping[str, InputColumns], stated: Stated) -> Exploration:
+        """Settle each column's range, and then make up anchors and probes."""
         session = _Session(self)
         strides = {name: session.strides(name, x, self.runs // len(observed)) for name, x in observed.items()}
         columns = {
@@ -71,6 +76,8 @@ class Explorer:
 
 
 class _Session:
+    """The loaded model, with a seeded generator so that the same samples give the same probes."""
+
     def __init__(self, explorer: Explorer) -> None:
         self._explorer, self._samples = explorer, explorer.samples
         self._run = explorer.load(explorer.model, list(explorer.judged))
@@ -127,6 +134,7 @@ class _Session:
         return self._answered(found)
 
     def blends(self, inputs: Mapping[str, InputColumns], count: int) -> list[Probe]:
+        """Points on the way between two samples."""
         pairs = ((self._any_sample(), self._any_sample()) for _ in range(count))
         return self._answered([_blend(a, b, self._rng.random(), inputs) for a, b in pairs])
 

@@ -1,4 +1,4 @@
-"""Finds the precision that meets a tolerance, and the plan that proves it soonest."""
+"""Finds the fewest bits that meet a tolerance, and the limb with which the planner proves them soonest."""
 
 import bisect
 import functools
@@ -12,29 +12,39 @@ from onnxsurgeon.compiler.constraints.cost import BYTES
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.compiler.partition.planner import SLOW_PLAN_SECONDS, NoFit, Plan, plan
 from onnxsurgeon.compiler.quantize.accuracy import Examiner, Outcome
-from onnxsurgeon.compiler.quantize.lowering import Lowered, Lowering
+from onnxsurgeon.compiler.quantize.lowering import Lowered, lower
 from onnxsurgeon.compiler.quantize.parameters import Precision
+from onnxsurgeon.compiler.quantize.plan import LoweringPlan
 from onnxsurgeon.errors import CannotFix, byte_text, share_text
 from onnxsurgeon.options import Progress
 
-LEAST_BITS, FIRST_BITS, MOST_BITS = 6, 11, 24
-LEAST_LIMB, USUAL_LIMB, MOST_LIMB = 9, 13, 14
-NO_SLOWER = 1.1, 0.2  # a share and seconds; within them, more bits are taken to be free
-MEMORY_STEP, MOST_MEMORY = 1.1, 10**10
-LARGEST_USEFUL_TOLERANCE = 0.25
+BITS = range(6, 25)  # The widths of a usual tensor that the search may choose.
+FIRST_BITS = 11  # It starts here, which suits most small models.
+LIMBS = range(
+    9, 15
+)  # A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
+USUAL_LIMB = 13  # Accuracy is tried with limbs of up to this many bits, before the quickest limb is chosen.
+FREE_SHARE = 1.1  # Further bits count as free if a proof then takes at most this many times as long,
+FREE_SECONDS = 0.2  # and this many seconds more.
 NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
+LARGEST_USEFUL_TOLERANCE = 0.25  # A refusal never advises a larger one.
+MEMORY_STEP = 1.1  # The least memory that would do is found in steps of this factor,
+MOST_MEMORY = 10**10  # up to this many bytes.
 
 
 @dataclass(frozen=True)
 class Design:
+    """A circuit that is ready to be written: its precision, its program, its parts, and how it did on the samples."""
+
     precision: Precision
     lowered: Lowered
     plan: Plan
     outcome: Outcome
-    is_widened: bool  # the held-out samples had a say in the ranges
+    is_widened: bool  # Whether the held-out samples had a say in the ranges.
 
 
 def best_design(examiner: Examiner, memory: float, public_inputs: bool, progress: Progress) -> Design:
+    """Search with the held-out samples kept out of the ranges. If one of them is then refused, search again with all."""
     design = Search(examiner, False, public_inputs, progress).run(memory)
     if not design.outcome.refusals:
         return design
@@ -42,8 +52,11 @@ def best_design(examiner: Examiner, memory: float, public_inputs: bool, progress
 
 
 class Search:
-    """A precision must be right on every sample. It must also keep each risk for unseen inputs within the tolerance,
-    unless no precision can: a model that jumps, as a tree on computed features does, is always off somewhere.
+    """One search for a precision.
+
+    A precision is *right* if its program is right on every sample. It *passes* if it also keeps each risk for unseen
+    inputs within the tolerance. A model that jumps, as a tree on computed features does, is always off somewhere. If no
+    precision passes, the risks of the one that comes closest are therefore allowed.
     """
 
     def __init__(
@@ -51,15 +64,17 @@ class Search:
     ) -> None:
         self._examiner, self._progress, self._is_widened = examiner, progress, with_held_out
         self._may_refuse = set() if with_held_out else set(examiner.calibration.held_out)
-        lowering_plan = examiner.calibration.plan(with_held_out, examiner.judges_by_channel)
-        self._lowered = functools.lru_cache(2)(
-            lambda precision: Lowering(lowering_plan, precision).run(public_inputs)
-        )
+        self._lowered = functools.lru_cache(2)(lambda x: lower(self._plan, x, public_inputs))
         self._outcomes: dict[Precision, Outcome | CannotFix] = {}
         self._allowed_risks: Array = np.ones(())
 
+    @functools.cached_property
+    def _plan(self) -> LoweringPlan:
+        return self._examiner.calibration.lowering_plan(self._is_widened, self._examiner.judges_by_channel)
+
     def run(self, memory: float) -> Design:
-        for bits in range(self._least_bits(), MOST_BITS + 1):
+        """Return the quickest design that passes. The limb changes the rounding of weights, so each plan is tried again."""
+        for bits in range(self._least_bits(), BITS.stop):
             if not (plans := self._plans(bits, memory)):
                 raise self._too_little(bits, memory)
             for precision, chosen in self._with_free_bits(bits, plans, memory):
@@ -68,16 +83,15 @@ class Search:
         raise self._blame()
 
     def _least_bits(self) -> int:
-        """Each bit halves the error, so a trial shows about where to look."""
+        """The fewest bits that pass. Each bit halves the error, so a trial shows about where to look next."""
         bits = FIRST_BITS
-        while not self._passing(_usual(bits)) and bits < MOST_BITS:
+        while not self._passing(_usual(bits)) and bits < BITS[-1]:
             outcome = self._outcomes[_usual(bits)]
             excess = self._excess(outcome) if isinstance(outcome, Outcome) else math.inf
-            bits = min(
-                bits + (min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2), MOST_BITS
-            )
+            more = min(math.ceil(math.log2(excess)), 4) if 1 < excess < math.inf else 2
+            bits = min(bits + more, BITS[-1])
         if not self._right_trials():  # Fewer bits may fit the integers where more do not.
-            any(self._right(_usual(bits)) for bits in range(FIRST_BITS - 1, LEAST_BITS - 1, -2))
+            any(self._right(_usual(bits)) for bits in range(FIRST_BITS - 1, BITS[0] - 1, -2))
         if not (right := self._right_trials()):
             raise self._blame()
         if not any(map(self._passing, map(_usual, right))):
@@ -85,13 +99,9 @@ class Search:
             calmest = min(right.values(), key=lambda x: (x.risks / np.maximum(least, 1)).max())
             self._allowed_risks = np.where(calmest.risks > 1, NEAR_BEST * calmest.risks, 1)
         bits = min(bits for bits in right if self._passing(_usual(bits)))
-        while (
-            bits > LEAST_BITS
-            and self._excess(right[bits]) < 0.8
-            and (fewer := self._passing(_usual(bits - 1)))
-        ):
-            bits -= 1
-            right[bits] = fewer
+        outcome = right[bits]
+        while bits > BITS[0] and self._excess(outcome) < 0.8 and (fewer := self._passing(_usual(bits - 1))):
+            bits, outcome = bits - 1, fewer
         return bits
 
     def _right_trials(self) -> dict[int, Outcome]:
@@ -105,6 +115,7 @@ class Search:
         return max(outcome.error / self._examiner.tolerance.share, float(risks.max()))
 
     def _passing(self, precision: Precision) -> Outcome | None:
+        """The outcome at that precision, if it passes."""
         outcome = self._right(precision)
         return outcome if outcome and (outcome.risks <= self._allowed_risks).all() else None
 
@@ -122,10 +133,10 @@ class Search:
         return outcome
 
     def _plans(self, bits: int, memory: float) -> list[tuple[Precision, Plan]]:
-        """The quickest first. Short limbs take more gates, and long ones take longer tables."""
+        """A plan for each limb that suits the bits, the quickest first. Short limbs take more gates, and long ones longer tables."""
         found: list[tuple[Precision, Plan]] = []
-        even = {bits + 1, bits, math.ceil((bits + 1) / 2), LEAST_LIMB + 1, LEAST_LIMB}
-        others = sorted(even.intersection(range(LEAST_LIMB, MOST_LIMB + 1)), reverse=True)
+        even = {bits + 1, bits, math.ceil((bits + 1) / 2), *LIMBS[:2]}
+        others = sorted(even.intersection(LIMBS), reverse=True)
         for limb in dict.fromkeys([_usual(bits).limb, *others]):
             self._progress(f"laying out {bits} bits in limbs of {limb}")
             precision = Precision(bits, limb)
@@ -141,27 +152,31 @@ class Search:
     def _with_free_bits(
         self, bits: int, plans: list[tuple[Precision, Plan]], memory: float
     ) -> list[tuple[Precision, Plan]]:
-        """Time goes up in steps, with the rows and columns. Bits that fill a step are margin for unseen inputs."""
+        """The plans, after those with more bits that are hardly slower.
+
+        A proof's time goes up in steps, with its rows and columns. Bits that only fill a step are free margin.
+        """
         quickest = plans[0][1]
         if len(quickest.parts) > 1:
             return plans
-        limit, free = quickest.seconds * NO_SLOWER[0] + NO_SLOWER[1], []
+        limit, free = quickest.seconds * FREE_SHARE + FREE_SECONDS, []
 
         def is_slower(more: int) -> bool:
             try:
-                best = [
-                    x for x in self._plans(more, memory)[:1] if x[1].seconds <= limit and len(x[1].parts) == 1
-                ]
-            except CannotFix:  # so many bits no longer fit the integers
+                tried = self._plans(more, memory)[:1]
+            except CannotFix:  # So many bits no longer fit the integers.
                 return True
-            free.extend(best)
+            free.extend(
+                best := [(x, own) for x, own in tried if own.seconds <= limit and len(own.parts) == 1]
+            )
             return not best
 
-        if bits < MOST_BITS and not is_slower(bits + 1):
-            bisect.bisect_left(range(bits + 2, MOST_BITS + 1), True, key=is_slower)
+        if bits < BITS[-1] and not is_slower(bits + 1):
+            bisect.bisect_left(range(bits + 2, BITS.stop), True, key=is_slower)
         return [*sorted(free, key=lambda pair: -pair[0].bits), *plans]
 
     def _too_little(self, bits: int, memory: float) -> CannotFix:
+        """The refusal of a memory budget, with the least budget that would do."""
         enough = max(memory, BYTES.start)
         while not self._plans(bits, enough := _round_up(enough * MEMORY_STEP)):
             if enough > MOST_MEMORY:
@@ -182,7 +197,7 @@ class Search:
         precision = min(
             outcomes, key=lambda x: (len(outcomes[x].refusals.keys() - self._may_refuse), outcomes[x].error)
         )
-        outcome, start = outcomes[precision], f"no precision up to {MOST_BITS} bits meets the tolerance"
+        outcome, start = outcomes[precision], f"no precision up to {BITS[-1]} bits meets the tolerance"
         for at in sorted(outcome.refusals.keys() - self._may_refuse):
             return CannotFix(
                 f"{start}: sample {at} is refused, as {outcome.refusals[at]}.",
@@ -210,7 +225,7 @@ class Search:
 
 
 def _usual(bits: int) -> Precision:
-    return Precision(bits, min(max(bits + 1, LEAST_LIMB), USUAL_LIMB))
+    return Precision(bits, min(max(bits + 1, LIMBS[0]), USUAL_LIMB))
 
 
 def _round_up(memory: float) -> float:

@@ -1,4 +1,7 @@
-"""What calibration keeps of each tensor. A channel is a position on the last axis. This runs in a child process."""
+"""What calibration keeps of each tensor. A channel is a position on the last axis.
+
+The statistics of two sets of samples combine with `|`. They are gathered in a child process, beside onnxruntime.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,24 +13,22 @@ import numpy as np
 from onnxsurgeon.backends.runtimes import Loader, Tensors
 from onnxsurgeon.compiler.ir.program import Array
 
-ELEMENTS_AT_ONCE = 2**24
+ELEMENTS_AT_ONCE = 2**24  # The statistics are updated whenever the samples' tensors hold this many elements.
 MOST_UNLIKE_ELEMENTS = 2**16  # A larger tensor is not searched for channels of unlike size.
-UNLIKE = 64  # A channel is unlike the largest if it is always this many times smaller.
-STEADY = (
-    16  # A channel is steady if it is never 0, and its largest peak is within this factor of its usual one.
-)
+UNLIKE = 64  # Channels or columns are unlike if one is always this many times smaller than another.
+STEADY = 16  # A steady channel is never 0, and its largest peak is within this factor of its usual one.
 
 
 @dataclass(frozen=True)
 class LogMean:
-    """The geometric mean of the sizes that are not 0."""
+    """The geometric mean of some magnitudes, without those that are 0. Unlike a mean, it ignores rare outliers."""
 
     total: Array
     count: Array
 
     @classmethod
     def of(cls, sizes: Array) -> "LogMean":
-        """Over the first axis."""
+        """Take the mean over the first axis."""
         return cls(np.log2(np.where(sizes > 0, sizes, 1)).sum(0, np.float64), np.count_nonzero(sizes, axis=0))
 
     def __or__(self, other: "LogMean") -> "LogMean":
@@ -35,24 +36,25 @@ class LogMean:
 
     @property
     def value(self) -> Array:
+        """The mean itself, or 1 if all magnitudes were 0."""
         return np.asarray(2.0 ** (self.total / np.maximum(self.count, 1)))
 
 
 @dataclass(frozen=True)
 class AxisSizes:
-    """The sizes at each position of one axis."""
+    """The magnitudes at each position of one axis."""
 
     peak: Array
-    usual_peak: LogMean  # in one sample
-    least: Array  # of the sizes that are not 0
+    usual_peak: LogMean  # The largest magnitude in a usual sample.
+    least: Array  # The smallest magnitude other than 0.
 
     @classmethod
     def of(cls, sizes: Array, axis: int) -> "AxisSizes":
+        """Measure magnitudes whose first axis holds the samples."""
         by_position = np.moveaxis(sizes, axis + 1, 1).reshape(len(sizes), sizes.shape[axis + 1], -1)
         peaks = by_position.max(2).astype(np.float64)
-        return cls(
-            peaks.max(0), LogMean.of(peaks), by_position.min((0, 2), initial=np.inf, where=by_position > 0)
-        )
+        least = by_position.min((0, 2), initial=np.inf, where=by_position > 0)
+        return cls(peaks.max(0), LogMean.of(peaks), least)
 
     def __or__(self, other: "AxisSizes") -> "AxisSizes":
         peak, least = np.maximum(self.peak, other.peak), np.minimum(self.least, other.least)
@@ -61,7 +63,7 @@ class AxisSizes:
 
 @dataclass(frozen=True)
 class UnlikeChannels:
-    """Both arrays broadcast against the tensor."""
+    """The sizes of channels that differ greatly. Both arrays broadcast against the tensor."""
 
     shares: Array  # A power of two for each channel: how large it is beside the largest.
     least: Array
@@ -69,24 +71,27 @@ class UnlikeChannels:
 
 @dataclass(frozen=True)
 class Statistics:
+    """The sizes that one tensor had over some samples."""
+
     samples: int
-    low: Array  # per channel
-    high: Array
-    least: float  # of the sizes that are not 0
-    sample_peak: LogMean
-    row_peak: LogMean
-    row_size: LogMean  # the root of the mean square
-    channel_peak: LogMean  # in one sample
-    axes: list[AxisSizes]  # for a small tensor
-    anchors: "Statistics | None" = None  # of the made-up inputs that the circuit should accept too
+    low: Array  # The least value of each channel.
+    high: Array  # The largest.
+    least: float  # The smallest magnitude other than 0.
+    sample_peak: LogMean  # The largest magnitude in a usual sample.
+    row_peak: LogMean  # The same in a usual row, which runs along the last axis.
+    row_size: LogMean  # The root mean square of a usual row.
+    channel_peak: LogMean  # The largest magnitude of each channel in a usual sample.
+    axes: list[AxisSizes]  # Empty for a large tensor.
+    anchors: "Statistics | None" = None  # Those of the made-up inputs that the circuit should accept too.
 
     @classmethod
     def of(cls, samples: Array) -> "Statistics":
-        """The samples are on the first axis. What is not finite has been discarded by the model, and counts as 0."""
+        """Measure samples that lie on the first axis. The model discards what is not finite, so that counts as 0."""
         rows = samples.reshape(len(samples), -1, samples.shape[-1] if samples.ndim > 1 else 1)
         rows = np.nan_to_num(rows.astype(np.result_type(rows.dtype, np.float32)), False, 0, 0, 0)
         sizes = np.abs(rows)
         by_channel = sizes.max(1)
+        searched_axes = range(samples.ndim - 1 if samples[0].size <= MOST_UNLIKE_ELEMENTS else 0)
         return cls(
             len(samples),
             rows.min((0, 1)).astype(np.float64),
@@ -96,10 +101,7 @@ class Statistics:
             LogMean.of(sizes.max(2).ravel()),
             LogMean.of(np.sqrt(np.square(rows, dtype=np.float64).mean(2)).ravel()),
             LogMean.of(by_channel),
-            [
-                AxisSizes.of(sizes.reshape(samples.shape), axis)
-                for axis in range(samples.ndim - 1 if samples[0].size <= MOST_UNLIKE_ELEMENTS else 0)
-            ],
+            [AxisSizes.of(sizes.reshape(samples.shape), axis) for axis in searched_axes],
         )
 
     def __or__(self, other: "Statistics") -> "Statistics":
@@ -117,6 +119,7 @@ class Statistics:
 
     @property
     def peaks(self) -> Array:
+        """The largest magnitude of each channel."""
         return np.asarray(np.maximum(-self.low, self.high))
 
     @property
@@ -130,7 +133,7 @@ class Statistics:
         return max(math.ceil(math.log2(self.row_peak.value / self.smallest)) - 1, 0)
 
     def unlike_channels(self) -> UnlikeChannels | None:
-        """Those of the axis on which some steady channels are far smaller than the largest, if there is one."""
+        """Return the channels of the axis on which some steady ones are far smaller than the largest, if there is one."""
         found = []
         for axis, sizes in enumerate(self.axes):
             usual = np.where(sizes.usual_peak.count == self.samples, sizes.usual_peak.value, 0)
@@ -151,7 +154,7 @@ def measure(
     groups: Sequence[Mapping[int, Tensors]],
     kept: Sequence[str],
 ) -> tuple[list[dict[str, Statistics]], dict[int, Tensors]]:
-    """For each group of samples, the statistics of every output; and by sample, the outputs that are `kept`."""
+    """Run the model, and return the statistics of its outputs for each group of samples, and the `kept` outputs by sample."""
     run, measured, results = load(model, names), [], {}
     for samples in groups:
         found: dict[str, Statistics] = {}

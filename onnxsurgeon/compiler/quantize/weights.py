@@ -1,90 +1,114 @@
-"""Rounds weights and tables of embeddings."""
+"""Rounds the weights of linear layers, and tables of constants such as embeddings."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import CHECKED
 from onnxsurgeon.compiler.ir.program import Array, Tensor, compact
+from onnxsurgeon.compiler.quantize import widths
 from onnxsurgeon.compiler.quantize.fixed import SPARE_BITS, Arithmetic, Fixed
-from onnxsurgeon.compiler.quantize.parameters import WIDEST, QuantizationParameters
+from onnxsurgeon.compiler.quantize.parameters import USUAL_SPAN_BITS, QuantizationParameters
 
-LONG_SUM = 128  # terms, from which more lanes in a cell save more than whole limbs do
-WIDEST_PRODUCT = 60  # bits of a sum before it is rounded
-LENIENT_BITS = 1  # that weights may lack, if that saves a limb
+LONG_SUM = 128  # From this many terms on, more lanes in a packed cell save more than whole limbs do.
+LENIENT_BITS = 1  # Weights may lack this many bits, if that saves a limb.
 
 
 def linear(
-    math_: Arithmetic,
+    arithmetic: Arithmetic,
     x: Fixed,
     matrix: Array,
     bias: Array,
-    grid: QuantizationParameters,
+    result: QuantizationParameters,
     typical: float,
     limb: int,
 ) -> Fixed:
-    """x @ matrix + bias, on the grid. `typical` is the root mean square of a usual row of x.
+    """Return x @ matrix + bias, requantized to `result`. `typical` is the root mean square of a usual row of x.
 
-    The weights take in both tensors' scales. They are fine enough that their errors add up to less than a step.
-    Where the sums would then not fit, the weights give up the bits that they have beyond the usual, and then x does.
+    With x = q * u + offset and s = result.scale, the circuit computes (q @ W + B) >> shift, where
+
+        W = round(matrix * u / s * 2^shift)
+        B = round((offset @ matrix + bias) / s * 2^shift) + (zero point + 1/2) * 2^shift.
+
+    The shift rounds to the nearest step, which is off by at most s / 2. Each weight is off by at most 1/2, and
+    those errors add up like a random walk to about |q| / 3, where |q| is the Euclidean length of a row. The shift is
+    chosen so that 2^shift is near |q| for a usual row, so the weights add about a third of a step. Rounding about
+    x's pivot makes that error grow with x itself, and not with its zero point.
     """
-    ints, (rows, terms) = math_.ints, x.shape
-    scaled, unit, offset = math_.aligned(x, axis=-2)
-    pivot = compact(Fixed.of(scaled, unit, offset).pivot)
-    usual = np.minimum(typical / unit, 2.0**scaled.width)
-    needed = math.log2(max(math.sqrt(terms * np.mean(np.square(usual))), 2))
-    shift = limb * max(math.ceil((needed - LENIENT_BITS) / limb), 1)
-    if shift + grid.width > 48 or terms >= LONG_SUM:
-        shift = min(shift, math.ceil(needed))
+    builder, (rows, terms) = arithmetic.builder, x.shape
+    integers, unit, offset = arithmetic.aligned(x, axis=-2)
+    aligned = Fixed.of(integers, unit, offset)
+    shift = _shift(np.minimum(typical / unit, 2.0**integers.width), terms, result.width, limb)
     matrix = matrix.reshape(terms, -1)
-    if terms >= LONG_SUM and not x.is_integral and scaled.width >= math_.bits - 1:
-        grid = _no_finer_than(np.linalg.norm(matrix * np.reshape(unit, (-1, 1)), axis=0) / 2, grid)
-    factors = np.abs(matrix * np.reshape(unit, (-1, 1)) / grid.step * 2**shift)
-    sum_bits = max(math.log2(scaled.peak * factors.sum(0).max() or 1), shift + grid.width)
-    if (excess := math.ceil(sum_bits) - WIDEST_PRODUCT) > 0:
-        spare = max(math.floor(math.log2(factors.max() or 1)) - math_.bits - SPARE_BITS, 0)
-        if (width := max(scaled.width - excess + spare, math_.bits)) < scaled.width - 1:
-            coarse = math_.trimmed(Fixed.of(scaled, unit, offset), width - 1)
-            return linear(math_, coarse, matrix, bias, grid, typical, limb)
-        grid, shift = grid.coarser(max(excess - shift + 1, 0)), max(shift - excess, 1)
-    fine = grid.step / 2**shift
-    rounded = np.rint(matrix * np.reshape(unit, (-1, 1)) / fine)
+    per_step = matrix * np.reshape(unit, (-1, 1))  # what one step of x adds to each result
+    if terms >= LONG_SUM and not x.is_integral and integers.width >= arithmetic.bits - 1:
+        result = _no_finer_than(np.linalg.norm(per_step, axis=0) / 2, result)
+
+    # If the sums would not fit, the weights give up the bits that they have beyond the usual, and then x does.
+    sizes = np.abs(per_step / result.scale * 2**shift)
+    sum_bits = max(math.log2(integers.peak * sizes.sum(0).max() or 1), shift + result.width)
+    if (excess := math.ceil(sum_bits) - widths.LINEAR_SUM) > 0:
+        spare = max(math.floor(math.log2(sizes.max() or 1)) - arithmetic.bits - SPARE_BITS, 0)
+        if (width := max(integers.width - excess + spare, arithmetic.bits)) < integers.width - 1:
+            coarse = arithmetic.trimmed(aligned, width - 1)
+            return linear(arithmetic, coarse, matrix, bias, result, typical, limb)
+        result = result.coarser(max(excess - shift + 1, 0))
+        shift = max(shift - excess, 1)
 
     def by_rows(values: Array) -> Array:
         return np.broadcast_to(values, (rows if values.ndim > 1 else 1, terms))
 
-    at_pivot = by_rows(compact(offset + pivot * unit)) @ matrix + compact(bias)
-    addend = np.rint(at_pivot / fine) - by_rows(pivot) @ rounded + (grid.zero << shift) + 2 ** (shift - 1)
-    operands = _range_checked(ints, scaled), ints.constant(rounded), ints.constant(compact(addend))
-    return Fixed.encoded(ints.linear(*operands, shift, grid.width, encoding=grid.encoding), grid.encoding)
+    pivot, sum_scale = compact(aligned.pivot), result.scale / 2**shift
+    rounded = np.rint(per_step / sum_scale)
+    at_pivot = np.rint((by_rows(compact(offset + pivot * unit)) @ matrix + compact(bias)) / sum_scale)
+    addend = at_pivot - by_rows(pivot) @ rounded + (result.zero_point << shift) + 2 ** (shift - 1)
+    operands = _range_checked(builder, integers), builder.constant(rounded), builder.constant(compact(addend))
+    layer = builder.linear(*operands, shift, result.width, encoding=result.encoding)
+    return Fixed.encoded(layer, result.encoding)
 
 
-def _no_finer_than(noise: Array, grid: QuantizationParameters) -> QuantizationParameters:
-    """Steps far below the noise from x's own rounding would only take larger weights, and so wider lanes."""
-    coarser = np.rint(np.log2(np.maximum((noise if grid.step.ndim else np.median(noise)) / grid.step, 1)))
-    fewer = min(int(coarser.min()), grid.width // 2)
-    return QuantizationParameters(
-        compact(np.asarray(grid.step * 2**coarser)), math.ceil(grid.zero / 2**fewer), grid.width - fewer
-    )
+def quantized(builder: ProgramBuilder, numbers: Array, bits: int) -> Fixed:
+    """Return a constant as integers that are not negative, so that a row of them can be packed into one cell.
 
-
-def _range_checked(ints: ProgramBuilder, x: Tensor) -> Tensor:
-    """Packed sums rely on x's bounds, which the checker must be able to see for itself."""
-    if x.op == "take":
-        return ints.take([_range_checked(ints, source) for source in x.operands], x.elements)
-    if x.op in (*CHECKED, "constant") or (x.op == "lookup" and x.operands[0].op == "constant"):
-        return x
-    return ints.within(x, x.low, x.low + 2**x.width - 1)
-
-
-def quantized(ints: ProgramBuilder, numbers: Array, bits: int) -> Fixed:
-    """A constant as integers that are not negative. Whole numbers stay exact, and columns get steps of their own."""
-    step = np.array(1.0)
+    Whole numbers stay exact. Otherwise a column's scale is its root mean square divided by 2^(bits - 4), rounded down
+    to a power of two, and each number is off by at most half of that. The larger columns share one scale.
+    """
+    scale = np.array(1.0)
     if (numbers % 1).any():
         columns = numbers.reshape(-1, numbers.shape[-1] if numbers.ndim > 1 else 1)
         usual = np.sqrt(np.mean(np.square(columns), 0, np.float64))
         usual = np.where(usual > usual.max() / 4, usual.mean(where=usual > usual.max() / 4), usual)
-        step = 2.0 ** np.floor(np.log2(np.where(usual > 0, usual, usual.max())) + 4 - min(bits, WIDEST))
-    steps = np.rint(numbers / compact(step))
-    return Fixed.of(ints.constant(steps - steps.min()), step, steps.min() * step)
+        exponents = np.floor(np.log2(np.where(usual > 0, usual, usual.max())))
+        scale = 2.0 ** (exponents + USUAL_SPAN_BITS - min(bits, widths.QUANTIZED))
+    steps = np.rint(numbers / compact(scale))
+    return Fixed.of(builder.constant(steps - steps.min()), scale, steps.min() * scale)
+
+
+def _shift(usual: Array, terms: int, width: int, limb: int) -> int:
+    """The bits to round off a sum whose terms have integers of these usual sizes.
+
+    The bits that are rounded off must be range checked, and a whole limb of them is no dearer than a part of one.
+    """
+    needed = math.log2(max(math.sqrt(terms * np.mean(np.square(usual))), 2))
+    in_limbs = limb * max(math.ceil((needed - LENIENT_BITS) / limb), 1)
+    is_dear = in_limbs + width > widths.QUANTIZED or terms >= LONG_SUM
+    return min(in_limbs, math.ceil(needed)) if is_dear else in_limbs
+
+
+def _no_finer_than(noise: Array, result: QuantizationParameters) -> QuantizationParameters:
+    """Steps far below the noise from x's own rounding would only take larger weights, and so wider lanes."""
+    noise = noise if result.scale.ndim else np.median(noise)
+    coarser = np.rint(np.log2(np.maximum(noise / result.scale, 1)))
+    fewer = result.coarser(min(int(coarser.min()), result.width // 2))
+    return replace(fewer, scale=compact(np.asarray(result.scale * 2**coarser)))
+
+
+def _range_checked(builder: ProgramBuilder, x: Tensor) -> Tensor:
+    """Packed sums rely on x's bounds, so the checker must be able to see those for itself."""
+    if x.op == "take":
+        return builder.take([_range_checked(builder, source) for source in x.operands], x.elements)
+    if x.op in (*CHECKED, "constant") or (x.op == "lookup" and x.operands[0].op == "constant"):
+        return x
+    return builder.within(x, x.low, x.low + 2**x.width - 1)
