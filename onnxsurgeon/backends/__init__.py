@@ -1,1 +1,6 @@
-"""onnxruntime, tract and ezkl, each run in a child process."""
+"""All code that calls onnxruntime, tract and ezkl, and that knows their quirks.
+
+Each of the three can abort its process, so they run in child processes. `child` starts a function in one,
+`pool` keeps those processes for reuse, and `worker` is what runs in them. The other modules hold the functions
+to start.
+"""

@@ -1,4 +1,4 @@
-"""Runs each sample on its own within one child, so that one which fails does not hide the others."""
+"""Runs several samples in one child process, but each on its own, so that one which fails does not hide the others."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ Attempt = Tensors | str  # the outputs, or the backend's message
 
 
 def attempts(load: Loader, model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Attempt]:
+    """Run the model in a floating-point backend, and return each sample's outputs or error message."""
     run = load(model, outputs)
     return [_attempt(run, feeds) for feeds in samples]
 
@@ -19,7 +20,11 @@ def attempts(load: Loader, model: Path, samples: Sequence[Tensors], outputs: Seq
 def witness_attempts(
     model: Path, samples: Sequence[Tensors], arguments: Mapping[str, Any], lay_out: bool
 ) -> list[prover.Witness | str]:
-    """Laying the circuit out takes as long as a witness, which needs only the arguments from the settings."""
+    """Have ezkl compute each sample's witness, and return that or its error message.
+
+    Laying the circuit out takes as long as a witness, which needs only the arguments from the settings. So
+    unless `lay_out` is true, the settings are made for a tiny stand-in model.
+    """
     settings = model.with_suffix(".settings")
 
     def witness(feeds: Tensors) -> prover.Witness:
@@ -34,6 +39,7 @@ def witness_attempts(
 def parse_and_witness(
     model: Path, samples: Sequence[Tensors], arguments: Mapping[str, Any], lay_out: bool
 ) -> list[prover.Witness | str]:
+    """Check that ezkl parses the model, and then do as `witness_attempts` does."""
     prover.parse(model)
     return witness_attempts(model, samples, arguments, lay_out)
 

@@ -1,4 +1,4 @@
-"""Runs a backend in a process of its own, because ezkl, tract and onnxruntime can all take theirs down."""
+"""Runs a function in a child process, because ezkl, tract and onnxruntime can all abort the process that calls them."""
 
 import importlib.util
 import os
@@ -22,11 +22,11 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 OUT_OF_MEMORY = "it ran out of memory"
-MESSAGE_CHARACTERS = 600
+MESSAGE_CHARACTERS = 600  # a backend's message is cut to this length
 
 
 class BackendFailure(CannotFix):
-    """A backend refused, panicked or died."""
+    """A backend raised an error, panicked or died."""
 
 
 class OutOfTime(BackendFailure):
@@ -34,9 +34,10 @@ class OutOfTime(BackendFailure):
 
 
 class Job(Generic[T]):
-    """Starts `function(*args)` in a worker. Leaving the `with` block ends a job that has not given its result.
+    """A running call of `function(*args)` in a worker process. Like `subprocess.Popen`, it starts when it is made.
 
-    The arguments and the result travel through pipes, since they may be secrets.
+    Leaving the `with` block ends a job that has not given its result. The arguments and the result travel
+    through pipes and never through files, since they may be secrets.
     """
 
     def __init__(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> None:
@@ -61,7 +62,7 @@ class Job(Generic[T]):
 
     @staticmethod
     def first_to_end(jobs: "Iterable[Job[U]]", seconds: float | None = None) -> "Job[U] | None":
-        """One whose `result` is ready, as an answer or as a failure. None once the seconds have passed."""
+        """Wait for a job that has an answer or has failed. Return None if there are no jobs, or the seconds pass."""
         running = {}
         for job in jobs:
             if job._worker is None:
@@ -71,7 +72,10 @@ class Job(Generic[T]):
         return next((job for pipe, job in running.items() if pipe in ready), None)
 
     def result(self, seconds: float | None = None) -> T:
-        """The seconds count from the job's start. After `OutOfTime` it still runs."""
+        """Wait for the function's result. Raise `BackendFailure` if it failed or its process died.
+
+        The seconds count from the job's start. After `OutOfTime` the job still runs.
+        """
         left = seconds and max(self._started + seconds - time.monotonic(), 0)
         if not self.first_to_end([self], left):
             raise OutOfTime(f"it did not finish in {seconds:.0f} s")
@@ -106,15 +110,18 @@ class Job(Generic[T]):
 
 
 def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run the function in a worker process, and wait for its result."""
     with Job(function, *args, **kwargs) as job:
         return job.result()
 
 
 def is_installed(module: str) -> bool:
+    """Tell whether a module can be imported, without importing it."""
     return importlib.util.find_spec(module) is not None
 
 
 def require_extra(module: str, extra: str) -> None:
+    """Raise `BadInput` with the command to install the module, unless it is installed."""
     if not is_installed(module):
         raise BadInput(
             f"this needs {module}; install it with `pip install '{_requirement(module)}'`, "
@@ -123,7 +130,7 @@ def require_extra(module: str, extra: str) -> None:
 
 
 def _requirement(module: str) -> str:
-    """With its versions. Who installed from a wheel or a URL has no folder to name the extra in."""
+    """Return the module's name with the versions that we need. Whoever installed a wheel cannot name the extra."""
     from importlib import metadata
 
     with suppress(metadata.PackageNotFoundError):
@@ -151,5 +158,6 @@ def _cause_of_death(status: int, log: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Turn a backend's message into one short line without colours, to be quoted inside a sentence."""
     line = " ".join(re.sub(r"\x1b\[[\d;]*m", "", text).split()).rstrip(".")
     return line if len(line) <= MESSAGE_CHARACTERS else f"{line[:MESSAGE_CHARACTERS]}..."

@@ -1,4 +1,4 @@
-"""ezkl's generator of Solidity. Call these in a child process."""
+"""ezkl's generator of Solidity. Call these functions in a child process."""
 
 import asyncio
 import os
@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-LENGTH_BYTES = 8  # before the words in ezkl's file
+LENGTH_BYTES = 8  # ezkl's file begins with the number of its words
 
 
 def verifier_source(key: bytes, settings: str, srs: bytes, reusable: bool) -> str:
-    """ezkl writes the contract, reads it back, and then downloads solc and runs it for an ABI that we do not need.
+    """Return the source of ezkl's verifier contract for a verifying key.
 
-    So it writes to a named pipe, and reads back a byte that is no text, at which it gives up.
+    ezkl writes the contract, reads it back, and then downloads solc and runs it for an ABI that we do not need.
+    To stop it before the download, it is made to write to a named pipe, and to read back a byte that is no
+    text.
     """
     import ezkl
 
@@ -40,15 +42,14 @@ def verifier_source(key: bytes, settings: str, srs: bytes, reusable: bool) -> st
 
 
 def key_words(key: bytes, settings: str, srs: bytes) -> bytes:
-    """The circuit as data, which the reusable verifier interprets."""
+    """Return the verifying key as the words that ezkl's reusable verifier interprets."""
     import ezkl
 
     with _files(key, settings, srs) as folder:
 
         async def generate() -> None:
-            await ezkl.create_evm_vka(
-                *(str(folder / name) for name in ("key", "settings", "words", "srs")), 0
-            )
+            paths = (str(folder / name) for name in ("key", "settings", "words", "srs"))
+            await ezkl.create_evm_vka(*paths, 0)
 
         asyncio.run(generate())
         return (folder / "words").read_bytes()[LENGTH_BYTES:]

@@ -1,4 +1,8 @@
-"""What a proof states. ezkl verifies its `instances` alone; every other value in the file is hearsay."""
+"""Decodes what a proof file of ezkl's own stages states.
+
+ezkl verifies only the file's `instances`, which are its public field elements. The readable values beside them
+are bound by nothing, so they are never believed, only compared.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,18 +17,21 @@ PROOF_KEYS = "protocol instances proof hex_proof split pretty_public_inputs time
 
 @dataclass(frozen=True)
 class Public:
+    """A public tensor in fixed point: a value is its field element divided by 2^scale."""
+
     shape: Sequence[int]
     scale: int
     elements: list[int]
 
     @property
     def values(self) -> list[float]:
+        """The tensor's numbers, flattened."""
         return [(x - FIELD if x > FIELD // 2 else x) / 2.0**self.scale for x in self.elements]
 
 
 @dataclass(frozen=True)
 class Statement:
-    """In the order of `instances`."""
+    """The hashes and the public tensors that a proof binds, in the order of its `instances`."""
 
     input_hashes: list[int]
     weight_hashes: list[int]
@@ -34,15 +41,17 @@ class Statement:
 
 
 def decode(proof: Mapping[str, Any], settings: Mapping[str, Any]) -> Statement:
-    """Raises ValueError unless the proof has exactly the instances that the settings call for."""
+    """Split the instances as the settings lay them out. Raise ValueError if there are too many or too few."""
 
     def scales(part: str, visibility: str) -> list[int]:
         chosen = settings["run_args"][f"{part}_visibility"]  # a name, or a name with its details
         is_chosen = visibility in chosen if isinstance(chosen, dict) else visibility == chosen
         return list(settings[f"model_{part}_scales"]) if is_chosen else []
 
-    shapes, hashes = settings["model_instance_shapes"], sum(settings["module_sizes"]["poseidon"][1])
-    sizes, wanted = list(map(len, proof["instances"])), hashes + sum(map(math.prod, shapes))
+    shapes = settings["model_instance_shapes"]
+    hashes = sum(settings["module_sizes"]["poseidon"][1])
+    sizes = list(map(len, proof["instances"]))
+    wanted = hashes + sum(map(math.prod, shapes))
     if sizes != [wanted] and (wanted or sizes):
         raise ValueError(f"it has {sum(sizes):,} instances, and the settings call for {wanted:,}")
     elements = (int.from_bytes(bytes.fromhex(x), "little") for column in proof["instances"] for x in column)
@@ -66,7 +75,7 @@ def decode(proof: Mapping[str, Any], settings: Mapping[str, Any]) -> Statement:
 
 
 def false_claims(proof: Mapping[str, Any], statement: Statement) -> list[str]:
-    """The fields of the file that repeat what was verified, and repeat it wrongly, or that ezkl never writes."""
+    """Return the fields of the file that contradict what was verified, or that ezkl never writes."""
     proved: dict[str, Sequence[Sequence[float]]] = {
         "rescaled_inputs": [x.values for x in statement.inputs],
         "rescaled_outputs": [y.values for y in statement.outputs],

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Meaning(NamedTuple):
+    """A backend's message, its usual cause, and what the user can do about it."""
+
     message: str  # a part of the backend's own text
     cause: str
     cure: str
@@ -51,19 +53,22 @@ MEANINGS = (
 
 
 def meaning_of(message: str) -> Meaning | None:
+    """Return the first entry of the table that fits the message, if any."""
     return next((meaning for meaning in MEANINGS if meaning.message.lower() in message.lower()), None)
 
 
 def explained(message: str) -> str:
+    """Return the message with its cause in front, where the table knows that."""
     meaning = meaning_of(message)
     return f"{meaning.cause} ({message})" if meaning else message
 
 
 def node_named_in(message: str) -> str | None:
+    """Return the name of the node that one of tract's messages mentions, if any."""
     match = re.search(r'#\d+ "([^"]+)"', message)
     return match[1] if match else None
 
 
 def is_failed_check(message: str) -> bool:
-    """Whether onnxruntime stopped at a check of the circuit's, which indexes a table of one entry."""
+    """Tell whether onnxruntime stopped at one of the circuit's checks, each of which indexes a table of one entry."""
     return "Gather" in message and OUTSIDE_ONE_ENTRY in message

@@ -1,6 +1,6 @@
-"""ezkl on one part of an integer circuit. Call these in a child process.
+"""Has ezkl compile, commit to and prove one part of an integer circuit. Call these functions in a child process.
 
-Secrets reach ezkl as text or through files without a name, so that not even a kill leaves one behind.
+Secrets reach ezkl as text or through files without a name, so that not even a kill leaves one on the disk.
 """
 
 import json
@@ -19,14 +19,14 @@ ARGUMENTS = {
     "ignore_range_check_inputs_outputs": True,  # the part's own lookups bound them
     "disable_freivalds": True,  # which does not bind a product's result; see docs/backends.md
 }
-ONE_LONG_COLUMN = {
-    "logrows": 31,
-    "num_inner_cols": 1,
-}  # the most rows that ezkl can count; it allocates none here
+# The most rows that ezkl can count. It allocates none of them to make settings.
+ONE_LONG_COLUMN = {"logrows": 31, "num_inner_cols": 1}
 Columns = Sequence[Sequence[str]]  # of field elements, each as 64 hex digits, the lowest byte first
 
 
 class Planned(Protocol):
+    """The fields of the compiler's `Layout` that ezkl's settings must follow."""
+
     logrows: int
     inner_columns: int
     slots: int
@@ -34,7 +34,9 @@ class Planned(Protocol):
 
 
 def compile_part(model: Path, settings: Path, compiled: Path, plan: Planned, unpadded_slots: int) -> None:
-    """Fails unless ezkl lays out exactly as many gates as were checked, and no other kind.
+    """Write a part's settings and compiled circuit, if ezkl lays out exactly the gates that were checked.
+
+    A gate that ezkl dropped would leave a prover a choice, and a gate of another kind was never checked.
 
     ezkl's count for the planned layout cannot show that. It includes padding, which can take the place of a missing gate,
     and it varies from run to run, because ezkl's threads race over where a reduction wraps into the next column. So the
@@ -63,9 +65,10 @@ def compile_part(model: Path, settings: Path, compiled: Path, plan: Planned, unp
 
 
 def commitments(model: bytes, columns: Columns, key: Path, settings: Path, srs: Path) -> list[bytes]:
-    """As they stand at the start of a proof. The model takes just those columns.
+    """Return the KZG commitment of each column, in the bytes with which a proof begins.
 
-    ezkl's `kzg_commit` needs no model, but is wrong for an SRS with more rows than the circuit.
+    `model` is an ONNX file that takes just those columns. ezkl's `kzg_commit` needs no model, but is wrong for
+    an SRS with more rows than the circuit.
     """
     import ezkl
 
@@ -78,7 +81,7 @@ def commitments(model: bytes, columns: Columns, key: Path, settings: Path, srs: 
 
 
 def outputs(compiled: Path, columns: Columns, mock: bool = False) -> list[str]:
-    """A witness alone does not show that the constraints hold; `mock` does."""
+    """Compute a witness and return its public values. Only with `mock` is it checked against the constraints."""
     with _nameless_file() as witness:
         content = _witness(compiled, columns, witness if mock else None)
         if mock:
@@ -87,7 +90,7 @@ def outputs(compiled: Path, columns: Columns, mock: bool = False) -> list[str]:
 
 
 def prove(compiled: Path, columns: Columns, proving_key: Path, srs: Path) -> tuple[list[str], bytes]:
-    """The public values and the proof."""
+    """Compute a witness and prove it. Return the public values and the proof's bytes."""
     import ezkl
 
     with _nameless_file() as witness, _nameless_file() as written:
@@ -98,7 +101,9 @@ def prove(compiled: Path, columns: Columns, proving_key: Path, srs: Path) -> tup
 
 
 def _slots(settings: dict[str, Any]) -> int:
-    """ezkl also counts a slot for each element of an input, which a committed input does not take."""
+    """Return the slots of the gates. ezkl also counts one for each input element, which a committed input does
+    not take.
+    """
     return int(settings["total_assignments"] - sum(settings["module_sizes"]["polycommit"]))
 
 

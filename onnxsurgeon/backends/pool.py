@@ -1,4 +1,4 @@
-"""The worker processes. Starting one costs more than most jobs, so those that are idle wait for the next."""
+"""The pool of worker processes. Starting one costs more than most jobs do, so an idle one waits for the next job."""
 
 import atexit
 import os
@@ -14,16 +14,21 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 
 QUIET = {"RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"}
-READ_AT_START = ("PYTHON", "LD_", "OMP_", "RAYON_", "RUST_", "EZKL_")  # variables that a backend reads once
+# A backend reads these variables only once, so a worker that started with other values is not reused.
+READ_AT_START = ("PYTHON", "LD_", "OMP_", "RAYON_", "RUST_", "EZKL_")
 MOST_IDLE = max(os.cpu_count() or 1, 4)
 
 
 class Worker:
-    """Its folder exists only during a job. It holds the job's temporary files, which a killed one would leave,
-    and ezkl's cache of lookup tables, which stays broken once a run is interrupted or two overlap."""
+    """A child process that serves one job at a time. Like `subprocess.Popen`, it starts when it is made.
+
+    It has a folder that exists only during a job. That holds the job's temporary files, which a killed job
+    would leave, and ezkl's cache of lookup tables, which stays broken once a run is interrupted or two overlap.
+    """
 
     def __init__(self) -> None:
-        self._variables, self._ended = _start_variables(), threading.Event()
+        self._variables = _start_variables()
+        self._ended = threading.Event()
         self._folder = Path(tempfile.mkdtemp(prefix="onnxsurgeon-"))
         self._has_folder = True
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
@@ -44,7 +49,7 @@ class Worker:
         )
 
     def _from_lasting_thread(self, start: Callable[[], subprocess.Popen[bytes]]) -> subprocess.Popen[bytes]:
-        """Linux kills a worker when the thread that started it ends."""
+        """Start the process from a thread that outlives it, since Linux kills it when that thread ends."""
         if threading.current_thread() is threading.main_thread():
             return start()
         started: Future[subprocess.Popen[bytes]] = Future()
@@ -61,7 +66,7 @@ class Worker:
         return started.result()
 
     def wake(self) -> bool:
-        """Whether it can stand in for a new one."""
+        """Prepare an idle worker for a job, and tell whether it is as good as a new one."""
         if self.process.poll() is None and self._variables == _start_variables():
             with suppress(OSError):  # somebody else has taken the name
                 self._folder.mkdir(mode=0o700)
@@ -69,18 +74,20 @@ class Worker:
         return self._has_folder
 
     def clear(self) -> None:
+        """Delete the log and the files of the last job."""
         self._log.truncate(0)
         if self._has_folder:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._has_folder = False
 
     def last_words(self) -> tuple[int, str]:
-        """The status and the output of one that has closed its pipe."""
+        """Return the exit status and the output of a worker that has closed its pipe."""
         status = self.process.wait()
         self._log.seek(0)
         return status, self._log.read().decode(errors="replace")
 
     def end(self) -> None:
+        """Kill the process, and delete its files."""
         self.process.kill()
         self.process.wait()
         self._ended.set()
@@ -93,6 +100,7 @@ _idle: list[Worker] = []  # pop and append are atomic, so threads need no lock
 
 
 def take() -> Worker:
+    """Return an idle worker, or else a new one."""
     while worker := _pop():
         if worker.wake():
             return worker
@@ -101,6 +109,7 @@ def take() -> Worker:
 
 
 def give_back(worker: Worker) -> None:
+    """Keep a worker for the next job, unless enough are idle."""
     if len(_idle) < MOST_IDLE:
         worker.clear()
         _idle.append(worker)
@@ -109,6 +118,7 @@ def give_back(worker: Worker) -> None:
 
 
 def end_idle() -> None:
+    """End all idle workers."""
     while worker := _pop():
         worker.end()
 

@@ -1,4 +1,4 @@
-"""ezkl, through its Python API. Call these in a child process."""
+"""Runs ezkl on a whole model, through its Python API. Call the functions that use ezkl in a child process."""
 
 import asyncio
 import json
@@ -16,12 +16,14 @@ from onnxsurgeon.options import VISIBILITY
 
 @dataclass(frozen=True)
 class Witness:
+    """What we read from one of ezkl's witnesses: the outputs, and the least and the largest argument of any lookup."""
+
     outputs: list[Any]  # flat, in the model's order
     lookup_range: tuple[int, int]
 
 
 def input_json(samples: Sequence[Tensors]) -> str:
-    """ezkl's input.json: one flat list per input, in which several samples follow each other."""
+    """Return the text of ezkl's input.json: one flat list per input, in which several samples follow each other."""
     columns = [
         np.concatenate([np.ravel(feeds[name] * 1) for feeds in samples]).tolist() for name in samples[0]
     ]
@@ -29,7 +31,7 @@ def input_json(samples: Sequence[Tensors]) -> str:
 
 
 def run(function: str, *arguments: object) -> None:
-    """Any function of ezkl's. Some report a failure only by returning False."""
+    """Call a function of ezkl's by name, and raise an error if it fails. Some report that only by returning False."""
     import ezkl
 
     if getattr(ezkl, function)(*arguments) is False:
@@ -37,7 +39,7 @@ def run(function: str, *arguments: object) -> None:
 
 
 def get_srs(path: Path, logrows: int) -> None:
-    """Downloads the public SRS unless the file exists. A file with another hash is deleted."""
+    """Download the public SRS unless the file exists, and check its hash. ezkl deletes a file with another hash."""
     import ezkl
 
     async def fetched() -> None:
@@ -47,6 +49,7 @@ def get_srs(path: Path, logrows: int) -> None:
 
 
 def parse(model: Path) -> None:
+    """Raise an error with the cause unless ezkl reads the model and knows all of its operators."""
     import ezkl
 
     try:
@@ -59,6 +62,7 @@ def parse(model: Path) -> None:
 
 
 def make_settings(model: Path, settings: Path, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Have ezkl lay the model out with these arguments. Write the settings, and return them."""
     import ezkl
 
     run_args = ezkl.PyRunArgs()
@@ -69,7 +73,9 @@ def make_settings(model: Path, settings: Path, arguments: Mapping[str, Any]) -> 
 
 
 def _made_reproducible(settings: Path) -> dict[str, Any]:
-    """ezkl stamps the time, and lists its tables in hash order, on which the keys depend."""
+    """Remove the time from the settings, and sort their tables. ezkl lists those in hash order, and keys depend
+    on it.
+    """
     content: dict[str, Any] = {**json.loads(settings.read_text()), "timestamp": 0}
     content["required_range_checks"].sort()
     content["required_lookups"].sort(key=json.dumps)
@@ -78,9 +84,9 @@ def _made_reproducible(settings: Path) -> dict[str, Any]:
 
 
 def compile_whole(model: Path, circuit: Path, settings: Path) -> bool:
-    """Whether the circuit can be read back, since ezkl does not report a short write.
+    """Compile the circuit, and tell whether it can be read back, since ezkl does not report a short write.
 
-    It has no call that only loads one. `mock` loads the circuit first, and then misses the witness.
+    ezkl has no call that only loads a circuit. But `mock` loads it first, and only then misses the witness.
     """
     run("compile_circuit", str(model), str(circuit), str(settings))
     absent = circuit.with_name("no-such-witness")
@@ -92,13 +98,12 @@ def compile_whole(model: Path, circuit: Path, settings: Path) -> bool:
 
 
 def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: bool = False) -> list[Witness]:
+    """Compute each sample's witness. With `mock`, also check each against the constraints."""
     import ezkl
 
     found = []
     with tempfile.TemporaryDirectory() as folder:
-        circuit, data, witness = (
-            str(Path(folder, name)) for name in ("circuit", "input.json", "witness.json")
-        )
+        circuit, data, witness = (str(Path(folder, x)) for x in ("circuit", "input.json", "witness.json"))
         ezkl.compile_circuit(str(model), circuit, str(settings))
         for feeds in samples:
             Path(data).write_text(input_json([feeds]))
@@ -110,17 +115,19 @@ def witnesses(model: Path, settings: Path, samples: Sequence[Tensors], mock: boo
 
 
 def witnesses_at(model: Path, samples: Sequence[Tensors], arguments: Mapping[str, Any]) -> list[Witness]:
-    """Without calibration, for a look at the numbers."""
+    """Compute each sample's witness under settings that are made from these arguments, without calibration."""
     with tempfile.TemporaryDirectory() as folder:
         make_settings(model, Path(folder, "settings.json"), arguments)
         return witnesses(model, Path(folder, "settings.json"), samples)
 
 
 def precision(scale: int, legs: int) -> dict[str, int]:
+    """Return ezkl's arguments for numbers with `scale` fractional bits, which it decomposes into `legs` digits."""
     return {"input_scale": scale, "param_scale": scale, "decomp_legs": legs}
 
 
 def read_witness(path: Path) -> Witness:
+    """Read one of ezkl's witness files."""
     content = json.loads(path.read_text())
     outputs = [np.array(values, np.float64) for values in content["pretty_elements"]["rescaled_outputs"]]
     return Witness(outputs, (content["min_lookup_inputs"], content["max_lookup_inputs"]))

@@ -9,11 +9,11 @@ import numpy.typing as npt
 
 Tensors = dict[str, npt.NDArray[Any]]
 Run = Callable[[Tensors], Tensors]
-Loader = Callable[[Path, Sequence[str]], Run]  # from a file and the names of its outputs
+Loader = Callable[[Path, Sequence[str]], Run]  # loads a file, to compute the named outputs
 
 
 def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
-    """With its optimizer off: the point is what the file says, not what onnxruntime would make of it."""
+    """Open a model with onnxruntime's optimizer off, so that the results are those of the graph as it is written."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -26,18 +26,23 @@ def onnxruntime_session(model: str | bytes, threads: int = 0) -> Any:
 
 
 def load_onnxruntime(model: Path, outputs: Sequence[str], threads: int = 0) -> Run:
+    """Return a function that runs the model in onnxruntime. Feeds that the model does not take are ignored."""
     session = onnxruntime_session(str(model), threads)
     names = [value.name for value in session.get_inputs()]
     return lambda feeds: dict(zip(outputs, session.run(list(outputs), {n: feeds[n] for n in names})))
 
 
 def load_on_one_thread(model: Path, outputs: Sequence[str]) -> Run:
-    """Threads add up a forest's votes in another order, and the rounding then decides a tie."""
+    """Load the model for one thread. Several add up a forest's votes in another order, and rounding then
+    decides a tie.
+    """
     return load_onnxruntime(model, outputs, threads=1)
 
 
 def load_reference(model: Path, outputs: Sequence[str]) -> Run:
-    """ONNX's own evaluator: slow, but it knows the operators that are too new for onnxruntime."""
+    """Load the model in ONNX's own evaluator, which is slow but knows the operators that are too new for
+    onnxruntime.
+    """
     import onnx.reference
 
     evaluator = onnx.reference.ReferenceEvaluator(onnx.load(model, format="protobuf"))
@@ -45,7 +50,7 @@ def load_reference(model: Path, outputs: Sequence[str]) -> Run:
 
 
 def load_tract(model: Path, outputs: Sequence[str]) -> Run:
-    """The feeds are in the model's input order."""
+    """Return a function that runs the model in tract. Its feeds must be in the order of the model's inputs."""
     import tract
 
     runnable = tract.onnx().load(str(model)).into_model().into_runnable()
@@ -58,10 +63,12 @@ def load_tract(model: Path, outputs: Sequence[str]) -> Run:
 
 
 def run_onnxruntime(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    """Return onnxruntime's outputs for each sample."""
     return list(map(load_onnxruntime(model, outputs), samples))
 
 
 def run_tract(model: Path, samples: Sequence[Tensors], outputs: Sequence[str]) -> list[Tensors]:
+    """Return tract's outputs for each sample."""
     return list(map(load_tract(model, outputs), samples))
 
 

@@ -1,4 +1,4 @@
-"""The smallest circuit for a given precision. Call `smallest_settings` in a child process."""
+"""Finds ezkl's settings with the fewest rows for a given precision. Call `smallest_settings` in a child process."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,14 @@ from onnxsurgeon.backends.prover import make_settings
 LOWEST_LOGROWS, HIGHEST_LOGROWS = 6, 26  # ezkl's limits
 SPARE_ROWS = 16  # ezkl keeps the end of each column for blinding
 TABLE_COLUMNS = 6  # a table may span up to 12, but each slows the proof
-FEWEST_LEG_BITS = 5
+FEWEST_LEG_BITS = 5  # the search tries no shorter legs
 
 
 def rounded_range(ranges: Sequence[tuple[int, int]], margin: int) -> tuple[int, int]:
-    """Settings are public, and an exact end would give away the sample that reached it."""
+    """Return a range that covers all of these `margin` times over, with its ends rounded out to powers of two.
+
+    Settings are public, and an exact end would give away the sample that reached it.
+    """
 
     def rounded_up(end: int) -> int:
         return 1 << (end * margin - 1).bit_length() if end > 0 else 0
@@ -25,7 +28,11 @@ def rounded_range(ranges: Sequence[tuple[int, int]], margin: int) -> tuple[int, 
 def smallest_settings(
     model: Path, settings: Path, arguments: Mapping[str, Any], search: bool
 ) -> dict[str, Any]:
-    """Smaller legs need a smaller table but more rows. Every choice holds the integers that `arguments` do."""
+    """Write the settings with the lowest logrows for these arguments, and return them.
+
+    ezkl decomposes an integer into digits, which it calls legs. Shorter legs need a smaller table but more
+    rows. With `search`, other lengths are tried, each with enough legs for the integers that `arguments` allow.
+    """
 
     def write(**changes: int) -> dict[str, Any]:
         return make_settings(model, settings, {**arguments, **changes})

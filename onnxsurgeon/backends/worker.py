@@ -1,4 +1,4 @@
-"""The child's side of a `Job`."""
+"""The program that a worker process runs: it answers the calls of one `Job` after another."""
 
 import ctypes
 import io
@@ -17,6 +17,7 @@ MOST_BYTES = 512 * 2**20  # allocators keep what a job has freed, so a worker th
 
 
 def serve(calls: Connection, answers: Connection) -> None:
+    """Answer calls until the parent closes the pipe, or until a job leaves this process unfit for another."""
     causes = io.StringIO()  # ezkl gives the cause of a failure only to the log
     logging.basicConfig(stream=causes, level=logging.ERROR, format="%(message)s")
     while _answer_one(calls, answers, causes):
@@ -25,7 +26,9 @@ def serve(calls: Connection, answers: Connection) -> None:
 
 
 def _answer_one(calls: Connection, answers: Connection, causes: io.StringIO) -> bool:
-    """Whether this process is fit for another job. A function of its own, so that no value outlives the job."""
+    """Answer a call, and tell whether this process is fit for another. Its values, which may be secret, die on
+    return.
+    """
     try:
         directory, function, args, kwargs = calls.recv()
     except EOFError:
@@ -46,13 +49,16 @@ def _answer_one(calls: Connection, answers: Connection, causes: io.StringIO) -> 
 
 
 def peak_bytes() -> int:
+    """Return the most memory that this process has held."""
     if sys.platform == "linux":  # whose getrusage includes the parent's peak
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def die_with_parent() -> None:
-    """A parent that is killed cannot end its worker, which may hold gigabytes for an hour."""
+    """Arrange to end when the parent does. A killed parent cannot end its worker, which may hold gigabytes for
+    an hour.
+    """
     parent = os.getppid()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -63,7 +69,7 @@ def die_with_parent() -> None:
 
 
 def _is_adopted() -> bool:
-    """The parent may have died while Python started. A child begins in its true parent's session."""
+    """Tell whether the parent died while Python was starting. A child begins in its true parent's session."""
     return os.getsid(0) not in (os.getpid(), os.getsid(os.getppid()))
 
 

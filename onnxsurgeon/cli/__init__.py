@@ -1,1 +1,1 @@
-"""The command line: parse, call, print."""
+"""The command line. Each command parses its flags, calls one function of `commands`, and prints the result."""

@@ -76,6 +76,7 @@ app.command("rules")(rules.list_rules)
 
 
 def main() -> None:
+    """Run the command line. An error of ours becomes a message and an exit code, never a traceback."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleared away
     gc.set_threshold(100_000)  # a graph is many small objects, and none is garbage for long
     try:
@@ -84,7 +85,7 @@ def main() -> None:
         failure = (
             error
             if isinstance(error, SurgeonError)
-            else SurgeonError("out of memory.", "Choose smaller sizes.")
+            else SurgeonError("the command ran out of memory.", "Choose smaller sizes.")
         )
         terminal.fail(failure)
         sys.exit(failure.exit_code)

@@ -8,23 +8,34 @@ from typer import Argument, Option
 from onnxsurgeon.options import share
 
 Model = Annotated[
-    Path, Argument(metavar="MODEL", help="An ONNX file, or a folder with one.", show_default=False)
+    Path,
+    Argument(
+        metavar="MODEL", help="The model: an ONNX file, or a folder that holds one.", show_default=False
+    ),
 ]
-Target = Annotated[str, Option(metavar="ezkl|tract", help="The backend that must take the model.")]
+Target = Annotated[str, Option(metavar="ezkl|tract", help="The backend that must accept the model.")]
 RuleFiles = Annotated[
-    list[Path] | None, Option("--rules", metavar="FILE.py", help="Load your own rules. Repeatable.")
+    list[Path] | None,
+    Option("--rules", metavar="FILE.py", help="Load your own rules from this file. May be repeated."),
 ]
 Data = Annotated[
-    Path | None, Option(metavar="FILE", help="Your own inputs: CSV, .npz, or JSON such as ezkl's.")
+    Path | None,
+    Option(metavar="FILE", help="Read the inputs from this file: CSV, .npz, or JSON such as ezkl's."),
 ]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="A CSV's column of truths, which is no input.")]
-Sample = Annotated[int | None, Option(metavar="N", help="Which of several samples, counted from 0.")]
+Label = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column of --data that holds the true answers. It is not an input."),
+]
+Sample = Annotated[int | None, Option(metavar="N", help="Use this sample of --data, counting from 0.")]
 Tokenizer = Annotated[
     str | None,
     Option(
         metavar="NAME_OR_FILE",
-        help="Read --data as texts: lines, or a column of a table. A hub model, or its tokenizer.json.",
+        help="Read --data as texts, and tokenize them with this Hugging Face model or tokenizer.json.",
     ),
+]
+Folder = Annotated[
+    Path, Argument(metavar="DIR", help="The circuit folder that `compile` wrote.", show_default=False)
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
@@ -39,5 +50,9 @@ Tolerance = Annotated[
 ]
 Samples = Annotated[
     Path,
-    Option("--data", metavar="FILE", help="One sample or many: CSV, .npz, JSON, or text with --tokenizer."),
+    Option(
+        "--data",
+        metavar="FILE",
+        help="A file of one or more samples: CSV, .npz, JSON, or texts with --tokenizer.",
+    ),
 ]

@@ -1,4 +1,4 @@
-"""`check`."""
+"""The `check` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,12 +10,15 @@ from onnxsurgeon.cli.arguments import Data, Json, Label, Model, Target, Tokenize
 from onnxsurgeon.cli.terminal import print_json, progress, section
 from onnxsurgeon.cli.wording import figures
 
+# The fields that only a failed check has, and the label with which each is printed.
 DIAGNOSIS = {"node": "at", "backend_message": "it says", "cure": "next"}
 
 
 def check(
     model: Model,
-    against: Annotated[Path | None, Option(metavar="ORIGINAL", help="Also compare with this model.")] = None,
+    against: Annotated[
+        Path | None, Option(metavar="ORIGINAL", help="Also compare the results with those of this model.")
+    ] = None,
     target: Target = "ezkl",
     data: Data = None,
     label: Label = None,
@@ -38,7 +41,8 @@ def check(
         checks = check(model, against, target, data, witness, step, tokenizer, label)
     entries = []
     for x in checks:
-        passed, diagnosis = x.passed, {key: getattr(x, key, None) for key in DIAGNOSIS}
+        passed = x.passed
+        diagnosis = {key: getattr(x, key, None) for key in DIAGNOSIS}
         numbers = {"error": x.error, "same_winner": x.same_winner}
         entries.append({"check": x.name, "passed": passed, "detail": x.detail, **diagnosis, **numbers})
         if not as_json:

@@ -1,4 +1,4 @@
-"""`run`, `setup` and `prove`."""
+"""The commands `run`, `setup` and `prove`, which work on a circuit folder."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from onnxsurgeon.cli.arguments import Json, Label, Samples, Tokenizer
+from onnxsurgeon.cli.arguments import Folder, Json, Label, Sample, Samples, Tokenizer
 from onnxsurgeon.cli.terminal import bar, command, print_json, progress, say, section, warn
 from onnxsurgeon.cli.wording import accuracy_text, duration, error_text, label_lines, percent, value_lines
 from onnxsurgeon.errors import byte_text, counted
@@ -20,9 +20,12 @@ if TYPE_CHECKING:
 
 SHOWN_SAMPLES = 10
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="What `compile` wrote.", show_default=False)]
 Cluster = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Its workers see the secret input.")
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Work on the cluster of this Dask scheduler. Its workers see the secret input.",
+    ),
 ]
 
 
@@ -32,18 +35,27 @@ def run(
     label: Label = None,
     tokenizer: Tokenizer = None,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE.csv", help="Write the results.")
+        Path | None,
+        Option(
+            "-o", "--output", metavar="FILE.csv", help="Write the results to this file, one row per sample."
+        ),
     ] = None,
     against: Annotated[
         Path | None,
         Option(metavar="MODEL", help="Compare with this model, and exit with 1 if a result differs."),
     ] = None,
-    witness: Annotated[bool, Option("--witness", help="Have ezkl compute the same integers.")] = False,
+    witness: Annotated[
+        bool,
+        Option(
+            "--witness", help="Also have ezkl compute each witness, and check that its outputs are the same."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Compute exactly what the circuit will, for a whole data set. It marks each result that `prove` would refuse.
+    """Compute the circuit's exact results for a data set, without proving them.
 
-    Exits with 1 if a sample is out of range, and with --against also if one is marked.
+    A result that differs from the original model's is marked as a mismatch, which `prove` would refuse.
+    The exit code is 1 if a sample is out of range, and with --against also if there is a mismatch.
 
     \b
     Examples:
@@ -79,14 +91,18 @@ def run(
 def setup(
     folder: Folder,
     srs: Annotated[
-        Path | None, Option(metavar="FILE", help="A copy of the public SRS, in place of a download.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Use this copy of the public structured reference string (SRS) instead of downloading it.",
+        ),
     ] = None,
     trial_srs: Annotated[
         bool, Option("--trial-srs", help="Make an SRS here, to try things out. Its maker can forge proofs.")
     ] = False,
     cluster: Cluster = None,
 ) -> None:
-    """Make a circuit's keys, once for any number of proofs. A verifier needs DIR/verifier.key.
+    """Make a circuit's keys, once for any number of proofs. A verifier needs only DIR/verifier.key.
 
     \b
     Examples:
@@ -108,27 +124,30 @@ def setup(
 def prove(
     folder: Folder,
     data: Samples,
-    output: Annotated[Path, Option("-o", "--output", metavar="PROOF.json", help="The proof.")],
-    sample: Annotated[
-        int | None, Option(metavar="N", help="Which of several samples, counted from 0.")
-    ] = None,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="PROOF.json", help="Write the proof to this file.")
+    ],
+    sample: Sample = None,
     tokenizer: Tokenizer = None,
     cluster: Cluster = None,
     calldata: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Also write the call for the contract of `solidity`, in hex."),
+        Option(
+            metavar="FILE",
+            help="Also write the proof in hex, as a call of the contract that `solidity` writes.",
+        ),
     ] = None,
     allow_mismatch: Annotated[
         bool,
         Option(
             "--allow-mismatch",
-            help="Prove a result even if it has another label than the original's, or is too far off.",
+            help="Prove the result even if its label differs from the original model's, or it misses the tolerance.",
         ),
     ] = False,
 ) -> None:
-    """Prove the circuit's outputs for one input, if they match the original's.
+    """Prove the circuit's outputs for one input, if they match the original model's.
 
-    After an interruption, the same command goes on.
+    After an interruption, the same command resumes with the parts that are not yet proved.
 
     \b
     Examples:
@@ -161,7 +180,8 @@ def prove(
 def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) -> None:
     from onnxsurgeon.proving.ports import winners
 
-    count, results = len(done.outputs), [(at, found) for at, found in enumerate(done.outputs) if found]
+    count = len(done.outputs)
+    results = [(at, found) for at, found in enumerate(done.outputs) if found]
     for at, found in results[: SHOWN_SAMPLES if with_samples else 0]:
         section(f"sample {at}", value_lines(circuit.outputs, found, winners(circuit.outputs, found)))
     if len(results) > SHOWN_SAMPLES and with_samples:
@@ -182,6 +202,7 @@ def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) ->
 
 @contextlib.contextmanager
 def _watcher() -> Iterator["Watcher"]:
+    """Yield a watcher that prints the forecast when it is first called, and then shows the progress."""
     with contextlib.ExitStack() as stack:
         advance = None
 

@@ -1,4 +1,4 @@
-"""`compile`, and its summary."""
+"""The `compile` command, and the summary that it prints."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,19 +22,29 @@ if TYPE_CHECKING:
 def compile(
     model: Model,
     *,
-    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The circuit's folder.")],
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="DIR", help="Write the circuit to this folder.")
+    ],
     data: Samples,
     label: Label = None,
     tokenizer: Tokenizer = None,
     tolerance: Tolerance = Budget.tolerance,
-    memory: Annotated[str, Option(metavar="SIZE", help="What one worker may use to prove a part.")] = "4GB",
-    public_input: Annotated[bool, Option("--public-input", help="Show the input in each proof.")] = False,
+    memory: Annotated[
+        str,
+        Option(
+            metavar="SIZE",
+            help="The memory that one worker may use. A circuit that needs more is cut into parts.",
+        ),
+    ] = "4GB",
+    public_input: Annotated[
+        bool, Option("--public-input", help="Show the input in each proof, instead of keeping it secret.")
+    ] = False,
     ranges: Annotated[
         list[str] | None,
         Option(
             "--range",
             metavar="COLUMN=LOW:HIGH",
-            help="The numbers to accept in a column or an input. Repeatable.",
+            help="Accept exactly this range of numbers in a column or an input. May be repeated.",
         ),
     ] = None,
     chosen: Chosen,
@@ -50,7 +60,8 @@ def compile(
     from onnxsurgeon.model.data.columns import labelled
     from onnxsurgeon.model.files.load import load
 
-    budget, wanted_ranges = Budget.of(tolerance, memory), flags.ranges(ranges or [])
+    budget = Budget.of(tolerance, memory)
+    wanted_ranges = flags.ranges(ranges or [])
     with progress() as step:
         source = load(model)
         compilation = Compilation(source, chosen(source.output_names), labelled(data, label), tokenizer, step)
@@ -67,7 +78,8 @@ def compile(
 
 
 def _show(circuit: "Compiled", public_input: bool) -> None:
-    summary, ahead = circuit.summary, circuit.forecast
+    summary = circuit.summary
+    ahead = circuit.forecast
     inputs = [
         Tensor(x.name, "string" if x.names else x.type.name.lower(), list(x.shape)) for x in circuit.inputs
     ]

@@ -1,4 +1,4 @@
-"""Reads the values of flags as people type them."""
+"""Parses the values of flags, in the various ways in which people type them."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -11,10 +11,13 @@ WORDS = {"true": 1, "false": 0}
 
 
 def dims(flags: Iterable[str]) -> dict[str, int]:
+    """Parse each --dim NAME=N."""
     return _assignments("--dim", flags, _whole, "NAME=N, such as height=224")
 
 
 def shapes(flags: Iterable[str]) -> dict[str, list[int]]:
+    """Parse each --shape INPUT=SIZES. The sizes may be separated by x, commas or spaces."""
+
     def sizes(text: str) -> list[int]:
         return [_whole(part) for part in _items(text, separators="xX*\N{MULTIPLICATION SIGN},")]
 
@@ -22,6 +25,8 @@ def shapes(flags: Iterable[str]) -> dict[str, list[int]]:
 
 
 def pins(flags: Iterable[str]) -> dict[str, list[float]]:
+    """Parse each --pin INPUT=VALUE, where the value is one number or a list."""
+
     def numbers(text: str) -> list[float]:
         return [_number(part) for part in _items(text, separators=",")]
 
@@ -29,6 +34,8 @@ def pins(flags: Iterable[str]) -> dict[str, list[float]]:
 
 
 def ranges(flags: Iterable[str]) -> dict[str, tuple[float, float]]:
+    """Parse each --range COLUMN=LOW:HIGH."""
+
     def bounds(text: str) -> tuple[float, float]:
         low, high = (_number(end.strip().replace("\N{MINUS SIGN}", "-")) for end in text.split(":"))
         return low, high
@@ -37,7 +44,7 @@ def ranges(flags: Iterable[str]) -> dict[str, tuple[float, float]]:
 
 
 def names(flags: Iterable[str], known: Iterable[str] = ()) -> list[str]:
-    """Names apart by commas, unless the whole is a known name."""
+    """Split each flag into names at its commas, unless the whole of it is a known name."""
     whole = set(known)
     return [
         name
@@ -58,7 +65,7 @@ def _assignments(flag: str, texts: Iterable[str], read: Callable[[str], T], form
         if not (name := name.strip()):
             raise BadInput(f"{flag} cannot read {text}.", f"Write {form}.")
         if values.setdefault(name, value) != value:
-            raise BadInput(f"{flag} gives {name} two values.", "Keep one.")
+            raise BadInput(f"{flag} gives {name} two values.", "Give only one of them.")
     return values
 
 

@@ -1,4 +1,4 @@
-"""`inputs`."""
+"""The `inputs` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,20 +12,32 @@ from onnxsurgeon.errors import shape_text
 
 def inputs(
     model: Model,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's input.json, or .npz.")],
+    output: Annotated[
+        Path,
+        Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Write the inputs to this file, as ezkl's JSON unless its name ends in .npz.",
+        ),
+    ],
     data: Data = None,
     sample: Sample = None,
     label: Label = None,
     text: Annotated[
-        list[str] | None, Option(metavar='"..."', help="A text. Repeatable, once per row of the batch.")
+        list[str] | None,
+        Option(metavar='"..."', help="Tokenize this text. Repeat the flag for each row of the batch."),
     ] = None,
     text_pair: Annotated[
-        str | None, Option(metavar='"..."', help="A second segment, such as a question's context.")
+        str | None, Option(metavar='"..."', help="The second text of a pair, such as a question's context.")
     ] = None,
     tokenizer: Annotated[
-        str | None, Option(metavar="NAME_OR_FILE", help="A hub model, or its tokenizer.json.")
+        str | None,
+        Option(
+            metavar="NAME_OR_FILE", help="Tokenize --text with this Hugging Face model or tokenizer.json."
+        ),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", min=0, help="For the random inputs.")] = 0,
+    seed: Annotated[int, Option(metavar="N", min=0, help="The seed from which random inputs are drawn.")] = 0,
 ) -> None:
     """Write valid inputs for a static model: from text, from your data, or at random.
 

@@ -1,4 +1,4 @@
-"""`rules`."""
+"""The `rules` command. docs/rules.md describes the rules in the same words."""
 
 import inspect
 from typing import TYPE_CHECKING, Annotated
@@ -50,15 +50,18 @@ def list_rules(
 
 
 def targets_text(rule: "Rule") -> str:
+    """Name the targets for which the rule runs, or the flag that it needs."""
     return "--enable" if rule.opt_in else ", ".join(rule.targets)
 
 
 def operators_text(rule: "Rule") -> str:
+    """List the first few operators that the rule matches."""
     names = [name.removeprefix("com.microsoft.").replace("*", "any") for name in rule.operators]
     return ", ".join(names[:MOST_OPERATORS]) + (", ..." if len(names) > MOST_OPERATORS else "")
 
 
 def safety_text(rule: "Rule") -> str:
+    """Say whether the rule is exact, conditional or approximate, and on what terms."""
     if rule.bound:
         return f"approximate, within {rule.bound:.1%}: {rule.assumes}"
     conditions = [f"the circuit checks that {rule.checks}" if rule.checks else "", rule.assumes]

@@ -1,17 +1,19 @@
-"""`solidity`."""
+"""The `solidity` command."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from onnxsurgeon.cli.circuit import Folder
+from onnxsurgeon.cli.arguments import Folder
 from onnxsurgeon.cli.terminal import columns, command, progress, say, section, warn
 
 
 def solidity(
     folder: Folder,
-    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where the two contracts go.")],
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FOLDER", help="Write the two contracts to this folder.")
+    ],
 ) -> None:
     """Write contracts that verify a proof on an EVM chain and return its outputs. The circuit must be one part.
 

@@ -1,4 +1,4 @@
-"""`ezkl STAGE`."""
+"""The `ezkl STAGE` command."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,16 +19,24 @@ if TYPE_CHECKING:
 def ezkl_stage(
     stage: Annotated[
         Literal["compile", "witness", "mock", "srs", "setup", "prove", "verify", "digest"],
-        Argument(metavar="STAGE", help="compile, witness, mock, srs, setup, prove, verify or digest."),
+        Argument(
+            metavar="STAGE",
+            help="The stage to run: compile, witness, mock, srs, setup, prove, verify or digest.",
+        ),
     ],
     folder: Annotated[
         Path,
         Argument(
-            metavar="FOLDER", help="With model.onnx, input.json and settings.json. For digest, a model."
+            metavar="FOLDER",
+            help="The folder that holds model.onnx, input.json and settings.json. For digest, name a model instead.",
         ),
     ],
     srs: Annotated[
-        Path | None, Option(metavar="FILE", help="Default: the trial SRS that the srs stage writes.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Use this structured reference string (SRS) instead of the trial one that the srs stage writes.",
+        ),
     ] = None,
     tolerance: Tolerance = 0.02,
     guessable_input: Annotated[

@@ -1,4 +1,4 @@
-"""The only way to the terminal. Whatever comes from a model is printed as text."""
+"""All printing goes through here, so that a name from a model can never act as a control sequence or as markup."""
 
 import contextlib
 import json
@@ -21,22 +21,27 @@ FORMAT_VERSION = 1  # of what --json prints
 
 
 def say(text: str = "", style: str = "") -> None:
+    """Print one line."""
     _print(Text(as_text(text), style), stderr=False)
 
 
 def section(label: str, lines: Iterable[str], style: str = "") -> None:
+    """Print lines with a label in the margin of the first. Nothing is printed if there are no lines."""
     for index, line in enumerate(lines):
         head = (label if index == 0 else "").ljust(LABEL_WIDTH)
         _print(Text.assemble((head, "bold"), (as_text(line), style)), stderr=False)
 
 
 def columns(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Return the rows as lines in which the cells are aligned."""
     table = [[as_text(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*table)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in table]
 
 
 def print_json(content: Mapping[str, Any]) -> None:
+    """Print the content with its format version. JSON has no infinity, so that becomes null."""
+
     def finite(item: Any) -> Any:
         if isinstance(item, dict):
             return {key: finite(value) for key, value in item.items()}
@@ -48,10 +53,12 @@ def print_json(content: Mapping[str, Any]) -> None:
 
 
 def warn(text: str) -> None:
+    """Print a warning to stderr."""
     _print(Text.assemble(("warning: ", "bold yellow"), as_text(text)), stderr=True)
 
 
 def fail(error: SurgeonError) -> None:
+    """Print an error and its advice to stderr."""
     advice = as_text(error.advice)
     # A file that cannot be read gets one line; a model that cannot be fixed has more to say.
     tail = (" " if error.exit_code == 2 else "\n  ") + advice if advice else ""
@@ -60,7 +67,10 @@ def fail(error: SurgeonError) -> None:
 
 @contextlib.contextmanager
 def progress(plain_lines: bool = False) -> Iterator[Progress]:
-    """A spinner on a terminal. Elsewhere a line per step if the steps take minutes, and nothing otherwise."""
+    """Yield a function that is told of each step. On a terminal it updates a spinner.
+
+    Elsewhere it prints nothing, or with `plain_lines` a line per step, for commands whose steps take minutes.
+    """
     console = Console(stderr=True)
     if console.is_terminal and not console.no_color:
         with console.status("reading") as status:
@@ -73,7 +83,9 @@ def progress(plain_lines: bool = False) -> Iterator[Progress]:
 
 @contextlib.contextmanager
 def bar() -> Iterator[Callable[[int, int], None]]:
-    """Is told how many parts are done, of how many. Where a bar cannot be drawn, it prints a line per tenth."""
+    """Yield a function that is told how many parts are done, of how many. It draws a bar, or prints a line per
+    tenth.
+    """
     console = Console(stderr=True)
     if not console.is_terminal or console.no_color:
 
@@ -101,7 +113,7 @@ def bar() -> Iterator[Callable[[int, int], None]]:
 
 
 def command(words: Iterable[object]) -> str:
-    """A command that is safe to paste into a shell."""
+    """Join the words into a command that is safe to paste into a shell."""
 
     def escaped(character: re.Match[str]) -> str:
         return "".join(f"\\x{byte:02x}" for byte in character[0].encode(errors="surrogateescape"))
@@ -115,6 +127,7 @@ def command(words: Iterable[object]) -> str:
 
 
 def as_text(text: str) -> str:
+    """Replace each character that a terminal would not print as itself by its escape."""
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in UNPRINTABLE else c for c in text)
 
 

@@ -1,4 +1,4 @@
-"""`tune`."""
+"""The `tune` command."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,9 +9,10 @@ from onnxsurgeon.cli.arguments import Label, Model, Tokenizer, Tolerance
 from onnxsurgeon.cli.terminal import progress, say, section, warn
 from onnxsurgeon.errors import byte_text
 
+# For each of ezkl's visibilities, the words for what a proof then shows.
 WHAT_IS_SHOWN = {
     "input_visibility": {"private": "some input that is not shown, though a guess of it can be tested", "public": "this public input", "hashed": "a secret input with this hash"},
-    "param_visibility": {"fixed": "this model, weights included,", "private": "a model of this shape, with any weights that the prover likes,", "hashed": "the model whose weights have this hash"},
+    "param_visibility": {"fixed": "this model, weights included,", "private": "a model of this architecture, with any weights that the prover likes,", "hashed": "the model whose weights have this hash"},
     "output_visibility": {"public": "these public outputs", "private": "outputs that stay secret", "hashed": "outputs with this hash"},
 }  # fmt: skip
 ENOUGH_SAMPLES = 30
@@ -23,9 +24,15 @@ EMBEDDINGS_OUTSIDE = (
 
 def tune(
     model: Model,
-    output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="ezkl's settings.")],
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="FILE", help="Write ezkl's settings to this file.")
+    ],
     data: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Your own samples; the last is held out. Repeatable.")
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="A file of samples to tune on. The last sample is held out as a test. May be repeated.",
+        ),
     ] = None,
     label: Label = None,
     tokenizer: Tokenizer = None,
@@ -34,13 +41,13 @@ def tune(
         Literal["private", "public", "hashed"], Option(help="What a proof shows of the input.")
     ] = "private",
     param_visibility: Annotated[
-        Literal["fixed", "private", "hashed"], Option(help="Of the weights.")
+        Literal["fixed", "private", "hashed"], Option(help="What a proof shows of the weights.")
     ] = "fixed",
     output_visibility: Annotated[
-        Literal["public", "private", "hashed"], Option(help="Of the outputs.")
+        Literal["public", "private", "hashed"], Option(help="What a proof shows of the outputs.")
     ] = "public",
 ) -> None:
-    """Write the cheapest ezkl settings whose witness is within a tolerance and passes mock.
+    """Write the cheapest ezkl settings whose witness is within a tolerance and satisfies the circuit.
 
     \b
     Examples:

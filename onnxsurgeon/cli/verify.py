@@ -1,4 +1,4 @@
-"""`verify`."""
+"""The `verify` command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,14 +15,17 @@ if TYPE_CHECKING:
 
 
 def verify(
-    proof: Annotated[Path, Argument(metavar="PROOF.json", help="What `prove` wrote.", show_default=False)],
+    proof: Annotated[
+        Path, Argument(metavar="PROOF.json", help="The proof that `prove` wrote.", show_default=False)
+    ],
     key: Annotated[Path, Option(metavar="FILE", help="The verifier.key of the model that you trust.")],
     trial_srs: Annotated[
-        bool, Option("--trial-srs", help="Accept a key whose maker can forge proofs.")
+        bool,
+        Option("--trial-srs", help="Accept a key from a trial SRS, although its maker can forge proofs."),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check a proof, and print what it shows. Exits with 1 on any proof that it does not accept.
+    """Check a proof, and print what it shows. The exit code is 1 if the proof is rejected.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""How tensors, errors and sizes are put, in every command."""
+"""The phrases for tensors, errors and times that several commands share."""
 
 import math
 import re
@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from onnxsurgeon.proving.formats import Port
     from onnxsurgeon.surgery.checks.fidelity import Fidelity
 
-SHOWN_VALUES, SHOWN_RANGES = 10, 32
+SHOWN_VALUES = 10
+SHOWN_RANGES = 32
 
 
 def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
-    """One line for tensors that differ only in their layer's number."""
+    """Describe each tensor in a line. Tensors that differ only in their layer's number share one."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for x in tensors:
         groups.setdefault((re.sub(r"\d+", "*", x.name), x.type, shape_text(x.shape)), []).append(x.name)
@@ -30,6 +31,8 @@ def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
 
 
 def range_lines(ranges: Sequence["ColumnRange"]) -> list[str]:
+    """Give the range of each column in a line, up to a limit."""
+
     def text(x: "ColumnRange") -> str:
         return "no range of its own" if math.isinf(x.high) else f"{x.low:.9g} to {x.high:.9g}"
 
@@ -38,22 +41,25 @@ def range_lines(ranges: Sequence["ColumnRange"]) -> list[str]:
 
 
 def figures(error: float | None, same_winner: float | None) -> list[str]:
+    """Return the phrases for a check's error and its share of equal winners, as far as it has them."""
     winner = [] if same_winner is None else [f"same winner at {same_winner:.0%} of positions"]
     return [] if error is None else [f"error {error:.2g}", *winner]
 
 
 def duration(seconds: float) -> str:
+    """Write a time in seconds, minutes or hours."""
     if seconds < 100:
         return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
 
 
 def percent(share: float) -> str:
-    """Never rounded up to 100%."""
+    """Write a share as a percentage, rounded down, so that only the whole is 100%."""
     return f"{math.floor(share * 1e4 + 1e-6) / 100:g}%"
 
 
 def label_lines(fidelity: "Fidelity") -> list[str]:
+    """Say how many labels are the original's, if the model gives labels."""
     if fidelity.same_label is None:
         return []
     others = listed(map(str, fidelity.samples_with_other_labels))
@@ -62,6 +68,7 @@ def label_lines(fidelity: "Fidelity") -> list[str]:
 
 
 def error_text(fidelity: "Fidelity") -> str:
+    """Say how large the worst error is, and in which sample."""
     masked = "; masked positions left out" if fidelity.masked else ""
     worst = f", in sample {fidelity.worst_sample}" if fidelity.error else ""
     return f"at most {share_text(fidelity.error)} of an output's largest magnitude{worst}{masked}"
@@ -73,6 +80,8 @@ def value_lines(
     winners: Mapping[str, Sequence[object]],
     digits: int = 6,
 ) -> list[str]:
+    """Give the first values of each tensor in a line, with its labels and winners."""
+
     def text(port: "Port") -> str:
         items = [
             f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in values[port.name].ravel().tolist()
@@ -86,6 +95,7 @@ def value_lines(
 
 
 def accuracy_text(found: "Accuracy") -> str:
+    """Give the circuit's accuracy beside the original's."""
     shown = percent if found.measure == "accuracy" else "{:,.6g}".format
     original = (
         "--against MODEL adds the original's"

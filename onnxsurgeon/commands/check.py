@@ -1,4 +1,4 @@
-"""`check`: the real backends on any ONNX file."""
+"""`check`: runs the real backends on any ONNX file, and finds the node at which one fails."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -58,12 +58,18 @@ def check(
 
 
 class _Checker:
+    """Runs the checks in order. Each later one uses the samples and the results that onnxruntime gave."""
+
     def __init__(self, source: Source, data: Data | None, tokenizer: str | None, scratch: Path) -> None:
-        self._source, self._data, self._tokenizer, self._scratch = source, data, tokenizer, scratch
+        self._source = source
+        self._data = data
+        self._tokenizer = tokenizer
+        self._scratch = scratch
 
     def checks(
         self, against: Source | None, target: str, witness: bool, progress: Progress
     ) -> Iterator[Check]:
+        """Yield each check's outcome, and stop after a failure that leaves nothing to check."""
         if symbols := listed(symbolic_sizes(self._source.inputs)):
             detail = f"a circuit needs numbers where the inputs have {symbols}"
             yield Failure("sizes", True, detail, cure="`onnxsurgeon inspect` suggests a fix command")
@@ -75,7 +81,8 @@ class _Checker:
         except CannotFix as error:
             yield Failure("graph", True, error.message, cure=error.advice)
             return
-        self._interface, self._prefixes = Interface(surgery), Prefixes(surgery, self._scratch)
+        self._interface = Interface(surgery)
+        self._prefixes = Prefixes(surgery, self._scratch)
         progress("running onnxruntime")
         try:
             self._given, self._results = fitting_samples(
@@ -105,7 +112,9 @@ class _Checker:
         )
 
     def _draw(self, spread: Spread) -> list[Tensors]:
-        """On ezkl's own grid, so that a step function sees the same input on both sides."""
+        """Return the user's samples, or random ones that are exact at ezkl's scale, so that both sides see the
+        same input.
+        """
         if self._data is not None:
             return self._interface.read_all(self._data, self._tokenizer)
         samples = [self._interface.generate(seed, bool(seed), spread) for seed in (0, 1)]
@@ -121,7 +130,8 @@ class _Checker:
         return samples
 
     def _against(self, original: Source) -> Check:
-        own, names = [x.name for x in self._interface.inputs], self._source.output_names
+        own = [x.name for x in self._interface.inputs]
+        names = self._source.output_names
         theirs = [*(value.name for value in original.inputs), *original.output_names]
         if strangers := [name for name in [*own, *names] if name not in theirs]:
             return Failure("original", True, f"it has no {listed(strangers)}")
@@ -129,8 +139,8 @@ class _Checker:
         declared = [rule for rule in all_rules() if rule.name in notes.read(model, notes.INEXACT_RULES)]
         try:
             inputs, others = at_sizes_of(original, self._interface.inputs, names)
-            runner, last_token = Original(original, names, self._scratch), notes.read(model, notes.LAST_TOKEN)
-            reference = Reference(runner, inputs, declared, last_token)
+            runner = Original(original, names, self._scratch)
+            reference = Reference(runner, inputs, declared, notes.read(model, notes.LAST_TOKEN))
             if not all(reference.run([others | given for given in self._given])):
                 return Failure("original", True, "it fails on inputs that this model takes")
         except CannotFix as error:
@@ -180,7 +190,7 @@ class _Checker:
         )
 
     def _located(self, found: Check, locate: Callable[[Tensors], str | None]) -> Check:
-        """With the node that the backend names, or else the one that a search finds."""
+        """Add to a failure the node that the backend names, or else the one that a search finds."""
         if not isinstance(found, Failure) or "memory" in (message := found.backend_message or ""):
             return found
         named = messages.node_named_in(message)

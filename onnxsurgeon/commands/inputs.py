@@ -1,4 +1,4 @@
-"""`inputs`: one set of inputs for a model, from text, from a file or at random."""
+"""`inputs`: writes one set of inputs for a model, from text, from a data file or at random."""
 
 import json
 import zipfile
@@ -33,14 +33,17 @@ def write_inputs(
     sample: int | None = None,
     label: str | None = None,
 ) -> tuple[list[Input], list[str]]:
-    """Returns what the model takes, and remarks on the values."""
+    """Write the inputs as ezkl's JSON or as .npz. Return the inputs that the model takes, and warnings on the
+    values.
+    """
     if bool(texts) != bool(tokenizer) or (texts and data) or (pair and not texts):
         raise BadInput(
             "these flags do not go together.", "Give --text with --tokenizer, or --data, or neither."
         )
     source = load(model)
     refuse_overwriting(output, source.files, "-o")
-    interface, remarks = static_interface(source), list[str]()
+    interface = static_interface(source)
+    remarks: list[str] = []
     if tokenizer:
         given, remarks = interface.from_text(texts, pair, tokenizer, seed)
     elif data:
@@ -54,7 +57,7 @@ def write_inputs(
 
 
 def _generated(interface: Interface, seed: int) -> Tensors:
-    """Only a run tells whether an input meets the checks in the circuit."""
+    """Return a random input that meets the checks in the circuit. Only running the model tells whether one does."""
     if not has_checks(interface.model):
         return interface.generate(seed)
     source = interface.surgery.source
@@ -75,7 +78,9 @@ def _generated(interface: Interface, seed: int) -> Tensors:
 
 
 def _write(feeds: Tensors, path: Path, is_marked: bool) -> None:
-    """The mark says that the file holds indices and flags for missing values, so that it is read back as that."""
+    """Write the file. A mark says that it holds indices and flags for missing values, so that it is read back
+    as such.
+    """
     with staged(path, private=True) as draft:
         if path.suffix.lower() == ".npz":
             # Not np.savez, whose own parameter names an input could have.

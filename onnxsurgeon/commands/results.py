@@ -1,4 +1,4 @@
-"""What `run` makes of its results: their accuracy, and a CSV file."""
+"""What `run` does with its results: it measures their accuracy against known truths, and writes them as CSV."""
 
 import csv
 import re
@@ -14,19 +14,19 @@ from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.formats import Port
 
-Truth = tuple[str, float | None]  # as it is written, and as a number
+Truth = tuple[str, float | None]  # a row's true label or value, as it is written and as a number
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Over the rows that have a truth and a result."""
+    """How well the circuit and the original predict the truths, over the rows that have both a truth and a result."""
 
     output: str
     measure: str  # "accuracy", or for a number "mean absolute error"
     rows: int
     circuit: float
     original: float | None  # None only for a folder that keeps no original
-    unknown_truths: list[str]  # that no output could equal
+    unknown_truths: list[str]  # the truths that no output could equal
 
 
 def accuracy(
@@ -36,7 +36,12 @@ def accuracy(
     originals: Mapping[int, Tensors] | None,
     samples: int,
 ) -> Accuracy | None:
-    """Results are by sample, with their strings spelt out. A sample may be a batch of rows."""
+    """Compare the results with the truths, or return None if no row has both.
+
+    The results are by sample, with strings in place of their indices. A sample may be a batch of rows. The
+    output that counts is the first whole number per row, or else the first row of scores, or else the first
+    float per row.
+    """
     batch = len(truths) // samples
     whole = [y for y in outputs if not y.type.startswith("float") and y.size == batch]
     scores = [y for y in ports.scored(outputs) if y.size == batch * y.shape[-1]]
@@ -81,7 +86,7 @@ def _unknown(port: Port, truths: Sequence[Truth], is_label: bool) -> list[str]:
         given = listed(port.names or port.labels) if names else "numbers"
         raise BadInput(
             f"the column of truths holds {listed(unknown, 3) or 'nothing'}, and {port.name} gives {given}.",
-            "Check --label.",
+            "Check that --label names the right column.",
         )
     return unknown
 
@@ -93,6 +98,7 @@ def write_csv(
     refused: Mapping[int, str],
     mismatches: Mapping[int, str],
 ) -> None:
+    """Write a row for each sample: its outputs, why it was refused, and how it differs from the original."""
     header = [name for port in outputs for name in _column_names(port)]
     with staged(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
@@ -112,7 +118,6 @@ def _column_names(port: Port) -> list[str]:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would take it for a formula."""
-    return (
-        f"'{text}" if re.match(r"\s*[=+@-]|[\t\r]", text) and not re.fullmatch(r"[+-][0-9.]+", text) else text
-    )
+    """Put an apostrophe before a text that a spreadsheet would take for a formula."""
+    is_formula = re.match(r"\s*[=+@-]|[\t\r]", text) and not re.fullmatch(r"[+-][0-9.]+", text)
+    return f"'{text}" if is_formula else text

@@ -1,6 +1,5 @@
-"""The folder that ezkl's stages work in, and what its files say of a proof's worth."""
+"""The folder that ezkl's stages work in, and the warnings that its SRS and its settings call for."""
 
-import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -9,10 +8,16 @@ from typing import Any
 
 from onnxsurgeon.errors import BadInput
 
-MODEL, INPUT, SETTINGS = "model.onnx", "input.json", "settings.json"
-CIRCUIT, WITNESS, PROOF = "model.compiled", "witness.json", "proof.json"
-SRS, PROVING_KEY, VERIFYING_KEY = "trial.srs", "pk.key", "vk.key"
-TRIAL_MARK = b"\nonnxsurgeon: a trial SRS\n"  # after the points, where ezkl does not read
+MODEL = "model.onnx"
+INPUT = "input.json"
+SETTINGS = "settings.json"
+CIRCUIT = "model.compiled"
+WITNESS = "witness.json"
+PROOF = "proof.json"
+SRS = "trial.srs"
+PROVING_KEY = "pk.key"
+VERIFYING_KEY = "vk.key"
+TRIAL_MARK = b"\nonnxsurgeon: a trial SRS\n"  # appended after the points, where ezkl does not read
 
 TRIAL_SRS = (
     "a locally generated SRS is for trying things out: its maker can forge proofs. "
@@ -26,18 +31,21 @@ FREIVALDS = (
 
 @dataclass(frozen=True)
 class Folder:
+    """The folder as one stage sees it. `given_srs` is a file that takes the place of the folder's trial SRS."""
+
     path: Path
     stage: str
     given_srs: Path | None
 
     def file(self, name: str) -> Path:
-        """One that the stage needs."""
+        """Return the path of a file that the stage needs. Raise `BadInput` if it is missing."""
         path = self.given_srs if name == SRS and self.given_srs else self.path / name
         if not path.is_file():
             raise BadInput(f"{self.stage} needs {path}, which is missing.", "Run the stages before it.")
         return path
 
     def read(self, name: str) -> dict[str, Any]:
+        """Parse a JSON file that the stage needs."""
         try:
             content = json.loads(self.file(name).read_bytes())
         except (OSError, ValueError, RecursionError) as error:
@@ -47,16 +55,13 @@ class Folder:
         return content
 
     def srs_warnings(self) -> list[str]:
+        """Warn if the SRS is a trial one, by its mark or by its name."""
         path = self.file(SRS)
         with path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - len(TRIAL_MARK), 0))
             return [TRIAL_SRS] if file.read() == TRIAL_MARK or path.resolve().name == SRS else []
 
     def settings_warnings(self) -> list[str]:
+        """Warn if the settings use Freivalds' check."""
         columns = self.read(SETTINGS).get("einsum_params", {}).get("total_einsum_col_size")
         return [FREIVALDS] if columns else []
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""`ezkl STAGE`: the steps from settings to a proof, for pipeline.mk. ezkl's PyPI package has no command line."""
+"""`ezkl STAGE`: ezkl's stages from settings to a proof, for pipeline.mk. ezkl's PyPI package has no command line."""
 
 import json
 from collections.abc import Callable
@@ -22,12 +22,12 @@ from onnxsurgeon.commands.ezkl.folder import (
     VERIFYING_KEY,
     WITNESS,
     Folder,
-    digest,
 )
 from onnxsurgeon.commands.ezkl.verify import Verified, verify
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.model.files.atomic import cut_short, scratch_folder, staged
 from onnxsurgeon.model.files.load import Source, load
+from onnxsurgeon.model.files.save import sha256
 from onnxsurgeon.surgery.checks.compare import witness_agreement
 from onnxsurgeon.surgery.interface import static_interface
 
@@ -36,6 +36,8 @@ TUNE_AGAIN = "Tune the settings on samples like this input, and make new keys."
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a stage reports. Only the verify stage fills `verified`."""
+
     summary: str
     warnings: list[str] = field(default_factory=list)
     verified: Verified | None = None
@@ -66,8 +68,8 @@ def run_stage(
 
 
 def model_digests(model: Path) -> list[str]:
-    """Of the file and of its external data, whose names only the file knows."""
-    return [f"{digest(path)}  {path.name}" for path in sorted(load(model).files, key=lambda path: path.name)]
+    """Return a line with the SHA-256 of the model's file, and one for each file of its external data."""
+    return [f"{sha256(path)}  {path.name}" for path in sorted(load(model).files, key=lambda path: path.name)]
 
 
 def _compile(folder: Folder) -> Outcome:
@@ -132,7 +134,9 @@ def _verify(folder: Folder) -> Outcome:
 
 
 def _make_witness(folder: Folder, witness: Path) -> tuple[Source, Tensors]:
-    """ezkl gets the values as we read and checked them, and never the user's file."""
+    """Write the witness of the folder's input. ezkl gets the values as we read and checked them, never the
+    user's file.
+    """
     source = load(folder.file(MODEL))
     interface = static_interface(source)
     feeds = interface.feeds(interface.read(folder.file(INPUT)))
@@ -144,7 +148,7 @@ def _make_witness(folder: Folder, witness: Path) -> tuple[Source, Tensors]:
 
 
 def _check_lookups(folder: Folder, witness: prover.Witness) -> None:
-    """ezkl computes beyond its tables, and fails only in the proof."""
+    """Refuse a witness that leaves the lookup tables. ezkl computes beyond them, and would fail only in the proof."""
     low, high = _setting(folder, "lookup_range")
     if outside := [end for end in witness.lookup_range if end and not low <= end <= high]:
         raise CannotFix(
@@ -154,7 +158,7 @@ def _check_lookups(folder: Folder, witness: prover.Witness) -> None:
 
 
 def _current_witness(folder: Folder) -> Path:
-    """A witness is cheap beside a proof, so it is made again and compared."""
+    """Return the stored witness, if computing it again gives the same. That is cheap beside a proof."""
     stored = folder.read(WITNESS)
     with scratch_folder() as scratch:
         _make_witness(folder, scratch / WITNESS)

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 from onnxsurgeon.backends import instances, prover
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call
-from onnxsurgeon.commands.ezkl.folder import MODEL, PROOF, SETTINGS, SRS, VERIFYING_KEY, Folder, digest
+from onnxsurgeon.commands.ezkl.folder import MODEL, PROOF, SETTINGS, SRS, VERIFYING_KEY, Folder
 from onnxsurgeon.errors import CannotFix, SurgeonError, listed
 from onnxsurgeon.model.files import notes
 from onnxsurgeon.model.files.load import load
+from onnxsurgeon.model.files.save import sha256
 
 DISTRUST = "Do not trust this file; ask for the proof as ezkl wrote it."
 SHOWS_NOTHING = (
@@ -17,7 +18,9 @@ SHOWS_NOTHING = (
 
 @dataclass(frozen=True)
 class Labels:
-    """From the model beside the proof. Nothing binds it to the key, so it supplies no values."""
+    """The names of the tensors, from the model beside the proof. Nothing binds that to the key, so it gives no
+    values.
+    """
 
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
@@ -26,6 +29,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class Verified:
+    """What an accepted proof states, and the files on which that rests."""
+
     statement: instances.Statement
     labels: Labels
     trusted: dict[str, str]  # the SHA-256 of each file
@@ -33,6 +38,7 @@ class Verified:
 
 
 def verify(folder: Folder) -> Verified:
+    """Have ezkl verify the folder's proof, and check that its readable values are the ones that it proves."""
     trusted = [folder.file(name) for name in (SETTINGS, VERIFYING_KEY, SRS)]
     try:
         call(prover.run, "verify", *map(str, [folder.file(PROOF), *trusted]))
@@ -50,7 +56,7 @@ def verify(folder: Folder) -> Verified:
     return Verified(
         statement,
         _labels(folder),
-        {str(path): digest(path) for path in trusted},
+        {str(path): sha256(path) for path in trusted},
         settings["run_args"]["param_visibility"] == "Private",
     )
 
