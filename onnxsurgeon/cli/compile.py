@@ -64,7 +64,9 @@ def compile(
     wanted_ranges = flags.ranges(ranges or [])
     with progress() as step:
         source = load(model)
-        compilation = Compilation(source, chosen(source.output_names), labelled(data, label), tokenizer, step)
+        compilation = Compilation.start(
+            source, chosen(source.output_names), labelled(data, label), tokenizer, step
+        )
         circuit = compilation.run(output, budget, public_input, wanted_ranges)
     say(f"wrote {output}", "bold green")
     _show(circuit, public_input)

@@ -8,6 +8,7 @@ from typer import Option
 from onnxsurgeon.cli.arguments import Label, Model, Tokenizer, Tolerance
 from onnxsurgeon.cli.terminal import progress, say, section, warn
 from onnxsurgeon.errors import byte_text
+from onnxsurgeon.options import ENOUGH_SAMPLES
 
 # For each of ezkl's visibilities, the words for what a proof then shows.
 WHAT_IS_SHOWN = {
@@ -15,7 +16,6 @@ WHAT_IS_SHOWN = {
     "param_visibility": {"fixed": "this model, weights included,", "private": "a model of this architecture, with any weights that the prover likes,", "hashed": "the model whose weights have this hash"},
     "output_visibility": {"public": "these public outputs", "private": "outputs that stay secret", "hashed": "outputs with this hash"},
 }  # fmt: skip
-ENOUGH_SAMPLES = 30
 EMBEDDINGS_OUTSIDE = (
     "the embeddings are outside the circuit: a proof shows the result for some rows, "
     "and not that they belong to any tokens"

@@ -1,4 +1,4 @@
-"""A compiled circuit: `run`, `setup` and `prove`."""
+"""A compiled circuit, and the commands on it: `run`, `setup`, `prove` and `solidity`."""
 
 import shlex
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -35,7 +35,7 @@ from onnxsurgeon.proving.prover import Prover
 from onnxsurgeon.proving.solidity import Contracts, contracts
 from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
 
-WITNESSES_AT_ONCE = 16
+WITNESSES_AT_ONCE = 16  # the samples that `run --witness` holds in memory together
 UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compile`, or state their --range."
 MISMATCH = (
     "Compile with a lower --tolerance. To prove the circuit's result all the same, give --allow-mismatch."
@@ -49,39 +49,46 @@ KEEPS_NO_ORIGINAL = (
     "Compile the model again"
 )
 
-# Is told of the work ahead and how many parts are done: once before it begins, and then after each part.
+# Is called with the forecast and the number of parts that are done: once before the work begins, and then after each part.
 Watcher = Callable[[Forecast, int], object]
 
 
 @dataclass(frozen=True)
 class Run:
+    """The results of `Circuit.run`. The dictionaries are keyed by the sample's index."""
+
     outputs: list[Tensors | None]  # for each sample; None for one that is refused
-    refused: dict[int, str]  # why, by sample
+    refused: dict[int, str]  # why a sample has no proof
     fidelity: Fidelity | None  # None only for a folder that keeps no original
-    accuracy: Accuracy | None  # with `label`
-    mismatches: dict[
-        int, str
-    ]  # by sample, how a result that `prove` would refuse differs from the original's
+    accuracy: Accuracy | None  # None without `label`
+    mismatches: dict[int, str]  # how a result that `prove` would refuse differs from the original's
 
 
 def load(path: StrPath) -> "Circuit":
-    """The circuit that `compile` wrote to a folder."""
-    return Circuit(Path(path))
+    """Open the circuit that `compile` wrote to a folder, and check that its files are whole."""
+    return Circuit(CircuitFolder.open(Path(path)))
 
 
 class Circuit:
-    """Data is a file, arrays by input name, one array for the only input, or with a tokenizer a list of texts."""
+    """A compiled model, which can be run, set up and proved. `compile` and `load` return one.
 
-    def __init__(self, path: Path) -> None:
-        self._folder = CircuitFolder.open(path)
-        self.path, self.key_path = self._folder.path, self._folder.path / KEY
-        self._prover, self._schema = Prover(self._folder), self._folder.schema
-        self.inputs, self.outputs = self._schema.taken, self._folder.manifest.outputs
-        self.warnings: list[str] = []  # of the last call
+    Its methods take `data` as a path, as arrays by input name, as one array for the only input, or with a
+    tokenizer as a list of texts.
+    """
+
+    def __init__(self, folder: CircuitFolder) -> None:
+        self._folder = folder
+        self._prover = Prover(folder)
+        self._schema = folder.schema
+        self.path = folder.path
+        self.key_path = folder.path / KEY
+        self.inputs = folder.schema.taken
+        self.outputs = folder.manifest.outputs
+        self.warnings: list[str] = []  # those of the last call
 
     @property
     def forecast(self) -> Forecast:
-        """What a proof will take on this machine."""
+        """The time, memory and disk that a proof is expected to take on this machine."""
         with ExitStack() as stack:
             return forecast(self._folder, self._prover.workers(None, stack).count)
 
@@ -97,8 +104,8 @@ class Circuit:
     ) -> Run:
         """Compute exactly what the circuit will, and compare that with the original, or with the model `against`.
 
-        With `witness`, ezkl must arrive at the same integers.
-        `label` names a table's column of truths, and `output` a CSV file for the results.
+        With `witness`, ezkl must arrive at the same integers. `label` names a table's column of true answers,
+        and `output` a CSV file for the results.
         """
         if output is not None:
             original = files_of(against) if isinstance(against, str | Path) else set()
@@ -116,7 +123,8 @@ class Circuit:
         else:
             answers = comparison.answers_of(against, self._folder, accepted)
         compared = comparison.compared(self._folder, results, answers) if answers else None
-        ours, theirs = self._spelt(results), self._spelt(answers.expected) if answers else None
+        ours = self._spelt(results)
+        theirs = self._spelt(answers.expected) if answers else None
         truths = Columns(data, self.inputs).truths() if label is not None else []
         done = Run(
             [ours.get(at) for at in range(len(samples))],
@@ -139,19 +147,23 @@ class Circuit:
         cluster: str | None = None,
         watcher: Watcher | None = None,
     ) -> Path:
-        """Make the keys, once for any number of proofs. Returns the verifier's."""
+        """Make the keys, once for any number of proofs, and return the path of the verifier's key.
+
+        By default ezkl downloads the public SRS. `srs` names a copy of it, and `trial_srs` makes one whose
+        maker can forge proofs. `cluster` is the address of a Dask scheduler.
+        """
         require_extra("ezkl", "ezkl")
         if srs is not None and trial_srs:
-            raise BadInput("--srs and --trial-srs do not go together.", "Give one.")
+            raise BadInput("--srs and --trial-srs do not go together.", "Give only one of them.")
         prover = self._prover
         chosen = reference_string.choose(prover.home, prover.logrows, Path(srs) if srs else None, trial_srs)
         self.warnings = list(reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs)))
         with ExitStack() as stack:
             workers = prover.workers(cluster, stack)
             ahead = forecast(self._folder, workers.count, prover.templates_without_keys(chosen), proves=False)
-            _follow(
-                prover.set_up(chosen, workers), ahead if cluster else ahead.fitting(self.path), 0, watcher
-            )
+            if not cluster:  # a cluster's keys go to its own disks
+                ahead = ahead.fitting(self.path)
+            _follow(prover.set_up(chosen, workers), ahead, 0, watcher)
         return self.key_path
 
     def prove(
@@ -166,13 +178,16 @@ class Circuit:
         allow_mismatch: bool = False,
         watcher: Watcher | None = None,
     ) -> dict[str, Any]:
-        """The proof, as JSON's lists and dictionaries. With `output` it is written too, and an interrupted call resumes.
+        """Prove the outputs for one input, and return the proof as parsed JSON.
+
+        With `output` the proof is written too, and a call that was interrupted resumes.
 
         `calldata` names a file for the same proof as a call of the contract that `solidity` writes. A result with
         another label than the original's, or beyond the tolerance, is refused unless `allow_mismatch` is true.
         """
         require_extra("ezkl", "ezkl")
-        prover, path = self._prover, Path(output) if output else None
+        prover = self._prover
+        path = Path(output) if output else None
         if calldata:
             require_one_part(self._folder)
             used = files_of(data) | self._folder.files | {Path(x) for x in (output, tokenizer) if x}
@@ -185,7 +200,8 @@ class Circuit:
         self._require_match(given, trace, allow_mismatch)
         if any(map(noise_reads_secrets, self._folder.wirings)):
             self.warnings.append(MAY_LEAK)
-        (key, srs), checkpoint = prover.key_and_srs(), Checkpoint()
+        key, srs = prover.key_and_srs()
+        checkpoint = Checkpoint()
         with ExitStack() as stack:
             if path:
                 refuse_overwriting(path, files_of(data) | self._folder.files, "-o")
@@ -197,7 +213,8 @@ class Circuit:
             new_keys = [] if cluster else prover.templates_without_keys(srs)
             ahead = forecast(self._folder, workers.count, new_keys, done=checkpoint.parts).fitting(self.path)
             _follow(prover.prove(trace, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher)
-            content = msgspec.json.encode(proof := prover.assemble(key, checkpoint, self._published(trace)))
+            proof = prover.assemble(key, checkpoint, self._published(trace))
+            content = msgspec.json.encode(proof)
             if path:
                 with staged(path) as draft:
                     draft.write_bytes(content + b"\n")
@@ -208,7 +225,7 @@ class Circuit:
         return dict(msgspec.json.decode(content))
 
     def solidity(self, folder: StrPath) -> Contracts:
-        """Write contracts that verify this circuit's proofs on an EVM chain. It must be set up, and one part."""
+        """Write contracts that verify this circuit's proofs on an EVM chain. It must be set up, and have one part."""
         require_extra("ezkl", "ezkl")
         require_one_part(self._folder)
         written = contracts(self._prover.verifier_key())
@@ -246,7 +263,7 @@ class Circuit:
         return {at: ports.spelt(self.outputs, found) for at, found in results.items()}
 
     def _refusals(self, samples: Sequence[Tensors], traces: Sequence[Trace]) -> dict[int, CannotFix]:
-        """By sample, why it has no proof and what would help."""
+        """For each sample that has no proof, return the reason and what would help."""
         found = {
             at: CannotFix(x.refusal, UNCALIBRATED if x.is_uncalibrated else "Correct the input.")
             for at, x in enumerate(traces)
@@ -263,13 +280,11 @@ class Circuit:
         return answers
 
     def _require_match(self, sample: Tensors, trace: Trace, allow_mismatch: bool) -> None:
-        results, answers = (
-            {0: ports.decoded(self.outputs, self._published(trace))},
-            self._kept_answers({0: sample}),
-        )
-        for mismatch in (
-            comparison.compared(self._folder, results, answers).mismatches.values() if answers else ()
-        ):
+        answers = self._kept_answers({0: sample})
+        if not answers:
+            return
+        results = {0: ports.decoded(self.outputs, self._published(trace))}
+        for mismatch in comparison.compared(self._folder, results, answers).mismatches.values():
             if not allow_mismatch:
                 raise CannotFix(
                     f"the circuit's result for this input is not the original's: {mismatch}.", MISMATCH

@@ -7,19 +7,20 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import onnx
 from onnx_ir import Value
 
 from onnxsurgeon import limits
+from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.compiler.quantize.accuracy import Examiner
 from onnxsurgeon.compiler.quantize.calibration import Calibration, calibrate, observe
 from onnxsurgeon.compiler.quantize.input_ranges import InputColumns, Stated
-from onnxsurgeon.compiler.quantize.preparation import prepare
+from onnxsurgeon.compiler.quantize.preparation import Prepared, prepare
 from onnxsurgeon.compiler.quantize.search import Design, best_design
 from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
 from onnxsurgeon.model.data import embeddings
@@ -33,9 +34,10 @@ from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.load import Source, load, path_of
 from onnxsurgeon.model.graph.values import dtype, is_float, size
-from onnxsurgeon.options import Budget, Options, Progress, StrPath
+from onnxsurgeon.options import ENOUGH_SAMPLES, Budget, Options, Progress, StrPath
 from onnxsurgeon.proving import ports, writing
 from onnxsurgeon.proving.equivalence import require_equivalent
+from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.proving.formats import ElementType, Port
 from onnxsurgeon.surgery.account import interface_changes
 from onnxsurgeon.surgery.checks.compare import TOLERANCE
@@ -47,15 +49,16 @@ from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
 from onnxsurgeon.surgery.engine.rule import EZKL, Rule
 from onnxsurgeon.surgery.passes import Surgery
 
-ENOUGH_SAMPLES = 30
-UNKNOWN = "(unknown)"
+UNKNOWN = "(unknown)"  # how a proof shows a public category that the model does not know
 
 
 @dataclass(frozen=True)
 class Summary:
-    bits: int  # of a usual tensor
+    """What `compile` chose and measured."""
+
+    bits: int  # the precision of a typical tensor
     samples: int
-    held_out: int  # these had no say in the ranges
+    held_out: int  # the samples that had no say in the ranges
     fidelity: Fidelity
     probes: int  # made-up inputs within the ranges, on which the circuit was compared with the model too
     probes_beyond_tolerance: int
@@ -67,8 +70,10 @@ class Summary:
 
 
 class Compiled(Circuit):
-    def __init__(self, path: Path, summary: Summary) -> None:
-        super().__init__(path)
+    """A circuit that has just been compiled, with the summary of that."""
+
+    def __init__(self, folder: CircuitFolder, summary: Summary) -> None:
+        super().__init__(folder)
         self.summary = summary
 
 
@@ -92,9 +97,10 @@ def compile(
     """
     if data is None:
         raise BadInput("compile needs samples to choose its ranges from.", "Give some as data=.")
-    chosen, budget = Options.from_keywords(options), Budget.of(tolerance, memory)
+    chosen = Options.from_keywords(options)
+    budget = Budget.of(tolerance, memory)
     with scratch_folder() as scratch:
-        compilation = Compilation(
+        compilation = Compilation.start(
             load(path_of(model, scratch)),
             chosen,
             labelled(data, label),
@@ -111,21 +117,41 @@ def compile(
 
 
 class Compilation:
+    """A static model and its samples, on their way to a circuit. `start` makes one, and `run` does the rest."""
+
     def __init__(
-        self, source: Source, options: Options, data: Data, tokenizer: str | None, progress: Progress = str
+        self,
+        prepared: Prepared,
+        schema: InputSchema,
+        samples: list[Tensors],
+        remarks: list[str],
+        progress: Progress,
     ) -> None:
+        self._prepared = prepared
+        self._surgery = prepared.surgery
+        self._model = prepared.surgery.model
+        self._schema = schema
+        self._samples = samples
+        self._remarks = remarks
+        self._progress = progress
+
+    @classmethod
+    def start(
+        cls, source: Source, options: Options, data: Data, tokenizer: str | None, progress: Progress = str
+    ) -> Self:
+        """Make the model static, and read the samples."""
         if options.target != EZKL:
-            raise BadInput("circuits are for ezkl.", "Leave out --target.")
+            raise BadInput("`compile` makes circuits only for ezkl.", "Leave out --target.")
         progress("folding and rewriting")
-        self._prepared, self._progress = prepare(source, options), progress
-        self._surgery = self._prepared.surgery
-        self._model, self._schema = self._surgery.model, _schema(self._surgery)
-        self._samples, self._remarks = self._schema.read(data, tokenizer)
-        self._schema = self._schema if tokenizer else self._schema.remembering(data)
+        prepared = prepare(source, options)
+        schema = _schema(prepared.surgery)
+        samples, remarks = schema.read(data, tokenizer)
+        return cls(prepared, schema if tokenizer else schema.remembering(data), samples, remarks, progress)
 
     def run(
         self, output: Path, budget: Budget, public_input: bool, wanted_ranges: Mapping[str, Sequence[float]]
     ) -> Compiled:
+        """Calibrate, search for the cheapest circuit within the budget, compare it with the original, and write it."""
         writing.require_writable(output)
         _require_publishable(self._model.outputs | (self._model.inputs if public_input else {}))
         feeds = list(map(self._schema.feeds, self._samples))
@@ -137,7 +163,8 @@ class Compilation:
             answers = self._answers(scratch)
             examiner = Examiner.of(calibration, answers, budget.tolerance)
             design = best_design(examiner, budget.memory, public_input, self._progress)
-        outputs, inputs = self._outputs(design), self._inputs(design) if public_input else []
+        outputs = self._outputs(design)
+        inputs = self._inputs(design) if public_input else []
         tolerance = self._tolerance(examiner.tolerance)
         fidelity = _checked_fidelity(answers, design, outputs, tolerance)
         contents = writing.Contents(
@@ -152,7 +179,8 @@ class Compilation:
         tried = [list(x.feeds.values()) for x in (*calibration.samples, *calibration.probes)]
         is_as_measured = functools.partial(require_equivalent, design.lowered.program, inputs=tried)
         writing.write(output, contents, is_as_measured, self._progress)
-        return Compiled(output, self._summary(calibration, design, fidelity, budget.tolerance))
+        summary = self._summary(calibration, design, fidelity, budget.tolerance)
+        return Compiled(CircuitFolder.open(output), summary)
 
     def _stated(self, wanted: Mapping[str, Sequence[float]], observed: Mapping[str, InputColumns]) -> Stated:
         stated = ranges.resolve(wanted, self._schema, observed)
@@ -167,7 +195,9 @@ class Compilation:
         return stated
 
     def _tolerance(self, searched: Tolerance) -> Tolerance:
-        """The search compared with what the rules made, so the bounds of the inexact ones come on top."""
+        """Return the tolerance against the original. The search compared with the rules' result, so their
+        bounds are added.
+        """
         share = searched.share + TOLERANCE + sum(rule.bound for rule in self._inexact_rules)
         return Tolerance(
             share, {name: x for name, x in searched.floors.items() if name in self._model.outputs}
@@ -180,7 +210,8 @@ class Compilation:
     def _summary(
         self, calibration: Calibration, design: Design, fidelity: Fidelity, tolerance: float
     ) -> Summary:
-        caches, probe_errors = listed(self._prepared.hidden_caches, 2), design.outcome.probe_errors
+        caches = listed(self._prepared.hidden_caches, 2)
+        probe_errors = design.outcome.probe_errors
         hidden = [f"left out the cache, which would give the input away ({caches}); --outputs can name it"]
         return Summary(
             bits=design.precision.bits,
@@ -197,7 +228,8 @@ class Compilation:
         )
 
     def _outputs(self, design: Design) -> list[Port]:
-        names, lowered = class_names(self._surgery.source.path), design.lowered
+        names = class_names(self._surgery.source.path)
+        lowered = design.lowered
         found = [
             ports.port(name, dtype(value).numpy(), y.shape, encoding)
             for (name, value), y, encoding in zip(
@@ -209,7 +241,9 @@ class Compilation:
         return [ports.described(x, classes.get(x.name, []), label_map.strings.get(x.name, [])) for x in found]
 
     def _inputs(self, design: Design) -> list[Port]:
-        """Floats are doubles here. A shorter type could print two inputs alike for which the outputs differ."""
+        """Describe the public inputs. Floats are doubles, since a shorter type could print two different inputs
+        alike.
+        """
         found = [
             ports.port(
                 name, np.dtype(float) if is_float(value) else dtype(value).numpy(), x.shape, x.encoding
@@ -222,7 +256,8 @@ class Compilation:
         return [ports.described(x, columns.get(x.name, []), strings.get(x.name, [])) for x in found]
 
     def _answers(self, scratch: Path) -> Answers:
-        model, (original, caveat) = self._model, reference_for(self._surgery, scratch)
+        model = self._model
+        original, caveat = reference_for(self._surgery, scratch)
         self._remarks += filter(None, [caveat])
         reference = Reference(original, model.original_inputs, [], model.last_token_outputs)
         others = sample(model.original_inputs, seed=0)
@@ -253,7 +288,9 @@ class Compilation:
 def _checked_fidelity(
     answers: Answers, design: Design, outputs: list[Port], tolerance: Tolerance
 ) -> Fidelity:
-    """Beside the original itself. Near-tied scores may name another winner, and whole numbers may not differ."""
+    """Compare the circuit with the original itself. Nearly tied scores may name another winner; whole numbers
+    must be equal.
+    """
     results = dict(enumerate(design.outcome.results))
     for at, mismatch in answers.compare(results, [], tolerance).mismatches.items():
         raise CannotFix(
@@ -277,8 +314,11 @@ def _require_publishable(values: dict[str, Value]) -> None:
 
 
 def _schema(surgery: Surgery) -> InputSchema:
-    """The model may be a fixed one, whose embeddings are outside already."""
-    model, source = surgery.model, surgery.source
+    """Describe how data becomes the model's inputs. The model may be a fixed one, whose embeddings are outside
+    already.
+    """
+    model = surgery.model
+    source = surgery.source
     stored = embeddings.load_tables(source.path) if notes.read(source.model, notes.EMBEDDINGS_OUTSIDE) else []
     ids = {lookup.input: lookup.ids for lookup in stored}
     taken = {(x := ids.get(own.name, own)).name: x for own in model.original_inputs_in_use}

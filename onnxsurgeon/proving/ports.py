@@ -1,4 +1,7 @@
-"""Between a model's numbers, a circuit's integers and ezkl's field elements."""
+"""Converts between a model's numbers, a circuit's integers and ezkl's field elements.
+
+A *port* is an output or a public input of the model, as the verifier's key describes it.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import cast
@@ -7,14 +10,16 @@ import msgspec
 import numpy as np
 
 from onnxsurgeon.encoding import Encoding
-from onnxsurgeon.field import FIELD
+from onnxsurgeon.field import from_element, to_element
 from onnxsurgeon.ordinals import Array
 from onnxsurgeon.proving.formats import ElementType, Port
 
+# An output whose name holds one of these words is taken for scores, whose largest entry names a label.
 SCORES = ("logit", "prob", "score")
 
 
 def port(name: str, kind: np.dtype[np.generic], shape: Sequence[int], encoding: Encoding) -> Port:
+    """Describe a tensor and its encoding for the verifier's key."""
     scale, zero = np.broadcast_arrays(encoding.scale, encoding.zero)
     numbers = scale.ravel().tolist(), zero.ravel().tolist()
     element_type = cast(ElementType, encoding.order_of or kind.name)
@@ -22,13 +27,15 @@ def port(name: str, kind: np.dtype[np.generic], shape: Sequence[int], encoding: 
 
 
 def described(port: Port, labels: Sequence[str], names: Sequence[str]) -> Port:
-    """Labels that do not fit its last axis are of something else."""
+    """Add the labels and the strings to a port. Labels that do not fit its last axis belong to another, and are
+    left out.
+    """
     fitting = labels if port.shape[-1:] == [len(labels)] else []
     return msgspec.structs.replace(port, labels=list(fitting), names=list(names))
 
 
 def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
-    """The integers of all ports follow each other."""
+    """Decode the ports' integers, which follow each other in one flat array, into the model's numbers by name."""
     pieces = np.split(integers, np.cumsum([port.size for port in ports]))
     return {
         port.name: _encoding(port).decode(piece.reshape(port.shape), port.type)
@@ -37,7 +44,7 @@ def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
 
 
 def spelt(ports: Sequence[Port], values: dict[str, Array]) -> dict[str, Array]:
-    """With strings in place of their indices."""
+    """Return the values with strings in place of their indices."""
     return values | {
         port.name: np.asarray(np.array(port.names)[values[port.name]]) for port in ports if port.names
     }
@@ -50,7 +57,9 @@ def _encoding(port: Port) -> Encoding:
 
 
 def scored(ports: Sequence[Port]) -> list[Port]:
-    """The outputs in which the largest entry of a row names a class or a token, unless another output does that."""
+    """Return the outputs in which a row's largest entry names a class or a token, unless another output is the
+    label.
+    """
     if any("label" in port.name.lower() and not port.type.startswith("float") for port in ports):
         return []
     rows = [port for port in ports if port.type.startswith("float") and port.shape[-1:] > [1]]
@@ -59,15 +68,16 @@ def scored(ports: Sequence[Port]) -> list[Port]:
 
 
 def winners(ports: Sequence[Port], outputs: dict[str, Array]) -> dict[str, list[int | str]]:
+    """For each output of scores, return the label or else the index of each row's largest entry."""
     places = [(port, outputs[port.name].argmax(-1).ravel().tolist()) for port in scored(ports)]
     return {port.name: [port.labels[at] if port.labels else at for at in found] for port, found in places}
 
 
 def as_field(integers: Iterable[int]) -> list[str]:
-    return [(int(number) % FIELD).to_bytes(32, "little").hex() for number in integers]
+    """Write integers as ezkl's field elements, in hex."""
+    return [to_element(number).hex() for number in integers]
 
 
 def from_field(elements: Iterable[bytes]) -> Array:
-    """The upper half of the field stands for the negative numbers."""
-    numbers = (int.from_bytes(element, "little") for element in elements)
-    return np.array([number - FIELD if FIELD // 2 < number < FIELD else number for number in numbers], object)
+    """Read field elements as signed integers. They stay Python's integers, so that none can wrap."""
+    return np.array([from_element(element) for element in elements], object)
