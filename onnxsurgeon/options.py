@@ -12,9 +12,9 @@ from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, require_known
 
 TARGETS = ("ezkl", "tract")
+ENOUGH_SAMPLES = 30  # with fewer samples to calibrate on, `compile` and `tune` warn
 # Stated everywhere, since ezkl's own defaults differ between its API and its command line, and
 # private parameters would let the prover choose the weights.
-ENOUGH_SAMPLES = 30  # with fewer samples to calibrate on, `compile` and `tune` warn
 VISIBILITY = {"input_visibility": "private", "param_visibility": "fixed", "output_visibility": "public"}
 
 StrPath = str | os.PathLike[str]

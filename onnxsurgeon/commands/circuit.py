@@ -66,7 +66,7 @@ class Run:
 
 def load(path: StrPath) -> "Circuit":
     """Open the circuit that `compile` wrote to a folder, and check that its files are whole."""
-    return Circuit(CircuitFolder.open(Path(path)))
+    return Circuit(Path(path))
 
 
 class Circuit:
@@ -76,8 +76,9 @@ class Circuit:
     tokenizer as a list of texts.
     """
 
-    def __init__(self, folder: CircuitFolder) -> None:
-        self._folder = folder
+    def __init__(self, path: Path) -> None:
+        """Open the circuit folder at this path."""
+        self._folder = folder = CircuitFolder.open(path)
         self._prover = Prover(folder)
         self._schema = folder.schema
         self.path = folder.path

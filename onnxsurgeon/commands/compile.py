@@ -37,7 +37,6 @@ from onnxsurgeon.model.graph.values import dtype, is_float, size
 from onnxsurgeon.options import ENOUGH_SAMPLES, Budget, Options, Progress, StrPath
 from onnxsurgeon.proving import ports, writing
 from onnxsurgeon.proving.equivalence import require_equivalent
-from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.proving.formats import ElementType, Port
 from onnxsurgeon.surgery.account import interface_changes
 from onnxsurgeon.surgery.checks.compare import TOLERANCE
@@ -72,8 +71,8 @@ class Summary:
 class Compiled(Circuit):
     """A circuit that has just been compiled, with the summary of that."""
 
-    def __init__(self, folder: CircuitFolder, summary: Summary) -> None:
-        super().__init__(folder)
+    def __init__(self, path: Path, summary: Summary) -> None:
+        super().__init__(path)
         self.summary = summary
 
 
@@ -180,7 +179,7 @@ class Compilation:
         is_as_measured = functools.partial(require_equivalent, design.lowered.program, inputs=tried)
         writing.write(output, contents, is_as_measured, self._progress)
         summary = self._summary(calibration, design, fidelity, budget.tolerance)
-        return Compiled(CircuitFolder.open(output), summary)
+        return Compiled(output, summary)
 
     def _stated(self, wanted: Mapping[str, Sequence[float]], observed: Mapping[str, InputColumns]) -> Stated:
         stated = ranges.resolve(wanted, self._schema, observed)

@@ -57,14 +57,14 @@ class Port(Record, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         fits = all(own in (1, full) for own, full in zip(self.scale_shape[::-1], self.shape[::-1]))
         if not fits or len(self.scale_shape) > len(self.shape) or self.size > limits.PUBLIC_ELEMENTS:
-            raise ValueError("its shapes do not fit")
+            raise ValueError("a tensor is too large, or its scales do not broadcast to its shape")
         if not len(self.scale) == len(self.zero) == math.prod(self.scale_shape):
-            raise ValueError("its scales do not fill their shape")
+            raise ValueError("a tensor has the wrong number of scales or zero points")
         if self.labels and self.shape[-1:] != [len(self.labels)]:
-            raise ValueError("its labels do not fit its last axis")
+            raise ValueError("a tensor's labels do not fit its last axis")
         can_be_ordered = self.type in ("float32", "float64")
         if (self.names and self.type != "int64") or (self.ordered and not can_be_ordered):
-            raise ValueError("its type does not fit its meaning")
+            raise ValueError("a tensor's type cannot hold strings or ordinals, as the key says it does")
 
     @property
     def size(self) -> int:
@@ -139,7 +139,7 @@ class Key(Record, frozen=True):
         if sum(part.published for part in self.parts) != elements or elements > limits.PUBLIC_ELEMENTS:
             raise ValueError("its parts do not publish its outputs")
         if any(len({x.name for x in ports}) < len(ports) for ports in (self.outputs, self.public_inputs)):
-            raise ValueError("a name stands twice")
+            raise ValueError("two outputs or two inputs have the same name")
 
     @property
     def digest(self) -> str:

@@ -61,8 +61,8 @@ class Settings(Struct):
             columns > limits.COLUMNS
             or max(self.max_dynamic_input_len, *self.model_instance_shapes[0]) >= rows
         ):
-            raise ValueError("no part is that large")
+            raise ValueError("a template's settings are larger than any part's")
         if max(self.module_sizes.polycommit) > longest_column(self.run_args.logrows):
-            raise ValueError("an input has more than one commitment")
+            raise ValueError("a template has an input that is too long for one commitment")
         if not self.run_args.disable_freivalds:
-            raise ValueError("Freivalds' check is on")
+            raise ValueError("a template uses Freivalds' check, which does not bind a product")
