@@ -1,4 +1,4 @@
-"""`tune`, and pipeline.mk as a user's project would include it."""
+"""pipeline.mk, as a user's project would include it."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import onnx
 import pytest
 from circuits import classifier, rows
 from example_models import path_of
-from helpers import PROGRAM, ROOT, assert_close, cli, model, normal, quick, run, saved, with_weights
+from helpers import PROGRAM, ROOT, assert_close, cli, model, normal, run, saved, with_weights
 
 from onnxsurgeon.backends.prover import read_witness
 
@@ -155,16 +155,6 @@ def test_the_settings_do_not_give_the_input_away(tmp_path):
     assert arguments["logrows"] <= 10
 
 
-def test_tune_says_what_a_proof_leaves_open(tmp_path):
-    proto = model("(int64[1,2] input_ids) => (y) { rows = Gather(table, input_ids)\n y = Neg(rows) }")
-    fixed = quick(
-        with_weights(proto, table=normal(20, 2)), output=tmp_path / "f.onnx", embeddings_outside=True
-    )
-    done = cli("tune", fixed.path, "-o", tmp_path / "s.json", "--input-visibility", "hashed")
-    assert "a hashed input can be guessed" in done.stderr
-    assert "the embeddings are outside" in done.stderr
-
-
 def test_a_failed_stage_leaves_nothing_that_looks_finished(tmp_path):
     make(tmp_path, "fixed", f"MODEL={path_of('bert')}", code=2)
     assert [path.name for path in (tmp_path / "build").iterdir()] == ["fix.flags"]
@@ -173,43 +163,6 @@ def test_a_failed_stage_leaves_nothing_that_looks_finished(tmp_path):
 def test_the_export_is_not_overwritten_by_its_fix(tmp_path):
     shutil.copy(path_of("misspelt"), tmp_path / "model.onnx")
     assert "another BUILD" in make(tmp_path, "fixed", "MODEL=model.onnx", "BUILD=.", code=2).stderr
-
-
-def test_tune_holds_the_scores_behind_a_label_to_the_tolerance(tmp_path):
-    def scale(last):
-        proto = model(f"(float[1,8] x) => (y) {{ scores = MatMul(x, w)\n y = {last} }}")
-        fixed = quick(with_weights(proto, w=normal(8, 3)), output=tmp_path / "fixed.onnx").path
-        cli("tune", fixed, "-o", tmp_path / "settings.json", "--tolerance", 0.002)
-        return json.loads((tmp_path / "settings.json").read_text())["run_args"]["param_scale"]
-
-    assert scale("ArgMax<axis = 1>(scores)") >= scale("Neg(scores)") - 1 > 6
-
-
-@pytest.mark.slow
-def test_tune_pays_for_a_tighter_tolerance_only(tmp_path):
-    fixed = quick(path_of("conv-layers"), output=tmp_path / "fixed.onnx", seq=3).path
-
-    def tuned(*flags):
-        cli("tune", fixed, "-o", tmp_path / "settings.json", *flags)
-        return json.loads((tmp_path / "settings.json").read_text())["run_args"]
-
-    rough, fine = tuned("--tolerance", 0.1), tuned("--tolerance", 0.001, "--input-visibility", "public")
-    assert rough["param_scale"] + 4 < fine["param_scale"]
-    assert [rough[f"{part}_visibility"] for part in ("input", "param", "output")] == [
-        "Private",
-        "Fixed",
-        "Public",
-    ]
-    assert fine["input_visibility"] == "Public"
-
-
-def test_tune_names_the_node_that_no_setting_serves(tmp_path):
-    proto = model(
-        "(float[4] x) => (float[4] y) <float tiny = {1e-9}> { a = Abs(x)\n lost = Mul(a, tiny)\n y = Neg(lost) }"
-    )
-    done = cli("tune", saved(proto, tmp_path), "-o", tmp_path / "settings.json", code=1)
-    assert "at lost (Mul)" in done.stderr
-    assert not (tmp_path / "settings.json").exists()
 
 
 def test_from_compile_to_verify(tmp_path):

@@ -1,0 +1,45 @@
+"""`inspect` on a model."""
+
+import json
+
+import pytest
+from example_models import OPTIONS, path_of
+from helpers import cli, quick
+
+from onnxsurgeon.commands.inspect import inspect
+
+
+def test_inspect_shows_symbols_false_annotations_and_obstacles():
+    found = json.loads(cli("inspect", path_of("gpt2-2024"), "--json").stdout)
+    assert found["symbols"] == {
+        "batch_size": "--batch",
+        "sequence_length": "--seq",
+        "past_sequence_length": "--past",
+    }
+    assert "attention_mask says past_sequence_length + 1" in found["false_annotations"][0]
+    assert found["operators"]["Gemm"] == 8
+    assert "rule masked-softmax" in [obstacle["cure"] for obstacle in found["obstacles"]]
+
+
+@pytest.mark.parametrize("name", ["gpt2-2024", "t5-decoder-merged", "whisper-decoder-merged", "vit"])
+def test_the_suggested_command_works(name, tmp_path):
+    command = inspect(path_of(name)).command
+    assert "runs and matches" in cli(*command[1:], "-o", tmp_path / "out.onnx").stdout
+
+
+def test_inspect_shows_where_the_rows_go(tmp_path):
+    result = quick(path_of("bert"), output=tmp_path / "fixed.onnx", **OPTIONS["bert"])
+    rows = inspect(result.path).rows
+    assert rows.total == result.report.rows.after_cost_rules
+    assert sum(rows.by_operator.values()) == pytest.approx(rows.total, rel=0.01)
+    assert rows.by_layer["layer.0"] > 2 * rows.by_layer["layer.1"]  # the last layer computes one token
+    assert "#" * 30 in cli("inspect", result.path).stdout
+
+
+def test_inspect_does_not_recommend_a_fix_that_is_refused():
+    assert inspect(path_of("determinant")).command is None
+    assert "onnxsurgeon fix" not in cli("inspect", path_of("determinant")).stdout
+
+
+def test_inspect_warns_of_unreached_weights():
+    assert "67% of the weights" in cli("inspect", path_of("unreached")).stderr
