@@ -1,8 +1,9 @@
-"""Takes ONNX's own node cases through `fix` and ezkl, and sorts them by what comes out.
+"""Takes ONNX's own node cases through `fix` and ezkl, and through `compile` and `run`, and sorts them by what comes out.
 
 python benchmarks/conformance.py --table docs/conformance.md
 python benchmarks/conformance.py test_pad test_gather      # cases whose name starts so
 python benchmarks/conformance.py --log sweep.jsonl test_pad   # these anew, and the others from the log
+python benchmarks/conformance.py --only compile --every 5     # one command, on every fifth case
 """
 
 import argparse
@@ -16,6 +17,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,8 @@ from onnxsurgeon.surgery.interface import static_interface
 RIGHT, UNMOCKED, CHECKED = "right", "right witness", "breaks a check"
 REFUSED, OUT_OF_RANGE, WRONG = "refused", "outside range", "wrong"
 VERDICTS = RIGHT, UNMOCKED, CHECKED, REFUSED, OUT_OF_RANGE, WRONG
+FAULT = "fault"
+COMPILE_VERDICTS = RIGHT, REFUSED, FAULT
 SCALE, LEGS = 12, 3
 ARGUMENTS = prover.precision(SCALE, LEGS)
 LARGEST = 2**15
@@ -49,6 +53,7 @@ PARAMETERS = set(
     size sizes split starts steps training_mode values write_indices""".split()
 )
 ALL_PARAMETERS = ("ConstantOfShape", "Range", "MelWeightMatrix")
+COMMANDS = "fix", "compile"
 CASES: dict[str, TestCase] = {}
 
 
@@ -60,6 +65,7 @@ class Outcome:
     detail: str = ""
     needlessly_refused: bool = False  # ezkl computes the unfixed case correctly
     seconds: float = 0
+    command: str = "fix"
 
 
 def parameter_names(case: TestCase) -> set[str]:
@@ -145,19 +151,15 @@ def verdict_of_ezkl(model: Path, feeds: Tensors, expected: Tensors, mock: bool) 
     return WRONG if fault else RIGHT, fault
 
 
-def difference(outputs: list[Any], expected: Tensors) -> str:
+def difference(outputs: list[Any], expected: Tensors, slack: float = SLACK_STEPS / 2**SCALE) -> str:
     if len(outputs) != len(expected):
         return f"{len(outputs)} outputs in place of {len(expected)}"
     for got, (name, want) in zip(outputs, expected.items()):
         if not is_numeric(want) or got.size != want.size:
             return f"{name} has another type or size"
         reference = want.astype(np.float64).ravel()
-        limit = (
-            TOLERANCE * np.abs(reference).max(initial=0) + SLACK_STEPS / 2**SCALE
-            if want.dtype.kind == "f"
-            else 0
-        )
-        if not (error := np.abs(got - reference).max(initial=0)) <= limit:
+        limit = TOLERANCE * np.abs(reference).max(initial=0) + slack if want.dtype.kind == "f" else 0
+        if not (error := np.abs(got.ravel() - reference).max(initial=0)) <= limit:
             return f"{name} is off by {error:.3g}, limit {limit:.3g}"
     return ""
 
@@ -179,10 +181,14 @@ def breaks_a_check(fixed: onnxsurgeon.Result, feeds: Tensors) -> bool:
     return False
 
 
+def shape_option(feeds: Tensors) -> dict[str, Any]:
+    """The option that gives each input its shape. A case with strings or sequences goes without it."""
+    return {"shape": {k: x.shape for k, x in feeds.items()}} if all(map(is_numeric, feeds.values())) else {}
+
+
 def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock_rows: int) -> tuple[str, str]:
-    options: dict[str, Any] = {}
-    if all(map(is_numeric, feeds.values())):
-        options = {"shape": {k: x.shape for k, x in feeds.items()}, "data": original.with_name("data.npz")}
+    if options := shape_option(feeds):
+        options["data"] = original.with_name("data.npz")
         np.savez(options["data"], **feeds)
     fixed = onnxsurgeon.fix(original, path := original.with_name("fixed.onnx"), verify=False, **options)
     if not options:  # strings, which have become indices
@@ -205,9 +211,14 @@ def verdict_after_fix(original: Path, feeds: Tensors, expected: Tensors, mock_ro
     return WRONG, fault
 
 
+def operator_of(case: TestCase) -> str:
+    return unexpanded(case).model.graph.node[-1].op_type
+
+
 def judge(name: str, mock_rows: int = MOCK_ROWS) -> Outcome:
+    """Take a case through `fix` and ezkl."""
     case = CASES[name]
-    operator = unexpanded(case).model.graph.node[-1].op_type
+    operator = operator_of(case)
     model, feeds, expected = prepare(case)
     if not is_in_range(feeds) or not is_in_range(expected):
         return Outcome(name, operator, OUT_OF_RANGE)
@@ -228,9 +239,47 @@ def judge(name: str, mock_rows: int = MOCK_ROWS) -> Outcome:
             return Outcome(name, operator, WRONG, f"fix crashed: {error!r}")
 
 
-def timed(name: str, mock_rows: int) -> Outcome:
+def verdict_of_compile(model: onnx.ModelProto, feeds: Tensors, expected: Tensors) -> tuple[str, str]:
+    """Every output is asked for by name, because `compile` would otherwise leave out one that is a cache."""
+    wanted = [name for name, y in expected.items() if np.size(y)]
+    try:
+        circuit = onnxsurgeon.compile(model, data=[feeds], outputs=wanted, **shape_option(feeds))
+    except onnxsurgeon.SurgeonError as error:
+        return FAULT if "fault of onnxsurgeon" in error.advice else REFUSED, error.message
+    done = circuit.run([feeds])
+    if (outputs := done.outputs[0]) is None:
+        return FAULT, f"it refuses its own data: {done.refused[0]}"
+    if lost := [name for name in wanted if name not in outputs]:
+        return FAULT, f"{lost[0]} is missing"
+    numbers = {name: expected[name] for name in outputs if is_numeric(expected[name])}
+    for name in outputs.keys() - numbers.keys():
+        if outputs[name].tolist() != expected[name].tolist():
+            return FAULT, f"{name} holds other strings"
+    fault = difference([outputs[name] for name in numbers], numbers, slack=0)
+    return FAULT if fault else RIGHT, fault
+
+
+def judge_compiled(name: str) -> Outcome | None:
+    """Take a case through `compile` and `run`. Return None if it is out of range, or if `fix` refuses it."""
+    model, feeds, expected = prepare(CASES[name])
+    if not is_in_range(feeds) or not is_in_range(expected):
+        return None
+    try:
+        onnxsurgeon.fix(model, verify=False, **shape_option(feeds))
+    except onnxsurgeon.SurgeonError:
+        return None
+    try:
+        verdict, detail = verdict_of_compile(model, feeds, expected)
+    except Exception as error:
+        verdict, detail = FAULT, one_line(f"it crashed: {error!r}")
+    return Outcome(name, operator_of(CASES[name]), verdict, detail, command="compile")
+
+
+def timed(task: tuple[str, str], mock_rows: int) -> Outcome | None:
+    name, command = task
     started = time.monotonic()
-    return replace(judge(name, mock_rows), seconds=round(time.monotonic() - started, 2))
+    outcome = judge(name, mock_rows) if command == "fix" else judge_compiled(name)
+    return outcome and replace(outcome, seconds=round(time.monotonic() - started, 2))
 
 
 def load_cases() -> None:
@@ -238,10 +287,16 @@ def load_cases() -> None:
         CASES.update(CASES or {case.name: case for case in collect_testcases()})  # a forked worker has them
 
 
-def table(outcomes: list[Outcome], mock_rows: int) -> str:
-    by_operator: dict[str, Counter[str]] = defaultdict(Counter)
-    for outcome in outcomes:
-        by_operator[outcome.operator][outcome.verdict] += 1
+def table(every: list[Outcome], mock_rows: int, step: int = 1) -> str:
+    sample = f", which are a sample (`--every {step}`)" if step > 1 else ""
+    by_operator: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for outcome in every:
+        by_operator[outcome.operator][outcome.command, outcome.verdict] += 1
+    outcomes = [outcome for outcome in every if outcome.command == "fix"]
+    compiled = Counter(outcome.verdict for outcome in every if outcome.command == "compile")
+    columns = [("fix", x) for x in VERDICTS] + [("compile", x) for x in COMPILE_VERDICTS]
+    headings = [*VERDICTS, *(f"`compile`: {verdict}" for verdict in COMPILE_VERDICTS)]
+    faults = [f"- `{outcome.case}`: {outcome.detail}" for outcome in every if outcome.verdict == FAULT]
     totals, used = Counter(outcome.verdict for outcome in outcomes), versions()
     needless = [outcome.case for outcome in outcomes if outcome.needlessly_refused]
     wrong = [f"- `{outcome.case}`: {outcome.detail}" for outcome in outcomes if outcome.verdict == WRONG]
@@ -252,13 +307,17 @@ def table(outcomes: list[Outcome], mock_rows: int) -> str:
     def having(verdict: str) -> str:
         return listed([outcome.case for outcome in outcomes if outcome.verdict == verdict])
 
-    def row(label: str, counts: Counter[str]) -> str:
-        return f"| {label} | {' | '.join(str(counts[verdict] or '') for verdict in VERDICTS)} |"
+    def row(label: str, counts: Counter[tuple[str, str]]) -> str:
+        return f"| {label} | {' | '.join(str(counts[column] or '') for column in columns)} |"
 
     return f"""# Conformance
 
 `make conformance` writes this page from the {len(outcomes):,} node cases of onnx {used["onnx"]}, with ezkl {used["ezkl"]}.
-It makes each case's parameters (axes, pads, indices, exponents) constant, rounds its inputs to scale {SCALE},
+It makes each case's parameters (axes, pads, indices, exponents) constant.
+
+## `fix`
+
+The sweep rounds the inputs to scale {SCALE}
 and runs `fix`. It compares ezkl's witness at that scale with {LEGS} legs, and then runs `mock` on the smallest
 circuit that holds the same integers, whose witness it compares too. The rules are judged without verification.
 That runs only where the result is faulty, to see whether `fix` would have refused.
@@ -276,16 +335,31 @@ That runs only where the result is faulty, to see whether `fix` would have refus
 - Breaking a check: {having(CHECKED)}.
 - Refused, although ezkl computes them correctly as they are: {listed(needless)}.
 {chr(10).join(["", *wrong, ""]) if wrong else ""}
-| operator | {" | ".join(VERDICTS)} |
-| --- |{" --- |" * len(VERDICTS)}
+## `compile`
+
+A case that `fix` takes, and whose inputs and outputs are within its range, also goes through `compile` and `run`. Its one
+set of inputs, unrounded, is both the calibration data and the sample that is run. So this tests how each operator is lowered,
+and not how well a circuit does on unseen inputs. ezkl takes no part. The figures are from {compiled.total():,} such cases{sample}.
+
+| verdict | meaning | cases |
+| --- | --- | --- |
+| {RIGHT} | integers and strings equal; floats within {TOLERANCE:.0%} of the largest | {compiled[RIGHT]} |
+| {REFUSED} | `compile` wrote nothing and said why | {compiled[REFUSED]} |
+| {FAULT} | `compile` crashed or blamed itself, or its circuit refused the input or gave another result | {compiled[FAULT]} |
+{chr(10).join(["", *faults, ""]) if faults else ""}
+## By operator
+
+| operator | {" | ".join(headings)} |
+| --- |{" --- |" * len(headings)}
 {chr(10).join(row(operator, counts) for operator, counts in sorted(by_operator.items()))}
 """
 
 
-def read_log(path: Path) -> dict[str, Outcome]:
+def read_log(path: Path) -> dict[tuple[str, str], Outcome]:
     """A case's last line counts."""
     lines = path.read_text().splitlines() if path.exists() else []
-    return {fields["case"]: Outcome(**fields) for fields in map(json.loads, lines)}
+    outcomes = (Outcome(**json.loads(line)) for line in lines)
+    return {(outcome.case, outcome.command): outcome for outcome in outcomes}
 
 
 def main() -> int:
@@ -294,6 +368,7 @@ def main() -> int:
     )
     parser.add_argument("prefixes", nargs="*")
     parser.add_argument("--every", type=int, default=1, help="take every Nth case")
+    parser.add_argument("--only", choices=COMMANDS, help="judge this command alone")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument(
         "--mock-rows", type=int, default=MOCK_ROWS, help="judge a larger circuit by its witness alone"
@@ -305,18 +380,22 @@ def main() -> int:
     options = parser.parse_args()
     load_cases()
     names = [name for name in sorted(CASES) if name.startswith(tuple(options.prefixes or [""]))]
+    commands = [options.only] if options.only else COMMANDS
+    tasks = product(names[:: options.every], commands)
     found = read_log(options.log)
     with ProcessPoolExecutor(options.jobs, initializer=load_cases) as pool, options.log.open("a") as log:
-        for outcome in pool.map(partial(timed, mock_rows=options.mock_rows), names[:: options.every]):
-            found[outcome.case] = outcome
+        for outcome in filter(None, pool.map(partial(timed, mock_rows=options.mock_rows), tasks)):
+            found[outcome.case, outcome.command] = outcome
             print(json.dumps(asdict(outcome)), file=log, flush=True)
-            if outcome.verdict == WRONG or outcome.needlessly_refused:
-                print(outcome.case, outcome.verdict, outcome.detail, flush=True)
-    outcomes = [found[name] for name in sorted(found)]
+            if outcome.verdict in (WRONG, FAULT) or outcome.needlessly_refused:
+                print(outcome.case, outcome.command, outcome.verdict, outcome.detail, flush=True)
+    outcomes = [found[key] for key in sorted(found)]
     if options.table:
-        options.table.write_text(table(outcomes, options.mock_rows))
-    print(", ".join(f"{sum(o.verdict == verdict for o in outcomes)} {verdict}" for verdict in VERDICTS))
-    return int(any(outcome.verdict == WRONG for outcome in outcomes))
+        options.table.write_text(table(outcomes, options.mock_rows, options.every))
+    for command in commands:
+        counts = Counter(outcome.verdict for outcome in outcomes if outcome.command == command)
+        print(f"{command}: {', '.join(f'{count} {verdict}' for verdict, count in counts.most_common())}")
+    return int(any(outcome.verdict in (WRONG, FAULT) for outcome in outcomes))
 
 
 if __name__ == "__main__":
