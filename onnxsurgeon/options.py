@@ -45,6 +45,7 @@ class Options:
     verify: bool = True
     tokenizer: str | None = None
     label: str | None = None
+    simplify: bool = False
 
     def __post_init__(self) -> None:
         require_known("target", [self.target], TARGETS)

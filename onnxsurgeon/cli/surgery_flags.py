@@ -46,6 +46,9 @@ def _options(
         bool, Option("--resize", help="Let --shape change a size that the file has baked in.")
     ] = False,
     exact: Annotated[bool, Option("--exact", help="Use no approximate rule.")] = False,
+    simplify: Annotated[
+        bool, Option("--simplify", help="Run onnx-simplifier before the rules. Needs the extra `simplify`.")
+    ] = False,
     skip: Annotated[list[str] | None, Option(metavar="RULE", help="Leave a rule out. Repeatable.")] = None,
     enable: Annotated[
         list[str] | None, Option(metavar="RULE", help="Add an opt-in rule. Repeatable.")
@@ -66,6 +69,7 @@ def _options(
         embeddings_outside=embeddings_outside,
         resize=resize,
         exact=exact,
+        simplify=simplify,
         skip=flags.names(skip or ()),
         enable=flags.names(enable or ()),
         rules=rules or (),

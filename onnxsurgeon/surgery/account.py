@@ -70,7 +70,7 @@ def account(
         rows=rows,
         checks=checks,
         warnings=warnings,
-        versions=versions(),
+        versions=versions("onnxsim") if surgery.options.simplify else versions(),
     )
 
 
@@ -96,8 +96,11 @@ def _tensor(name: str, value: Value) -> Tensor:
     return Tensor(name, dtype(value).name.lower(), list(shape(value)))
 
 
-def versions() -> dict[str, str]:
-    libraries = {name: importlib.metadata.version(name) for name in LIBRARIES if is_installed(name)}
+def versions(*others: str) -> dict[str, str]:
+    """Return the versions of everything that the result depends on, and of the other libraries named."""
+    libraries = {
+        name: importlib.metadata.version(name) for name in (*LIBRARIES, *others) if is_installed(name)
+    }
     return {"onnxsurgeon": onnxsurgeon.__version__, "python": platform.python_version(), **libraries}
 
 

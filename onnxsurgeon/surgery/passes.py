@@ -14,7 +14,7 @@ from onnxsurgeon.model.graph.builder import Pool, detach
 from onnxsurgeon.model.graph.simplify import simplify
 from onnxsurgeon.model.graph.values import is_constant, size, upstream
 from onnxsurgeon.options import Options
-from onnxsurgeon.surgery import embeddings_outside, last_token, missing, unlike_sizes
+from onnxsurgeon.surgery import embeddings_outside, last_token, missing, simplifier, unlike_sizes
 from onnxsurgeon.surgery.catalogue import built_in, select
 from onnxsurgeon.surgery.engine.rewrite import Rewriter
 from onnxsurgeon.surgery.engine.rule import EZKL, Purpose
@@ -109,6 +109,12 @@ def find_roles(surgery: Surgery) -> None:
         model.warnings += unlike_sizes.warnings(model)
 
 
+def run_simplifier(surgery: Surgery) -> None:
+    """Carry out --simplify. It comes before the rules, which then mend whatever onnx-simplifier wrote."""
+    if surgery.options.simplify:
+        simplifier.run_onnxsim(surgery.model.graph, surgery.rewriter.pool)
+
+
 def mend(surgery: Surgery) -> None:
     """Replace what the target lacks or gets wrong."""
     simplify(surgery.model.graph)
@@ -163,6 +169,7 @@ PASSES: tuple[Pass, ...] = (
     fold,
     carry_missing_values,
     find_roles,
+    run_simplifier,
     mend,
     change_interface,
     admit,

@@ -17,12 +17,14 @@ from onnxsurgeon.model.files.load import without_annotations
 from onnxsurgeon.model.files.protos import label, names_read, needed_nodes
 from onnxsurgeon.model.files.save import SplitModel, save, split
 from onnxsurgeon.model.graph.values import dtype, is_constant
+from onnxsurgeon.surgery import simplifier
 from onnxsurgeon.surgery.catalogue import is_indispensable
 from onnxsurgeon.surgery.checks.backends import Failure, ezkl_parses
 from onnxsurgeon.surgery.checks.compare import TOLERANCE, compare
 from onnxsurgeon.surgery.checks.reference import Reference, Trial
 from onnxsurgeon.surgery.last_token import cut
-from onnxsurgeon.surgery.passes import Surgery
+from onnxsurgeon.surgery.model import StaticModel
+from onnxsurgeon.surgery.passes import Surgery, find_roles, run_simplifier
 
 SLACK_STEPS = 2  # of fixed point, which a tensor of tiny values may be off by
 
@@ -36,10 +38,10 @@ def blame_rule(surgery: Surgery, reference: Reference, trials: Sequence[Trial], 
     """Advice on a wrong result. The passes are deterministic, so a rerun with less fuel is an earlier state."""
 
     def is_wrong_after(firings: int) -> bool:
-        model, path = (
-            Surgery(surgery.source, surgery.options, fuel=firings).run().model,
-            scratch / "partial.onnx",
-        )
+        return is_wrong(Surgery(surgery.source, surgery.options, fuel=firings).run().model)
+
+    def is_wrong(model: StaticModel) -> bool:
+        path = scratch / "partial.onnx"
         save(model.export(), path, path.name)
         feeds = [model.feeds(x.feeds) for x in trials]
         try:
@@ -50,6 +52,12 @@ def blame_rule(surgery: Surgery, reference: Reference, trials: Sequence[Trial], 
         got = [cut(run, uncut) for run in runs if not isinstance(run, str)]
         return len(got) < len(runs) or reference.compare(got, trials).mismatch is not None
 
+    if surgery.options.simplify:
+        rerun = Surgery(surgery.source, surgery.options)
+        if not is_wrong(rerun.run(until=find_roles).model) and is_wrong(
+            rerun.run(until=run_simplifier).model
+        ):
+            return f"The results first differ after onnx-simplifier. {simplifier.ADVICE}"
     if wrong := first_bad(len(surgery.model.firings), is_wrong_after):
         rule, node = surgery.model.firings[wrong - 1]
         stand_in = (
