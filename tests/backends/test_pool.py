@@ -105,3 +105,8 @@ def test_the_first_of_several_jobs_to_end():
         assert Job.first_to_end([slow, dying]) is dying
         assert Job.first_to_end([slow], 0.01) is None
     assert Job.first_to_end([]) is None
+
+
+def test_a_backend_is_stopped_in_time():
+    with Job(time.sleep, 60) as job, pytest.raises(OutOfTime):
+        job.result(seconds=0.1)

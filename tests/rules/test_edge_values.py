@@ -1,4 +1,4 @@
-"""One case of each kind of fault that random graphs have shown: the witness is right, or there is none."""
+"""At zeros, ties, overflows and tiny constants, ezkl's witness is right, or there is none."""
 
 import numpy as np
 import onnx

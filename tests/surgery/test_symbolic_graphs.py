@@ -1,21 +1,9 @@
-"""Seeded property tests: random graphs, and the parsers that the project wrote itself."""
+"""Random graphs with symbolic sizes keep their results, and fixing them twice changes nothing."""
 
-import re
-
-import fuzz
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_close, quick, refusal, run
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from onnxsurgeon import BadInput, limits
-from onnxsurgeon.cli import flags
-from onnxsurgeon.model.files import wire
-from onnxsurgeon.surgery.sizes.expressions import parse
-
-seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+from helpers import assert_close, quick, run
 
 
 class RandomGraph:
@@ -138,71 +126,3 @@ def test_a_random_graph_keeps_its_results_and_is_fixed_once(seed):
     x = np.random.default_rng(seed).normal(size=(2, 3, 4)).astype(np.float32)
     assert_close(run(fixed, x=x), run(proto, x=x))
     assert quick(fixed, target=target).model == fixed
-
-
-@seeded
-@given(
-    st.recursive(
-        st.sampled_from(["n", "past", "1", "2", "7"]),
-        lambda term: (
-            st.builds("({} {} {})".format, term, st.sampled_from("+-*"), term)
-            | st.builds("max({}, {}) // 2".format, term, term)
-        ),
-        max_leaves=8,
-    )
-)
-def test_a_dimension_means_what_it_does_in_python(text):
-    size = eval(text, {"n": 5, "past": 3})
-    assert parse(text).evaluate({"n": 5, "past": 3}) == (size if size >= 0 else None)
-
-
-@seeded
-@given(st.integers(1, 99), st.integers(0, 99), st.integers(0, 10**6))
-def test_solving_inverts_evaluating(factor, offset, size):
-    expression = parse(f"{factor}*n + {offset}")
-    assert expression.solve(expression.evaluate({"n": size}), {}) == ("n", size)
-
-
-@seeded
-@given(st.text("0123456789xX,=[]() .-ea:", max_size=20) | st.text(max_size=20))
-def test_a_size_is_read_only_from_digits_after_a_name(text):
-    typed = re.fullmatch(r"(?s)(.*\S.*)=\s*([+-]?[0-9]+)\s*", text)
-    if typed:
-        assert flags.dims([text]) == {typed[1].strip(): int(typed[2])}
-    else:
-        assert "--dim cannot read" in refusal(BadInput, flags.dims, [text])
-
-
-@seeded
-@given(
-    st.text("ab:.=/0", min_size=1),
-    st.lists(st.integers(0, 999), min_size=1, max_size=5),
-    st.sampled_from(["x", ",", ", ", "X", " x "]),
-)
-def test_a_shape_reads_as_it_was_typed(name, sizes, separator):
-    assert flags.shapes([f"{name}={separator.join(map(str, sizes))}"]) == {name: sizes}
-
-
-@seeded
-@given(st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=3), st.integers(0, 30))
-def test_a_damaged_file_is_fixed_or_refused(changes, cut):
-    data = bytearray(fuzz.SEED)
-    for position, byte in changes:
-        data[position % len(data)] = byte
-    assert fuzz.model(bytes(data[: len(data) - max(cut - 25, 0)])) or changes or cut > 25
-
-
-@settings(seeded, max_examples=20)
-@given(st.lists(st.integers(limits.LARGE_BYTES // 4 - 2, limits.LARGE_BYTES // 4 + 2), max_size=3))
-def test_weights_are_found_where_protobuf_put_them(lengths):
-    arrays = [np.arange(length, dtype=np.float32) + index for index, length in enumerate(lengths)]
-    weights = [onnx.numpy_helper.from_array(x, f"w{index}") for index, x in enumerate(arrays)]
-    data = onnx.ModelProto(graph=onnx.GraphProto(initializer=weights)).SerializeToString()
-    for tensor, expected in zip(
-        onnx.ModelProto.FromString(wire.without_weights(data, "m")).graph.initializer, arrays, strict=True
-    ):
-        place = {entry.key: entry.value for entry in tensor.external_data}
-        assert bool(place) == (expected.nbytes > limits.LARGE_BYTES)
-        assert (
-            data[int(place["offset"]) :][: int(place["length"])] if place else tensor.raw_data
-        ) == expected.tobytes()

@@ -1,13 +1,10 @@
 """Verification finds what random inputs miss, trusts no rule, and follows a small model to ezkl's witness."""
 
-import time
-
 import pytest
 from helpers import model, refusal
 
 import onnxsurgeon
 from onnxsurgeon import CannotFix
-from onnxsurgeon.backends.child import Job, OutOfTime
 
 
 def rule_file(folder, operator, replacement, arguments=""):
@@ -65,8 +62,3 @@ def test_rounding_at_a_step_is_no_fault():
         "(int32[8] i) => (y) { x = Cast<to = 1>(i)\n a = Abs(x)\n r = Sqrt(a)\n s = Mul(r, r)\n y = Floor(s) }"
     )
     assert "witness" in onnxsurgeon.fix(proto).report.checks[1].detail
-
-
-def test_a_backend_is_stopped_in_time():
-    with Job(time.sleep, 60) as job, pytest.raises(OutOfTime):
-        job.result(seconds=0.1)
