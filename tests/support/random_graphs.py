@@ -26,14 +26,14 @@ from graph_generator import generate, session
 import onnxsurgeon
 from onnxsurgeon.backends import messages, prover
 from onnxsurgeon.backends.child import QUIET
-from onnxsurgeon.surgery.checks.perturbation import shaken
+from onnxsurgeon.surgery.checks.perturbation import perturbed
 
 SCALE, LEGS = 12, 3
 FINER = [(SCALE, 5), (20, 5)]
 TOLERANCE, SLACK = 0.02, 4 / 2**SCALE
 RANGE = 2.0 ** (14 * LEGS - 2 * SCALE - 1)  # of a product, before ezkl rescales it
 WIDEST_RANGE = 2.0 ** (14 * 5 - 2 * SCALE - 1)
-SHAKES = 24
+PERTURBED_RUNS = 24
 SECONDS = 120
 MOST_REFUSED = 0.02
 
@@ -100,10 +100,10 @@ def is_close(got, expected, tolerance, reaches=None):
 def rounding_reach(model, feeds, expected):
     """How far each element of the original's outputs moves when its inexact floats move by two steps."""
     runner, reaches = (
-        session(shaken(with_slopes_as_constants(model), 2 / 2**SCALE)),
+        session(perturbed(with_slopes_as_constants(model), 2 / 2**SCALE)),
         [np.zeros(y.size) for y in expected],
     )
-    for _ in range(SHAKES):
+    for _ in range(PERTURBED_RUNS):
         try:
             moved = runner.run(None, feeds)
         except Exception:  # an index has left its table
@@ -115,7 +115,7 @@ def rounding_reach(model, feeds, expected):
 
 
 def with_slopes_as_constants(model):
-    """Fixed point rounds a slope like any other constant, but only constants are shaken."""
+    """Fixed point rounds a slope like any other constant, but only constants are perturbed."""
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     for node in copy.graph.node:
         if node.op_type == "LeakyRelu" and node.attribute:

@@ -2,11 +2,14 @@
 
 import enum
 import functools
+import itertools
 
 from onnx_ir import Node
 
 
 class Trait(enum.Flag):
+    """A property that an operator has or lacks, whatever its operands are."""
+
     ELEMENTWISE = enum.auto()  # an element of the result comes from those at its place, after broadcasting
     MOVES = enum.auto()  # each element of the result is one of the first operand's
     RESHAPES = enum.auto()  # and their order stays
@@ -24,6 +27,14 @@ class Trait(enum.Flag):
     LOOKUP = enum.auto()  # by a table over the argument's range
     ALIGNS = enum.auto()  # brings its operands to the highest of their scales
     UNSCALED = enum.auto()  # gives a result of scale 0
+
+    # How it treats numbers. The checks use these to choose samples, and to tell where rounding can arise.
+    SELECTS = enum.auto()  # each element of the result is an operand's, its negative, or 0 or 1
+    POLYNOMIAL = enum.auto()  # it only adds and multiplies, so whole numbers give whole numbers
+    DIVIDES = enum.auto()  # its result is a quotient of such sums
+    CLAMPS = enum.auto()  # it holds one operand to the bounds that the others give
+    BENDS_AT_ZERO = enum.auto()  # it has one formula for negative numbers, and another for positive ones
+    PASSES_VALUES = enum.auto()  # for some inputs, an element of an operand comes out unchanged
 
 
 _TABLE = {
@@ -61,19 +72,37 @@ _TABLE = {
     "Dropout": "RANDOM RESPELT",
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "RANDOM",
 }
-_TRAITS = {
-    operator: Trait(sum(Trait[name].value for name in traits.split()))
-    for operators, traits in _TABLE.items()
-    for operator in operators.split()
+# These traits cut across the groups above. An operator's traits are those of all the rows that name it.
+_NUMERIC_TABLE = {
+    "Clip Max Min": "CLAMPS SELECTS PASSES_VALUES",
+    "Abs Concat Identity ReduceMax ReduceMin Relu Where": "SELECTS PASSES_VALUES",
+    "MaxPool Neg Pad Sign TopK Trilu": "SELECTS",
+    "Cast ReduceSum Sum": "POLYNOMIAL PASSES_VALUES",
+    "Add CumSum Mul ReduceL1 ReduceProd ReduceSumSquare ScatterElements ScatterND Sub": "POLYNOMIAL",
+    "Conv ConvTranspose Einsum Gemm MatMul": "POLYNOMIAL",
+    "Div Mean ReduceMean": "DIVIDES",
+    "LeakyRelu ReduceMean": "PASSES_VALUES",
+    "Abs LeakyRelu Relu Sign": "BENDS_AT_ZERO",
 }
 
 
+@functools.cache
+def _traits_by_operator() -> dict[str, Trait]:
+    found: dict[str, Trait] = {}
+    for operators, traits in [*_TABLE.items(), *_NUMERIC_TABLE.items()]:
+        for operator, trait in itertools.product(operators.split(), traits.split()):
+            found[operator] = found.get(operator, Trait(0)) | Trait[trait]
+    return found
+
+
 def has(node: Node, *traits: Trait) -> bool:
-    """Whether its operator has all of them."""
+    """Tell whether the node's operator has all of these traits."""
     return node.op_type in having(*traits)
 
 
 @functools.cache
 def having(*traits: Trait) -> tuple[str, ...]:
-    """The operators that have all of them, by name."""
-    return tuple(sorted(name for name, own in _TRAITS.items() if all(trait in own for trait in traits)))
+    """Return the names of the operators that have all of these traits, in alphabetical order."""
+    return tuple(
+        sorted(name for name, own in _traits_by_operator().items() if all(trait in own for trait in traits))
+    )

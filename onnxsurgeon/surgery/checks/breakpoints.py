@@ -1,4 +1,7 @@
-"""The values of an input at which the graph changes its behaviour, found through simple arithmetic."""
+"""Finds an input's breakpoints: the values at which a comparison flips, a clamp sets in or a rounding jumps.
+
+Random samples rarely hit them, and a wrong rule often differs from the original only there.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -21,23 +24,20 @@ from onnxsurgeon.model.graph.values import (
     result,
 )
 
-MOST_VISITS = 200
-NUMBERS_PER_CONSTANT = 4
+MOST_VISITS = 200  # values that the search follows from one input
+NUMBERS_PER_CONSTANT = 4  # a constant with many elements contributes only this many
 LARGEST = 2.0**28  # a larger threshold is beyond a circuit's range
-MULTIPLES = (1, 2, 3, -1, 7)
-LIMITING = ("Clip", "Max", "Min")
-KEEPS_VALUES = (
-    *having(Trait.MOVES),
-    *having(Trait.ROUNDS),
-    *LIMITING,
-    *"Abs Cast Concat Identity LeakyRelu ReduceMax ReduceMean ReduceMin ReduceSum Relu Sum Where".split(),
-)
+MULTIPLES = (1, 2, 3, -1, 7)  # of a divisor, at which a quotient or a remainder is tried
+KEEPS_VALUES = (*having(Trait.MOVES), *having(Trait.ROUNDS), *having(Trait.PASSES_VALUES))
 
 
 @dataclass
-class Landmarks:
-    numbers: list[float] = field(default_factory=list)  # the nearest to the input first
-    scatters: bool = False  # it says where a scatter writes, and ONNX leaves equal places undefined
+class Breakpoints:
+    """What the sampler should know about one input."""
+
+    numbers: list[float] = field(default_factory=list)  # those found nearest to the input come first
+    # Whether the input says where a scatter writes. ONNX leaves two writes to one place undefined.
+    scatters: bool = False
 
 
 class _Line(NamedTuple):
@@ -47,8 +47,10 @@ class _Line(NamedTuple):
     offset: float
 
 
-def landmarks(start: Value) -> Landmarks:
-    found, queue = Landmarks(), deque([(start, _Line(1, 0))])
+def breakpoints(start: Value) -> Breakpoints:
+    """Follow an input through simple arithmetic, and work back from each threshold that it meets."""
+    found = Breakpoints()
+    queue = deque([(start, _Line(1, 0))])
     seen: set[tuple[Value, _Line]] = set()
     while queue and len(seen) < MOST_VISITS:
         value, line = queue.popleft()
@@ -65,7 +67,7 @@ def landmarks(start: Value) -> Landmarks:
 
 
 def _turning_points(node: Node, x: Value) -> list[float]:
-    if has(node, Trait.COMPARES) or node.op_type in LIMITING:
+    if has(node, Trait.COMPARES) or has(node, Trait.CLAMPS):
         return _constants(node)
     if node.op_type in ("Div", "Mod") and node.inputs[0] is x:
         return [times * divisor for divisor in _constants(node) for times in MULTIPLES]
@@ -74,7 +76,7 @@ def _turning_points(node: Node, x: Value) -> list[float]:
     if node.op_type == "Cast" and is_integer(result(node)):
         ends = np.iinfo(dtype(result(node)).numpy())
         return [ends.min, ends.max] if is_integer(x) else [1]
-    return [0] if node.op_type in ("Abs", "Cast", "LeakyRelu", "Relu", "Sign") else []
+    return [0] if has(node, Trait.BENDS_AT_ZERO) or node.op_type == "Cast" else []
 
 
 def _lines(node: Node, x: Value, line: _Line) -> Iterator[_Line]:
@@ -96,7 +98,7 @@ def _lines(node: Node, x: Value, line: _Line) -> Iterator[_Line]:
 
 
 def _constants(node: Node) -> list[float]:
-    """A few numbers of each, from its least to its greatest."""
+    """Return a few numbers from each constant operand, spread from its least to its greatest."""
     found: list[float] = []
     for x in operands(node):
         if has(node, Trait.COMPARES) and (lookup := made_by(x, "Gather")):  # as a tree finds its thresholds

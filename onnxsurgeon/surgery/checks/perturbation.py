@@ -1,4 +1,8 @@
-"""A copy of a model whose inexact floats move a little on each run. Where its result moves too, rounding decides it."""
+"""Makes a copy of a model that adds a little random noise to every float that fixed point may round.
+
+If the copy's result differs from run to run, then rounding decides the original's result on that
+sample, and a mismatch there does not show a fault.
+"""
 
 from collections.abc import Mapping
 
@@ -9,49 +13,48 @@ from onnx import TensorProto
 from onnxsurgeon.model.graph.traits import Trait, having
 from onnxsurgeon.surgery.target.scales import REFERENCE_SCALE
 
-GRID = 2.0**REFERENCE_SCALE
-FLOAT_EPSILON = 2.0**-22
+GRID = 2.0**REFERENCE_SCALE  # fixed point holds the multiples of 1 / GRID exactly
+FLOAT_EPSILON = 2.0**-22  # the relative error of a few float32 roundings
 EXACT_BELOW = 2.0**24 / GRID  # float32 holds every smaller number of the grid
-CONSTANT_SHARE = 0.005  # a constant that loses more has not been rounded, but lost
+CONSTANT_SHARE = 0.005  # the most that a constant moves, relative to itself; more is a fault
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
-SELECTING = {
-    *having(Trait.MOVES),
-    *having(Trait.ROUNDS),
-    *"Abs Clip Concat Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Sign TopK Trilu Where".split(),
-}
-POLYNOMIAL = {
-    *having(Trait.CONTRACTS),
-    *"Add Cast CumSum Mul ReduceL1 ReduceProd ReduceSum ReduceSumSquare ScatterElements ScatterND Sub Sum".split(),
-}
-QUOTIENTS = {"Div", "Mean", "ReduceMean"}
+# These operators add no rounding error of their own, so their results are not perturbed.
+SELECTING = {*having(Trait.MOVES), *having(Trait.ROUNDS), *having(Trait.SELECTS)}
 
 
-def shaken(model: onnx.ModelProto, step: float) -> onnx.ModelProto:
-    """Each float that fixed point may round moves by up to `step`. The model must declare every value's type."""
+def perturbed(model: onnx.ModelProto, step: float) -> onnx.ModelProto:
+    """Return a copy in which each float that fixed point may round moves by up to `step` on each run.
+
+    The model must declare the type of every value.
+    """
     graph = model.graph
     types = {x.name: x.type.tensor_type.elem_type for x in [*graph.input, *graph.value_info, *graph.output]}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-    exact, shaker = _whole_quotients(graph, types), _Shaker(types, step)
+    exact = _whole_quotients(graph, types)
+    perturber = _Perturber(types, step)
     for tensor in graph.initializer:
-        shaker.shake(tensor.name, is_constant=True)
+        perturber.perturb(tensor.name, is_constant=True)
     for value in graph.input:
-        shaker.shake(value.name)
+        perturber.perturb(value.name)
     for node in graph.node:
-        shaker.copy(node)
+        perturber.copy(node)
         for name in node.output:
             if node.op_type not in SELECTING and name not in exact:
-                shaker.shake(name, on_grid_too=node.op_type not in POLYNOMIAL)
+                perturber.perturb(name, on_grid_too=node.op_type not in having(Trait.POLYNOMIAL))
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     del copy.graph.node[:]
-    copy.graph.node.extend(shaker.nodes)
+    copy.graph.node.extend(perturber.nodes)
     for value in copy.graph.output:
-        value.name = shaker.renamed.get(value.name, value.name)
+        value.name = perturber.renamed.get(value.name, value.name)
     return copy
 
 
 def _whole_quotients(graph: onnx.GraphProto, types: Mapping[str, int]) -> set[str]:
-    """Quotients of whole numbers that are only rounded. Their result is a matter of integers, and must be exact."""
+    """Find the quotients of whole numbers that are read only to be rounded.
+
+    The rules compute these exactly, so noise must not excuse a wrong one.
+    """
     whole = {name for name, kind in types.items() if kind not in FLOATS}
     whole |= {x.name for x in graph.initializer if x.data_type in FLOATS and _is_whole(x)}
     quotients: set[str] = set()
@@ -60,9 +63,9 @@ def _whole_quotients(graph: onnx.GraphProto, types: Mapping[str, int]) -> set[st
         if node.op_type not in ("Cast", *having(Trait.ROUNDS)):
             read_otherwise.update(node.input)
         if whole.issuperset(filter(None, node.input)):
-            if node.op_type in QUOTIENTS:
+            if node.op_type in having(Trait.DIVIDES):
                 quotients.update(node.output)
-            elif node.op_type in SELECTING | POLYNOMIAL:
+            elif node.op_type in SELECTING or node.op_type in having(Trait.POLYNOMIAL):
                 whole.update(node.output)
     return quotients - read_otherwise - {value.name for value in graph.output}
 
@@ -72,9 +75,12 @@ def _is_whole(tensor: TensorProto) -> bool:
     return bool((np.floor(numbers) == numbers).all())
 
 
-class _Shaker:
+class _Perturber:
+    """Copies nodes, and inserts after a value the nodes that add noise to it."""
+
     def __init__(self, types: Mapping[str, int], step: float) -> None:
-        self._types, self._step = types, step
+        self._types = types
+        self._step = step
         self.nodes: list[onnx.NodeProto] = []
         self.renamed: dict[str, str] = {}
 
@@ -82,7 +88,7 @@ class _Shaker:
         self.nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
         self.nodes[-1].input[:] = [self.renamed.get(name, name) for name in node.input]
 
-    def shake(self, name: str, is_constant: bool = False, on_grid_too: bool = False) -> None:
+    def perturb(self, name: str, is_constant: bool = False, on_grid_too: bool = False) -> None:
         if self._types.get(name) not in FLOATS:
             return
         emit = self._emit
@@ -101,6 +107,6 @@ class _Shaker:
 
     def _emit(self, op_type: str, *inputs: str | float, **attributes: float) -> str:
         names = [x if isinstance(x, str) else self._emit("Constant", value_float=x) for x in inputs]
-        name = f"shaken {len(self.nodes)}"
+        name = f"perturbed {len(self.nodes)}"
         self.nodes.append(onnx.helper.make_node(op_type, names, [name], None, None, None, None, **attributes))
         return name

@@ -12,7 +12,7 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.model.analysis.roles import Input, Role
 from onnxsurgeon.model.data.samples import Padding, Spread, sample
 from onnxsurgeon.model.graph.values import Array
-from onnxsurgeon.surgery.checks.breakpoints import landmarks
+from onnxsurgeon.surgery.checks.breakpoints import breakpoints
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.target.scales import REFERENCE_SCALE
 
@@ -28,7 +28,7 @@ class Sampler:
 
     def __init__(self, model: StaticModel) -> None:
         self._inputs, self._pinned = model.original_inputs, model.pinned
-        self._landmarks = {str(value.name): landmarks(value) for value in model.graph.inputs}
+        self._breakpoints = {str(value.name): breakpoints(value) for value in model.graph.inputs}
 
     def ordinary(self, seed: int, padding: Padding, spread: Spread = Spread.USUAL) -> Tensors:
         return self._finished(sample(self._inputs, seed, padding, spread=spread), seed)
@@ -64,14 +64,14 @@ class Sampler:
                     yield {x.name: np.array([0.5, 0.75, 0.25])}
 
     def _pool(self, x: Input) -> npt.NDArray[np.float64]:
-        """Each landmark with its neighbours on both sides."""
+        """Each breakpoint with its neighbours on both sides."""
         if x.type == DataType.BOOL and x.role is not Role.MASK:
             return np.array([0.0, 1.0])
         is_float = x.type.is_floating_point()
         if x.role not in (Role.NUMBERS, Role.LENGTHS, *INDICES) or not (is_float or x.type.is_integer()):
             return np.zeros(0)
         step = STEP if is_float else 1
-        nearest = [round(number / step) for number in self._landmarks[x.name].numbers]
+        nearest = [round(number / step) for number in self._breakpoints[x.name].numbers]
         numbers = [(n + side) * step for n in nearest for side in (0, -1, 1)]
         if is_float:  # from 4096 on, float32 is coarser than the grid
             numbers += [n * step * share for n in nearest if abs(n) >= 2**24 for share in (0.999, 1.001)]
@@ -94,7 +94,7 @@ class Sampler:
         for x in self._inputs:
             if x.type.is_floating_point():
                 feeds[x.name] = np.asarray(np.round(feeds[x.name] / np.float64(STEP)) * STEP, x.type.numpy())
-            elif x.limit and self._landmarks[x.name].scatters:
+            elif x.limit and self._breakpoints[x.name].scatters:
                 feeds[x.name] = _distinct_places(feeds[x.name], x.limit, seed)
         return {**feeds, **self._pinned}
 

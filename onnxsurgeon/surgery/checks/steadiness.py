@@ -7,12 +7,12 @@ from onnxsurgeon.backends.attempts import attempts
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.runtimes import load_onnxruntime
 from onnxsurgeon.model.files.save import SplitModel, save
-from onnxsurgeon.surgery.checks.perturbation import shaken
+from onnxsurgeon.surgery.checks.perturbation import perturbed
 from onnxsurgeon.surgery.checks.reference import Reference, Trial
 from onnxsurgeon.surgery.last_token import cut
 from onnxsurgeon.surgery.passes import Surgery, fold
 
-SHAKES = 12
+PERTURBED_RUNS = 12
 
 
 def steady_trials(
@@ -26,20 +26,26 @@ def steady_trials(
     """Those on which the original still matches itself when its inexact floats move by up to `step`."""
     if not trials:
         return []
-    unmended, path = Surgery(surgery.source, surgery.options).run(until=fold).model, scratch / "shaken.onnx"
+    unmended, path = (
+        Surgery(surgery.source, surgery.options).run(until=fold).model,
+        scratch / "perturbed.onnx",
+    )
     model = unmended.export()
-    proto = shaken(model.proto, step)
+    proto = perturbed(model.proto, step)
     save(SplitModel(proto, model.weights), path, path.name)
-    samples = [unmended.feeds(x.feeds) for x in trials for _ in range(SHAKES)]
+    samples = [unmended.feeds(x.feeds) for x in trials for _ in range(PERTURBED_RUNS)]
     try:
         runs = call(attempts, load_onnxruntime, path, samples, [y.name for y in proto.graph.output])
     except BackendFailure:  # nothing then speaks for the result
         return list(trials)
 
     def is_steady(index: int) -> bool:
-        own = runs[index * SHAKES : (index + 1) * SHAKES]
+        own = runs[index * PERTURBED_RUNS : (index + 1) * PERTURBED_RUNS]
         named = [dict(zip(unmended.output_names, run.values())) for run in own if not isinstance(run, str)]
         got = [cut(run, surgery.model.last_token_outputs) for run in named]
-        return len(got) == SHAKES and not reference.compare(got, [trials[index]] * SHAKES, widened).mismatch
+        return (
+            len(got) == PERTURBED_RUNS
+            and not reference.compare(got, [trials[index]] * PERTURBED_RUNS, widened).mismatch
+        )
 
     return [trial for index, trial in enumerate(trials) if is_steady(index)]
