@@ -57,5 +57,5 @@ class StaticModel:
         notes.add(model.proto, notes.LAST_TOKEN, self.last_token_outputs)
         notes.add(model.proto, notes.EMBEDDINGS_OUTSIDE, (lookup.input for lookup in self.lookups))
         if self.label_map:
-            self.label_map.store_in(model.proto)
+            notes.write(model.proto, notes.LABEL_MAP, self.label_map.to_json())
         return model

@@ -10,7 +10,7 @@ from onnxsurgeon.model.analysis.roles import Input, Role
 
 Flags = Mapping[
     str, str
-]  # The name of each input's flag, as a legend has it. It is empty where NaN is the mark.
+]  # The name of each input's flag, as a label map has it. It is empty where NaN is the mark.
 
 
 def with_flags(inputs: Sequence[Input], flags: Flags) -> list[Input]:

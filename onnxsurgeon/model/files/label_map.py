@@ -1,4 +1,4 @@
-"""What the numbers at a model's edge stand for, where its user has strings, classes and missing values."""
+"""The label map: how a classical model's strings, classes and missing values are encoded as numbers."""
 
 import json
 from collections.abc import Mapping
@@ -10,14 +10,15 @@ import numpy.typing as npt
 import onnx
 
 from onnxsurgeon.errors import BadInput
+from onnxsurgeon.model.files import notes
 
-KEY, FORMAT_VERSION = "onnxsurgeon.legend", 1
+FORMAT_VERSION = 1
 Tensors = dict[str, npt.NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class LabelMap:
-    """Each table is by the name of an input or an output."""
+    """Three tables, each keyed by the name of an input or an output."""
 
     # A string is its index here, and an unknown one is the length of the list.
     strings: dict[str, list[str]] = field(default_factory=dict)
@@ -27,7 +28,8 @@ class LabelMap:
 
     @classmethod
     def stored_in(cls, model: onnx.ModelProto) -> "LabelMap | None":
-        text = next((entry.value for entry in model.metadata_props if entry.key == KEY), None)
+        """Read the label map from a fixed model's metadata, if it has one."""
+        text = next((entry.value for entry in model.metadata_props if entry.key == notes.LABEL_MAP), None)
         if text is None:
             return None
         import msgspec
@@ -37,14 +39,16 @@ class LabelMap:
                 raise BadInput("the model was fixed by a later release.", "Upgrade onnxsurgeon.")
             return msgspec.json.decode(text, type=cls)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise BadInput(f"the model's {KEY} is damaged: {error}.", "Fix the original again.") from None
+            raise BadInput(
+                f"the model's {notes.LABEL_MAP} is damaged: {error}.", "Fix the original again."
+            ) from None
 
-    def store_in(self, model: onnx.ModelProto) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
-        onnx.helper.set_model_props(model, {**{x.key: x.value for x in model.metadata_props}, KEY: text})
+    def to_json(self) -> str:
+        """Return the text that a fixed model stores in its metadata."""
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
 
     def flagged(self, feeds: Tensors) -> Tensors:
-        """With each NaN as a flag and a 0. Flags that are given already stay."""
+        """Replace each NaN by 0, and set its flag. Flags that are already set stay set."""
         changed = dict(feeds)
         for name, flag in self.missing.items():
             if flag and name in feeds:
@@ -53,13 +57,13 @@ class LabelMap:
         return changed
 
     def spelt(self, feeds: Tensors) -> Tensors:
-        """For a model that takes strings."""
+        """Turn indices back into strings, for an original that takes strings."""
         return {
             name: _spelt(x, self.strings[name]) if name in self.strings else x for name, x in feeds.items()
         }
 
     def numbered(self, outputs: Mapping[str, Any]) -> Tensors:
-        """From a model that gives strings, and lists of maps."""
+        """Turn an original's strings into indices, and its lists of maps into tensors of scores."""
         return {name: self._numbered(name, y) for name, y in outputs.items()}
 
     def _numbered(self, name: str, y: Any) -> npt.NDArray[Any]:

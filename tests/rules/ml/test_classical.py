@@ -9,7 +9,7 @@ from classical import city_model, ml, model_of, random_trees, weights
 from helpers import assert_close, cli, model, normal, quick, refusal, run, saved, with_weights
 
 import onnxsurgeon
-from onnxsurgeon.model.files import label_map
+from onnxsurgeon.model.files import notes
 
 TRANSFORMS = ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO"]
 
@@ -165,9 +165,9 @@ def test_a_string_that_passes_through_is_refused():
 
 
 @pytest.mark.parametrize(("text", "cause"), [('{"format_version": 2}', "later release"), ("[", "damaged")])
-def test_a_legend_that_cannot_be_read(text, cause):
+def test_a_label_map_that_cannot_be_read(text, cause):
     fixed = quick(city_model()).model
-    onnx.helper.set_model_props(fixed, {label_map.KEY: text})
+    onnx.helper.set_model_props(fixed, {notes.LABEL_MAP: text})
     assert cause in refusal(onnxsurgeon.BadInput, quick, fixed)
 
 
