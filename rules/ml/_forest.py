@@ -13,6 +13,7 @@ from ._scores import numbers
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")  # in the order of TreeEnsemble's codes
 OPPOSITES = {"GT": "LEQ", "LT": "GTE", "NEQ": "EQ"}
+PARSED = "parsed forest"  # a key of a node's `meta`
 
 
 class Branch(NamedTuple):
@@ -35,8 +36,12 @@ class Forest:
 
     @classmethod
     def of(cls, node: Node) -> "Forest":
-        forest = cls(_spare=len(numbers(node, "nodes_featureids")))
-        (forest._read_lists if node.op_type == "TreeEnsemble" else forest._read_nodes)(node)
+        """Read a node's trees. The result is kept on the node, since several rules may ask for it."""
+        forest: Forest | None = node.meta.get(PARSED)
+        if forest is None:
+            forest = cls(_spare=len(numbers(node, "nodes_featureids")))
+            (forest._read_lists if node.op_type == "TreeEnsemble" else forest._read_nodes)(node)
+            node.meta[PARSED] = forest
         return forest
 
     def levels(self, root: int) -> Iterator[list[int]]:

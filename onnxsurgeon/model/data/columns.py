@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +17,34 @@ from onnxsurgeon.errors import BadInput, counted, listed, nearest
 from onnxsurgeon.model.analysis.roles import Input
 from onnxsurgeon.model.data.categories import Unclear, categories
 from onnxsurgeon.model.data.spreadsheets import SUFFIXES, from_frame, read_csv
-from onnxsurgeon.model.data.table import Row
+from onnxsurgeon.model.data.table import Row, Table
 from onnxsurgeon.model.graph.values import Array
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """A table, and the name of its column of truths."""
+    """A user's table, and the name of its column of truths if it has one.
+
+    A command may ask for the samples, the columns' names and the truths in turn. The table is parsed only once.
+    """
 
     table: Any  # a path or a DataFrame
-    label: str
+    label: str | None
+    _parsed: dict[frozenset[str], Table] = field(default_factory=dict, compare=False, repr=False)
+
+    def parsed(self, words: frozenset[str]) -> Table:
+        """Return the cells. `words` are the model's categories: a first row that holds one is not a header."""
+        if words not in self._parsed:
+            is_file = isinstance(self.table, str | os.PathLike)
+            self._parsed[words] = read_csv(Path(self.table), words) if is_file else from_frame(self.table)
+        return self._parsed[words]
 
 
 def labelled(data: Any, label: str | None) -> Any:
+    """Wrap a table together with the name of its column of truths. Other data is returned as it is."""
     if label is not None and not is_table(data):
         raise BadInput("--label names a column of a CSV file.", "Give one with --data, or leave --label out.")
-    return data if label is None else Labelled(data, label)
+    return Labelled(data, label) if is_table(data) and not isinstance(data, Labelled) else data
 
 
 def is_table(data: object) -> bool:
@@ -45,12 +57,11 @@ class Columns:
     """A table, with the position of its column of truths in `label` and those of all other columns in `free`."""
 
     def __init__(self, data: Any, inputs: Sequence[Input]) -> None:
-        source, label = (data.table, data.label) if isinstance(data, Labelled) else (data, None)
-        words = {name for x in inputs for name in x.names}.difference(x.name for x in inputs)
-        is_file = isinstance(source, str | os.PathLike)
-        self.table = read_csv(Path(source), words) if is_file else from_frame(source)
+        source = data if isinstance(data, Labelled) else Labelled(data, None)
+        words = frozenset(name for x in inputs for name in x.names).difference(x.name for x in inputs)
+        self.table = source.parsed(words)
         self.where, self.free = self.table.where, list(self.table.columns)
-        self.label = None if label is None else self._required(label, "--label")
+        self.label = None if source.label is None else self._required(source.label, "--label")
         self.free = [at for at in self.free if at != self.label]
         self._inputs = inputs
 
