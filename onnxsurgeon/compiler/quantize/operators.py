@@ -12,7 +12,7 @@ from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import Precision
 from onnxsurgeon.compiler.quantize.weights import quantized
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.model.graph.evaluate import array, kept_by_slice
+from onnxsurgeon.model.graph.evaluate import array, moved
 from onnxsurgeon.model.graph.reductions import less_its_maximum, reduced_axes
 from onnxsurgeon.model.graph.traits import Trait, has
 from onnxsurgeon.model.graph.values import (
@@ -43,7 +43,7 @@ class Operators:
         if node.op_type in ("Gather", "GatherElements") and not is_constant(operands(node)[1]):
             return self._gather(node, operand)
         if has(node, Trait.MOVES):
-            return self._math.moved([operand(operands(node)[0])], _move(node))
+            return self._math.moved([operand(operands(node)[0])], lambda a: _move(node, a))
         if has(node, Trait.REDUCES) or node.op_type in ("ArgMax", "ArgMin"):
             return self._reduction(node, operand(operands(node)[0]))
         given = list(map(operand, operands(node)))
@@ -220,23 +220,10 @@ def _follows_a_decision(x: Value) -> bool:
     )
 
 
-def _move(node: Node) -> Callable[[Array], Array]:
-    x, *parameters = operands(node)
-    match node.op_type:
-        case "Transpose":
-            return lambda a: a.transpose(attribute(node, "perm"))
-        case "Expand":
-            return lambda a: np.broadcast_to(a, shape(result(node)))
-        case "Gather":
-            return lambda a: a.take(array(parameters[0]), axis_of(node))
-        case "Slice":
-            kept = kept_by_slice(node, shape(x))
-            return lambda a: a[
-                np.ix_(*(kept.get(axis, range(length)) for axis, length in enumerate(shape(x))))
-            ]
-        case _ if has(node, Trait.RESHAPES):
-            return lambda a: a.reshape(shape(result(node)))
-    raise _unknown(node)
+def _move(node: Node, elements: Array) -> Array:
+    if (found := moved(node, {operands(node)[0]: elements}, rest=0)) is None:
+        raise _unknown(node)
+    return found
 
 
 def _unknown(node: Node) -> CannotFix:

@@ -111,7 +111,11 @@ def compute(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
 
 
 def moved(node: Node, marks: Mapping[Value, Array], rest: int) -> Array | None:
-    """Where a move or a Concat puts whole numbers that mark its operands' elements; None if that is not known."""
+    """Apply an operator that only moves elements, or a Concat, to arrays that stand in for its operands.
+
+    `marks` holds those arrays, and an operand without one is filled with `rest`. Return None if the
+    move depends on a computed value, or is not one that is known here.
+    """
     values = operands(node)
     data, parameters = (values, []) if node.op_type == "Concat" else (values[:1], values[1:])
     if not all(map(is_constant, parameters)):
