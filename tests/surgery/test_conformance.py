@@ -35,6 +35,24 @@ def test_case(name):
 
 
 @pytest.mark.xdist_group("conformance")
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_that_fix_takes_is_compiled_right(name):
+    conformance.load_cases()
+    outcome = conformance.judge_compiled(f"test_{name}")
+    if CASES[name] == conformance.RIGHT:
+        assert outcome.verdict == conformance.RIGHT, outcome.detail
+    else:
+        assert outcome is None
+
+
+@pytest.mark.parametrize("expected, verdict", [(2, conformance.RIGHT), (-2, conformance.FAULT)])
+def test_the_result_of_a_compiled_case_is_compared(expected, verdict):
+    proto = model("(float[1] x) => (float[1] y) { y = Abs(x) }")
+    found = conformance.verdict_of_compile(proto, {"x": np.float32([-2])}, {"y": np.float32([expected])})
+    assert found[0] == verdict
+
+
+@pytest.mark.xdist_group("conformance")
 def test_a_circuit_that_is_not_mocked_is_not_called_right():
     conformance.load_cases()
     assert conformance.judge("test_abs", mock_rows=0).verdict == conformance.UNMOCKED
