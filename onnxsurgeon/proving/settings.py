@@ -63,6 +63,6 @@ class Settings(Struct):
         ):
             raise ValueError("a template's settings are larger than any part's")
         if max(self.module_sizes.polycommit) > longest_column(self.run_args.logrows):
-            raise ValueError("a template has an input that is too long for one commitment")
+            raise ValueError("an input of a template has more than one commitment")
         if not self.run_args.disable_freivalds:
             raise ValueError("a template uses Freivalds' check, which does not bind a product")

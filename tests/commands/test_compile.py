@@ -1,4 +1,4 @@
-"""`compile` and `run`: the circuit follows the original, and ezkl's witness follows the simulator."""
+"""`compile` and `run`: the circuit follows the original, and ezkl's witness follows the interpreter."""
 
 import json
 import re
@@ -48,7 +48,7 @@ def test_example_models(name, tmp_path):
     assert 0 < done.fidelity.error < 0.02
 
 
-def test_the_simulator_equals_ezkls_witness_on_random_graphs():
+def test_the_interpreter_equals_ezkls_witness_on_random_graphs():
     found = {seed: random_circuits.judge(seed) for seed in range(40)}
     assert {seed: seen for seed, (outcome, seen) in found.items() if outcome == random_circuits.FAULT} == {}
     assert sum(outcome == random_circuits.RIGHT for outcome, _ in found.values()) >= 30
