@@ -12,6 +12,7 @@ from onnxsurgeon import limits
 from onnxsurgeon.errors import BadInput, require_known
 
 TARGETS = ("ezkl", "tract")
+ENOUGH_SAMPLES = 30  # with fewer samples to calibrate on, `compile` and `tune` warn
 # Stated everywhere, since ezkl's own defaults differ between its API and its command line, and
 # private parameters would let the prover choose the weights.
 VISIBILITY = {"input_visibility": "private", "param_visibility": "fixed", "output_visibility": "public"}
@@ -44,6 +45,7 @@ class Options:
     verify: bool = True
     tokenizer: str | None = None
     label: str | None = None
+    simplify: bool = False
 
     def __post_init__(self) -> None:
         require_known("target", [self.target], TARGETS)
