@@ -1,18 +1,24 @@
 """Establishes that a part leaves a dishonest prover no choice. It reads the gates alone, and trusts no gadget.
 
-Bounded: in any assignment that passes the lookups, each cell is congruent to an integer of a known interval, and no
-gate wraps round the field. So the gates compute in the integers.
-Determined: given the cells before it, each hint has at most one value that passes.
+Take any assignment of field elements to the cells that satisfies the gates, holds the committed constants, and
+publishes 0 where it must. The checker shows two things of it:
+
+1. *Bounded.* Each cell is congruent to an integer in a known interval within half of the field, and each gate holds
+   for those integers, not only modulo the field. The one exception is a `product`, which is only known to be 0.
+2. *Determined.* Given the cells before it, each hint has at most one value that passes.
+
+By induction over the gates, the secrets and the received cells then determine all others. Whatever the checker cannot
+show, it refuses, so it may refuse a sound part but must never accept an unsound one.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, assert_never, cast
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, Gate, Kind, Range, Wiring, flat
+from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, Computed, Gate, Hint, Range, Wiring, flat
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.field import FIELD
@@ -21,6 +27,8 @@ HALF = FIELD // 2
 
 
 class Unsound(CannotFix):
+    """A part could not be shown to be sound, so it must not be written."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(
             f"the circuit would not be sound: {cause}.", "This is a fault of onnxsurgeon; please report it."
@@ -28,13 +36,15 @@ class Unsound(CannotFix):
 
 
 class Bounds(NamedTuple):
-    low: Array  # of Python's integers
+    """An interval for each of some cells, in Python's integers. Both ends are included."""
+
+    low: Array
     high: Array
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """A cell is the sum of lane[i] * 2^(i * bits), where each lane is one of a layer's sums."""
+    """The fact that a cell is the sum of s[i] * 2^(i * bits), where each s[i] is a layer's sum in [low, high]."""
 
     bits: int
     low: int
@@ -43,29 +53,37 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Facts:
-    """What is established of some cells."""
+    """What has been established of some cells. The facts on a link pass from its sender's check to its receivers'."""
 
     low: Array
     high: Array
-    lanes: Array  # Lanes, or None
+    lanes: Array  # for each cell, its Lanes or None
 
     def __getitem__(self, cells: Array) -> "Facts":
         return Facts(self.low[cells], self.high[cells], self.lanes[cells])
 
 
 def check(wiring: Wiring, constants: Array, ranges: Iterable[Range], links: Sequence[Facts] = ()) -> Facts:
-    """Raises Unsound, or returns the facts on every cell. Those on its links come from their senders' checks."""
+    """Raise Unsound unless the part is bounded and determined and enforces `ranges`. Return the facts on every cell.
+
+    `links` holds the facts on each column that the part receives.
+    """
     _check_columns(wiring)
-    proof = _Proof(wiring, constants, links)
+    analysis = _Analysis(wiring)
+    analysis.assume(constants, links)
+    analysis.bound_all_cells()
+    analysis.find_lanes()
     for gate in wiring.gates:
-        if gate.kind in HINTS and not proof.pins(gate):
+        if gate.kind in HINTS and not analysis.is_pinned(gate):
             raise Unsound(f"a hint ({gate.kind}) could take several values")
-    if any(proof.low[cells].min() < low or proof.high[cells].max() > high for cells, low, high in ranges):
-        raise Unsound("a value could leave the range at which the simulator refuses it")
-    return Facts(proof.low, proof.high, proof.lanes)
+    for cells, low, high in ranges:
+        if analysis.low[cells].min() < low or analysis.high[cells].max() > high:
+            raise Unsound("a value could leave the range at which the interpreter refuses it")
+    return Facts(analysis.low, analysis.high, analysis.lanes)
 
 
 def _check_columns(wiring: Wiring) -> None:
+    """Each supplied cell must stand exactly once in a column of its own kind, and the gates must be in order."""
     own = flat([wiring.cells_of(kind) for kind in ("secret", *HINTS)])
     for columns, cells in (
         (wiring.constants, wiring.cells_of("constant")),
@@ -78,63 +96,176 @@ def _check_columns(wiring: Wiring) -> None:
         raise Unsound("a gate reads a cell that comes after it")
 
 
-class _Proof:
-    def __init__(self, wiring: Wiring, constants: Array, links: Sequence[Facts]) -> None:
-        self.low, self.high = (np.full(wiring.cell_count, end, object) for end in (-FIELD, FIELD))
-        computed = [gate for gate in wiring.gates if gate.kind not in SUPPLIED]
-        self._by_operands = {_key(gate.kind, *gate.operands): gate for gate in computed}
-        self._by_cells = {_key(gate.kind, gate.cells): gate for gate in computed}
-        self._tighten(wiring.cells_of("constant"), Bounds(constants, constants))
-        self._tighten(wiring.zeros, Bounds(np.array(0, object), np.array(0, object)))
+class _Analysis:
+    """An interval analysis of one part. A cell of which nothing is known yet has the interval [-FIELD, FIELD]."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self.low = np.full(wiring.cell_count, -FIELD, object)
+        self.high = np.full(wiring.cell_count, FIELD, object)
         self.lanes = np.full(wiring.cell_count, None, object)
-        for cells, known in zip(wiring.received, links, strict=True):
+        self._wiring = wiring
+        self._computed = [gate for gate in wiring.gates if gate.kind not in SUPPLIED]
+        self._by_operands = {_key(gate.kind, *gate.operands): gate for gate in self._computed}
+        self._by_cells = {_key(gate.kind, gate.cells): gate for gate in self._computed}
+
+    # Bounded
+
+    def assume(self, constants: Array, links: Sequence[Facts]) -> None:
+        """Start from what the proof system and the verifier enforce. These four facts are the only axioms."""
+        zero = np.array(0, object)
+        self._tighten(self._wiring.cells_of("constant"), Bounds(constants, constants))
+        self._tighten(self._wiring.zeros, Bounds(zero, zero))
+        for cells, known in zip(self._wiring.received, links, strict=True):
             self._tighten(cells, Bounds(known.low, known.high))
             self.lanes[cells] = known.lanes
-        for table, index in (gate.operands for gate in computed if gate.kind == "lookup"):
-            self._tighten(index, Bounds(np.array(0, object), np.array(len(table) - 1, object)))
-        for gate in reversed(computed):  # a short range is checked after the gates that rely on it
-            self._infer_operands(gate)
-        waiting = [gate for gate in computed if not self._advance(gate)]  # on a hint that later gates bound
-        if not all(map(self._advance, waiting)):
+        for table, index in (gate.operands for gate in self._computed if gate.kind == "lookup"):
+            self._tighten(index, Bounds(zero, np.array(len(table) - 1, object)))
+
+    def bound_all_cells(self) -> None:
+        """Spread the intervals through the gates, and raise Unsound unless they show that nothing wraps."""
+        # Backwards first, since a range check comes after the gates that rely on it.
+        for gate in reversed(self._computed):
+            self._bound_operands(gate)
+        # A gate that reads a hint which only later gates bound gets a second turn.
+        waiting = [gate for gate in self._computed if not self._bound_result(gate)]
+        if not all(map(self._bound_result, waiting)):
             raise Unsound("a result could wrap in the field")
         if not _fits(Bounds(self.low, self.high)).all():
             raise Unsound("an input or a hint is not held to a range")
-        for gate in wiring.gates:
+
+    def _bound_result(self, gate: Gate) -> bool:
+        """Bound a gate's result by its operands, and return whether the gate is shown to hold in the integers.
+
+        The cell's integer and the gate's exact result are congruent. If their intervals put them less than the field
+        apart, they are equal.
+        """
+        if gate.kind == "product":  # it may wrap, but is only ever compared with 0
+            return self._is_zero(gate.cells)
+        exact = _image(cast(Computed, gate.kind), [self._of(cells) for cells in gate.operands])
+        self._tighten(gate.cells, exact)
+        self._bound_operands(gate)
+        held = self._of(gate.cells)
+        return bool((_fits(held) & (exact.high - held.low < FIELD) & (held.high - exact.low < FIELD)).all())
+
+    def _bound_operands(self, gate: Gate) -> None:
+        """For d = a - b, bound a by d + b, and b by a - d. A product tells nothing so, as a field can divide anything."""
+        if gate.kind == "sub":
+            a, b = gate.operands
+            d = self._of(gate.cells)
+            for cells, bounds in (a, _image("add", [d, self._of(b)])), (b, _image("sub", [self._of(a), d])):
+                has_improved = self._tighten(np.broadcast_to(cells, gate.shape), bounds)
+                if has_improved and (maker := self._by_cells.get(_key("sub", cells))):
+                    self._bound_operands(maker)
+
+    def _tighten(self, cells: Array, bounds: Bounds) -> bool:
+        """Intersect the cells' intervals with these, and return whether any got smaller.
+
+        Only intervals within half of the field count. A field element has one integer there, so two such intervals
+        speak of the same integer.
+        """
+        known = self._of(cells)
+        fits = _fits(bounds)
+        low = np.where(fits, np.maximum(known.low, bounds.low), known.low)
+        high = np.where(fits, np.minimum(known.high, bounds.high), known.high)
+        self.low[np.atleast_1d(cells)], self.high[np.atleast_1d(cells)] = low, high
+        return bool((low != known.low).any() or (high != known.high).any())
+
+    # Packed sums
+
+    def find_lanes(self) -> None:
+        """Work out the lanes of each cell that claims to hold packed sums. A copy has the lanes of its original."""
+        for gate in self._wiring.gates:
             if gate.kind == "add" and gate.lane_bits:
                 self.lanes[gate.run] = self._lanes_of(gate)
             elif gate.kind == "copy":
                 self.lanes[gate.run] = self.lanes[np.ravel(gate.operands[0])]
 
-    def pins(self, hint: Gate) -> bool:
-        own = hint.cells
+    def _lanes_of(self, addition: Gate) -> Lanes | None:
+        """Bound the lanes of dot(x, weights) + bias, or return None unless the weights and the bias are constants.
+
+        The constants are taken apart again into signed lanes, the lowest first. A lane's sum is largest where x is at its
+        most for each positive weight and at its least for each negative one, and smallest the other way round.
+        """
+        total, bias = addition.operands
+        bits = addition.lane_bits
+        product = self._by_cells.get(_key("dot", total)) or self._by_cells[_key("mul", total)]
+        x, weights = (cells if product.kind == "dot" else cells[..., None] for cells in product.operands)
+        if np.any(self._span(weights)) or np.any(self._span(bias)):
+            return None
+        least, most = self.low[x].min(), self.high[x].max()
+        low = high = 0
+        remaining = [self.low[weights], self.low[bias]]
+        while any(np.any(packed) for packed in remaining):
+            factors, addends = (
+                (packed + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1) for packed in remaining
+            )
+            gains, losses = (side(factors, 0).sum(-1) for side in (np.maximum, np.minimum))
+            low = min(low, (addends + least * gains + most * losses).min())
+            high = max(high, (addends + most * gains + least * losses).max())
+            remaining = [(packed - lane) >> bits for packed, lane in zip(remaining, (factors, addends))]
+        return Lanes(bits, low, high)
+
+    def _keeps_lanes_apart(self, hint: Gate, rest: Array) -> bool:
+        """Return whether digits that unpack sums must give each lane's own sum.
+
+        The digits within a lane spell a claim between 0 and that lane's top. The claims and the true sums make up the
+        same cell. If no claim can differ from its sum by 2^bits or more, each equals its sum, from the lowest lane up.
+        """
+        if not (bits := hint.lane_bits):
+            return True
+        digits = hint.cells
+        tops = Counter({0: self.high[rest].max()})
+        for at, weight in enumerate(self.low[hint.operands[1]]):
+            lane = (weight.bit_length() - 1) // bits
+            if weight % 2 ** (lane * bits):
+                return False
+            tops[lane] += (weight >> lane * bits) * self.high[digits[..., at]].max()
+        cannot_carry = all(
+            x is not None and x.bits == bits and max(x.high, max(tops.values()) - x.low) < 2**bits
+            for x in set(self.lanes[np.ravel(hint.operands[0])])
+        )
+        return cannot_carry and self._at_least(rest, 0) and self._at_least(digits, 0)
+
+    # Determined
+
+    def is_pinned(self, hint: Gate) -> bool:
+        """Return whether the part has gates and intervals that leave this hint at most one value."""
         try:
-            match hint.kind, hint.operands:
-                case "digits", [x, weights]:
-                    total = (
-                        self._read("dot", own, weights)
-                        if len(weights) > 1
-                        else self._read("mul", own[..., 0], weights[0])
-                    )
-                    rest = self._read("sub", x, total)
-                    return self._is_positional(rest, own, weights) and self._keeps_lanes_apart(hint, rest)
-                case "copy", [x]:
-                    return self._is_zero(self._read("sub", x, own))
-                case "quotient", [a, b]:  # 0 <= a - qb < b
-                    rest = self._read("sub", a, self._read("mul", own, b))
-                    return self._at_least(rest, 0) and self._at_least(self._read("sub", b, rest), 1)
-                case "root", [x]:  # 0 <= x - rr <= 2r
-                    rest = self._read("sub", x, self._read("mul", own, own))
-                    room = self._read("sub", self._read("add", own, own), rest)
-                    return self._at_least(rest, 0) and self._at_least(room, 0)
-                case "maximum", [x]:  # no less than any; and a product of 0 has a factor of 0
-                    gaps = self._read("sub", own[..., None], x)
-                    return self._at_least(gaps, 0) and self._is_zero(self._read("product", gaps))
-        except KeyError:
-            pass
-        return False
+            return self._has_checks(cast(Hint, hint.kind), hint)
+        except KeyError:  # a gate that the argument needs is missing
+            return False
+
+    def _has_checks(self, kind: Hint, hint: Gate) -> bool:
+        own = hint.cells
+        x = hint.operands[0]
+        match kind:
+            case "digits":  # x = rest + sum(digit * weight), in a positional system
+                weights = hint.operands[1]
+                if len(weights) > 1:
+                    rest = self._result("sub", x, self._result("dot", own, weights))
+                else:
+                    rest = self._result("sub", x, self._result("mul", own[..., 0], weights[0]))
+                return self._is_positional(rest, own, weights) and self._keeps_lanes_apart(hint, rest)
+            case "copy":  # x - copy = 0
+                return self._is_zero(self._result("sub", x, own))
+            case "quotient":  # 0 <= x - q*b < b
+                divisor = hint.operands[1]
+                rest = self._result("sub", x, self._result("mul", own, divisor))
+                return self._at_least(rest, 0) and self._at_least(self._result("sub", divisor, rest), 1)
+            case "root":  # 0 <= x - r*r <= 2r
+                rest = self._result("sub", x, self._result("mul", own, own))
+                room = self._result("sub", self._result("add", own, own), rest)
+                return self._at_least(rest, 0) and self._at_least(room, 0)
+            case "maximum":  # no gap is negative, and one is 0 since their product is
+                gaps = self._result("sub", own[..., None], x)
+                return self._at_least(gaps, 0) and self._is_zero(self._result("product", gaps))
+        assert_never(kind)
 
     def _is_positional(self, rest: Array, digits: Array, weights: Array) -> bool:
-        """Each weight is more than all that the digits below it can differ by."""
+        """Return whether each weight is a constant that exceeds all that the digits below it can differ by.
+
+        Then two sets of digits for one number cannot differ: the highest digit that did would outweigh all below it.
+        """
         reach = self._span(rest)
         for at, weight in enumerate(weights):
             if self.low[weight] != self.high[weight] or not np.all(reach < self.low[weight]):
@@ -142,76 +273,13 @@ class _Proof:
             reach = reach + self.low[weight] * self._span(digits[..., at])
         return bool(np.all(reach < FIELD))
 
-    def _keeps_lanes_apart(self, hint: Gate, rest: Array) -> bool:
-        """The digits give each lane's own sum if no lane of theirs can differ from it by enough to carry."""
-        if not (bits := hint.lane_bits):
-            return True
-        digits, tops = hint.cells, Counter({0: self.high[rest].max()})
-        for at, place in enumerate(self.low[hint.operands[1]]):
-            lane = (place.bit_length() - 1) // bits
-            if place % 2 ** (lane * bits):
-                return False
-            tops[lane] += (place >> lane * bits) * self.high[digits[..., at]].max()
-        return (
-            self._at_least(rest, 0)
-            and self._at_least(digits, 0)
-            and all(
-                x is not None and x.bits == bits and max(x.high, max(tops.values()) - x.low) < 2**bits
-                for x in set(self.lanes[np.ravel(hint.operands[0])])
-            )
-        )
-
-    def _lanes_of(self, addition: Gate) -> Lanes | None:
-        (total, bias), bits = addition.operands, addition.lane_bits
-        product = self._by_cells.get(_key("dot", total)) or self._by_cells[_key("mul", total)]
-        x, weights = (cells if product.kind == "dot" else cells[..., None] for cells in product.operands)
-        if np.any(self._span(weights)) or np.any(self._span(bias)):
-            return None
-        least, most, low, high = self.low[x].min(), self.high[x].max(), 0, 0
-        remaining = [self.low[weights], self.low[bias]]
-        while any(np.any(part) for part in remaining):
-            factors, addends = own = [
-                (part + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1) for part in remaining
-            ]
-            gains, losses = (side(factors, 0).sum(-1) for side in (np.maximum, np.minimum))
-            low = min(low, (addends + least * gains + most * losses).min())
-            high = max(high, (addends + most * gains + least * losses).max())
-            remaining = [(part - lane) >> bits for part, lane in zip(remaining, own)]
-        return Lanes(bits, low, high)
-
-    def _advance(self, gate: Gate) -> bool:
-        """Bound a gate's results by its operands, and say whether that shows that they do not wrap."""
-        if gate.kind == "product":  # only ever compared with 0
-            return self._is_zero(gate.cells)
-        bounds = _image(gate.kind, [self._of(cells) for cells in gate.operands])
-        self._tighten(gate.cells, bounds)
-        self._infer_operands(gate)
-        held = self._of(gate.cells)  # two congruent integers that are less than the field apart are equal
-        return bool((_fits(held) & (bounds.high - held.low < FIELD) & (held.high - bounds.low < FIELD)).all())
-
-    def _infer_operands(self, gate: Gate) -> None:
-        """A difference and one operand bound the other. A product would not: the field can divide anything."""
-        if gate.kind == "sub":
-            (a, b), difference = gate.operands, self._of(gate.cells)
-            for cells, kind, given in (
-                (a, "add", [difference, self._of(b)]),
-                (b, "sub", [self._of(a), difference]),
-            ):
-                improved = self._tighten(np.broadcast_to(cells, gate.shape), _image(kind, given))
-                if improved and (maker := self._by_cells.get(_key("sub", cells))):
-                    self._infer_operands(maker)
-
-    def _tighten(self, cells: Array, bounds: Bounds) -> bool:
-        known, fits = self._of(cells), _fits(bounds)
-        low = np.where(fits, np.maximum(known.low, bounds.low), known.low)
-        high = np.where(fits, np.minimum(known.high, bounds.high), known.high)
-        self.low[np.atleast_1d(cells)], self.high[np.atleast_1d(cells)] = low, high
-        return bool((low != known.low).any() or (high != known.high).any())
+    # Questions about cells
 
     def _of(self, cells: Array) -> Bounds:
         return Bounds(self.low[np.atleast_1d(cells)], self.high[np.atleast_1d(cells)])
 
-    def _read(self, kind: Kind, *operands: Array) -> Array:
+    def _result(self, kind: Computed, *operands: Array) -> Array:
+        """Return the cells of the gate of this kind on exactly these operands. Raise KeyError if there is none."""
         return self._by_operands[_key(kind, *operands)].cells
 
     def _span(self, cells: Array) -> Array:
@@ -225,7 +293,8 @@ class _Proof:
         return not any(end.any() for end in self._of(cells))
 
 
-def _image(kind: str, operands: list[Bounds]) -> Bounds:
+def _image(kind: Computed, operands: list[Bounds]) -> Bounds:
+    """Return the interval of a gate's exact result in the integers, given those of its operands."""
     a, b = operands[0], operands[-1]
     match kind:
         case "add":
@@ -238,17 +307,23 @@ def _image(kind: str, operands: list[Bounds]) -> Bounds:
             return Bounds(corners.min(0), corners.max(0))
         case "sum":
             return Bounds(a.low.sum(-1, keepdims=True)[..., 0], a.high.sum(-1, keepdims=True)[..., 0])
-        case "dot" if (
-            a.low.shape[-1] == b.low.shape[-1]
-            and np.array_equal(*b)
-            and all((end == end[..., :1]).all() for end in a)
-        ):  # the same, only quicker
+        case "dot" if _is_layer(a, b):  # the same as the next case, only quicker
             gains, losses = (side(b.low, 0).sum(-1, keepdims=True) for side in (np.maximum, np.minimum))
             low, high = (end[..., :1] for end in a)
             return _image("sum", [Bounds(low * gains + high * losses, high * gains + low * losses)])
         case "dot":
             return _image("sum", [_image("mul", operands)])
-    return Bounds(a.low.min(keepdims=True), a.high.max(keepdims=True))
+        case "lookup":  # any entry of the table
+            return Bounds(a.low.min(keepdims=True), a.high.max(keepdims=True))
+        case "product":
+            raise Unsound("a product of many cells has no bounds")
+    assert_never(kind)
+
+
+def _is_layer(a: Bounds, b: Bounds) -> bool:
+    """Return whether b is constant, and all terms of a row of a have one interval."""
+    is_constant = a.low.shape[-1] == b.low.shape[-1] and np.array_equal(*b)
+    return is_constant and all((end == end[..., :1]).all() for end in a)
 
 
 def _fits(bounds: Bounds) -> Array:

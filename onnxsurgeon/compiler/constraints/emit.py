@@ -1,84 +1,105 @@
-"""A part as an ONNX file for stock ezkl.
+"""Writes a part as an ONNX file for stock ezkl.
 
-Every tensor is a vector of integers, and each operand is gathered from earlier ones at constant positions, which
-costs ezkl nothing. So no constant meets float32, and tract finds nothing to rearrange.
+Each committed column is an input, each batch of gates is one operator, and the public cells are the only output. Every
+tensor is a vector of integers, and each operand is gathered from earlier vectors at constant positions, which costs
+ezkl nothing. The part's own constants are inputs too, so ezkl never rounds them to float32, and tract finds nothing to
+rearrange. This module is not trusted: `readback` compares the file with the gates.
 """
 
 import itertools
+from typing import assert_never
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from onnxsurgeon.backends.columns import usable_rows
-from onnxsurgeon.compiler.constraints.gates import Wiring, flat
+from onnxsurgeon.compiler.constraints.gates import REDUCING, Wiring, flat
 from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.constraints.noise import noise_places
-from onnxsurgeon.compiler.constraints.schedule import REDUCING, Batch, schedule
+from onnxsurgeon.compiler.constraints.schedule import Batch, schedule
 from onnxsurgeon.compiler.ir.program import Array
-
-OPERATORS = {"add": "Add", "sub": "Sub", "mul": "Mul", "sum": "ReduceSum", "product": "ReduceProd"}
 
 
 def emit(wiring: Wiring, layout: Layout, salts: int) -> onnx.ModelProto:
-    """Each column but those of constants ends in `salts` cells that nothing reads."""
+    """Return the part's ONNX model, with the random lookups that hide its real ones.
+
+    Each column but those of constants ends in `salts` cells that nothing reads. The prover fills them at random, so that
+    the column's commitment hides its values.
+    """
     graph = _Graph(wiring.cell_count + layout.noise)
     for index, cells in enumerate([*wiring.columns, *layout.noise_columns(wiring.cell_count, salts)]):
-        graph.take(cells, len(cells) + (0 if index < len(wiring.constants) else salts))
+        graph.add_column(cells, len(cells) + (0 if index < len(wiring.constants) else salts))
     noise = itertools.count(wiring.cell_count)
     for batch in schedule(wiring.gates):
-        if batch.kind == "lookup":
-            places = noise_places(batch.results, usable_rows(layout.logrows), layout.inner_columns)
-            graph.look_up(batch, places, np.fromiter(noise, np.int64, len(places)))
-        else:
-            graph.compute(batch)
+        match batch.kind:
+            case "add" | "sub" | "mul":
+                graph.compute(batch, batch.kind.title())
+            case "dot":
+                graph.compute(batch, "Einsum", equation="ab,ab->a")
+            case "sum":
+                graph.compute(batch, "ReduceSum", axis=1, keepdims=0)
+            case "product":
+                graph.compute(batch, "ReduceProd", axis=1, keepdims=0)
+            case "lookup":
+                places = noise_places(batch.results, usable_rows(layout.logrows), layout.inner_columns)
+                graph.look_up(batch, places, np.fromiter(noise, np.int64, len(places)))
+            case _:
+                assert_never(batch.kind)
     return graph.model(wiring.public)
 
 
 def constants_alone(wiring: Wiring) -> onnx.ModelProto:
-    """A model that takes the part's first columns and computes nothing."""
+    """Return a model that takes only the part's constants. ezkl gives the same commitments for it, at far less cost."""
     graph = _Graph(wiring.cell_count)
     for cells in wiring.constants:
-        graph.take(cells, len(cells))
+        graph.add_column(cells, len(cells))
     return graph.model(wiring.constants[0][:1])
 
 
 class _Graph:
+    """An ONNX graph under construction, which knows in which vector each cell lies, and where."""
+
     def __init__(self, cell_count: int) -> None:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._vectors: list[tuple[str, int]] = []
-        self._vector_of, self._position = np.full(cell_count, -1), np.zeros(cell_count, np.int64)
-        self._unread: set[int] = set()
+        self._vectors: list[tuple[str, int]] = []  # the name and the length of each
+        self._vector_of = np.full(cell_count, -1)
+        self._position = np.zeros(cell_count, np.int64)
+        self._unread: set[int] = set()  # the vectors that no operator reads yet
 
-    def take(self, cells: Array, length: int) -> None:
+    def add_column(self, cells: Array, length: int) -> None:
+        """Add an input of this length, which starts with these cells."""
         self._inputs.append(_vector(name := f"column {len(self._inputs)}", length))
         self._place(name, length, cells, np.arange(len(cells)))
 
-    def compute(self, batch: Batch) -> None:
+    def compute(self, batch: Batch, op_type: str, axis: int | None = None, **attributes: object) -> None:
+        """Add one operator for a batch. The operands of reductions are matrices, with a row for each result."""
         sides = zip(*(np.broadcast_arrays(*gate.operands) for gate in batch.gates))
         operands = [self._gathered(flat(side)) for side in sides]
         if batch.kind in REDUCING:
-            operands = [
-                self._node("Reshape", x, self._integers([batch.results, batch.terms])) for x in operands
-            ]
-        if batch.kind == "dot":
-            name = self._node("Einsum", *operands, equation="ab,ab->a")
-        elif batch.kind in REDUCING:
-            name = self._node(OPERATORS[batch.kind], *operands, self._integers([1]), keepdims=0)
-        else:
-            name = self._node(OPERATORS[batch.kind], *operands)
+            shape = [batch.results, batch.terms]
+            operands = [self._node("Reshape", x, self._integers(shape)) for x in operands]
+        axes = [] if axis is None else [self._integers([axis])]
+        name = self._node(op_type, *operands, *axes, **attributes)
         self._place(name, batch.results, batch.cells, np.arange(batch.results))
 
     def look_up(self, batch: Batch, places: Array, noise: Array) -> None:
-        """GatherElements takes one slot per result, where Gather takes three."""
+        """Add the lookups of one table, with a cell of `noise` as a further index before each of `places`.
+
+        In ezkl, GatherElements takes one slot for each result, where Gather would take three.
+        """
         index = np.insert(flat([gate.operands[1] for gate in batch.gates]), places, noise)
         name = self._node("GatherElements", self._gathered(batch.table), self._gathered(index))
         self._place(name, len(index), batch.cells, np.flatnonzero(~np.isin(index, noise)))
 
     def model(self, public: Array) -> onnx.ModelProto:
-        """tract prunes a check that no output reads, so the output is gathered from among them all."""
+        """Return the finished model.
+
+        tract prunes an operator that no output depends on, and a range check is one. So the public cells are gathered
+        from a concatenation that also includes every unread vector.
+        """
         output = _vector(self._gathered(public, also_from=self._unread), len(public))
         part = helper.make_graph(self._nodes, "part", self._inputs, [output], self._constants)
         return helper.make_model(part, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
@@ -89,6 +110,7 @@ class _Graph:
         self._vectors.append((name, length))
 
     def _gathered(self, cells: Array, also_from: set[int] | None = None) -> str:
+        """Return the name of a new vector that holds these cells, in order."""
         owners = self._vector_of[cells]
         assert owners.min() >= 0
         sources = sorted({*np.unique(owners).tolist(), *(also_from or ())})
@@ -108,10 +130,9 @@ class _Graph:
         return name
 
     def _integers(self, elements: Array | list[int]) -> str:
-        self._constants.append(
-            numpy_helper.from_array(np.array(elements, np.int64), f"at {len(self._constants)}")
-        )
-        return self._constants[-1].name
+        name = f"at {len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.array(elements, np.int64), name))
+        return name
 
 
 def _vector(name: str, length: int) -> onnx.ValueInfoProto:

@@ -1,100 +1,88 @@
-"""Writes gates: the hints that stand in for divisions, roots and maxima, each with the checks that pin it."""
+"""The gadgets: for each integer operation, the gates that force a prover to compute it.
+
+Gates can add, multiply and look up. They cannot divide, round or compare. For those the prover supplies the result
+as a *hint*, and gates check a relation that only the right result satisfies. Each docstring below says what the prover
+supplies, what is checked, and why that leaves no choice.
+
+Those arguments are about integers, while gates compute in a field. They hold because no value wraps round the field,
+which the checker establishes for every part. It also establishes each argument again, from the gates alone. A gadget
+uses a tensor's bounds only to size its range checks, so wrong bounds cannot make a false result provable.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import assert_never
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.gates import HINTS, Gate, Kind, flat
+from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
-from onnxsurgeon.compiler.ir.program import Array, Shape
+from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
+from onnxsurgeon.compiler.constraints.writer import GateWriter
+from onnxsurgeon.compiler.ir.program import Array, Tensor
 
-FEW_ZEROS, MOST_ZEROS = 64, 4096  # that a part publishes; each lengthens its proof
+# A cell that must be 0 can be published instead of looked up, but each public value lengthens the proof.
+FEW_ZEROS = 64  # are worth publishing in a part that has lookups anyway
+MOST_ZEROS = 4096  # are worth publishing in a part that then needs no lookup, which about halves its time
+
+CellsOf = Callable[[Tensor], Array]  # gives the cells that hold a tensor
 
 
-class Gadgets:
-    """A range of more than `limb` bits is checked in pieces of that many."""
+class Gadgets(GateWriter):
+    """Writes the gadgets of one part. Range checks are collected, and become lookups only in `close`.
+
+    A *limb* is a piece of a number that is short enough to be checked by one lookup. It has at most `limb` bits.
+    """
 
     def __init__(self, limb: int) -> None:
+        super().__init__()
         assert 2**limb >= SHORTEST_TABLE
         self.limb = limb
-        self.gates: list[Gate] = []
-        self.constants: list[Callable[[], Array]] = []  # a part is often built only to be measured
-        self._ranges: list[tuple[Array, int]] = []
+        self._ranges: list[tuple[Array, int]] = []  # cells and a count, for 0 <= cell < count
         self._padded_tables: dict[bytes, Array] = {}
 
-    @property
-    def cell_count(self) -> int:
-        return self.gates[-1].run.stop if self.gates else 0
+    def operation(self, y: Tensor, cells_of: CellsOf) -> Array:
+        """Constrain a tensor to be the result of its operation, and return its cells."""
+        operands = y.operands
+        match y.op:
+            case "input":
+                return self.between(self.gate("secret", [], y.shape), y.low, y.high)
+            case "within":
+                return self.between(cells_of(operands[0]), y.low, y.high)
+            case "constant":
+                return self.deferred(y.shape, lambda: y.elements)
+            case "take":
+                return np.asarray(flat(list(map(cells_of, operands)))[y.elements])
+            case "add" | "sub" | "mul":
+                return self.pair(y.op, *map(cells_of, operands))
+            case "sum":
+                return self.reduce("sum", cells_of(operands[0]))
+            case "maximum":
+                return self.maximum(cells_of(operands[0]), operands[0].high - operands[0].low)
+            case "matmul":
+                a, b = map(cells_of, operands)
+                return self.reduce("dot", a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :])
+            case "linear":
+                packing = packing_of(y)
+                return self.unpack(y, self.packed_sums(y, cells_of, packing), packing)
+            case "sums":
+                return self.packed_sums(y, cells_of, packing_of(y))
+            case "shift" if operands[0].op == "sums":
+                return self.unpack(y, cells_of(operands[0]), packing_of(operands[0]))
+            case "shift":
+                return self.fields(cells_of(operands[0]), [(y.shift, y.width)], rounded_off=y.shift)
+            case "lookup" if len(operands[0].shape) == 2:
+                return self.lookup_rows(y, cells_of)
+            case "lookup":
+                return self.lookup(cells_of(operands[0]), cells_of(operands[1]), filler=operands[0].low)
+            case "quotient":
+                return self.quotient(cells_of(operands[0]), cells_of(operands[1]), y.width, operands[1].high)
+            case "root":
+                return self.root(cells_of(operands[0]), y.high)
+        assert_never(y.op)
 
-    @property
-    def range_slots(self) -> int:
-        return sum(np.size(cells) * (3 if count < SHORTEST_TABLE else 1) for cells, count in self._ranges)
-
-    @property
-    def range_tables(self) -> frozenset[int]:
-        return frozenset(count if count >= SHORTEST_TABLE else 2**self.limb for _, count in self._ranges)
-
-    def gate(self, kind: Kind, operands: Sequence[Array], shape: Shape, lane_bits: int = 0) -> Array:
-        self.gates.append(Gate(kind, tuple(map(np.asarray, operands)), self.cell_count, shape, lane_bits))
-        return self.gates[-1].cells
-
-    def constant(self, elements: Array | int) -> Array:
-        return self.deferred(np.shape(elements), lambda: np.asarray(elements))
-
-    def deferred(self, shape: Shape, compute: Callable[[], Array]) -> Array:
-        self.constants.append(compute)
-        return self.gate("constant", [], shape)
-
-    def numbers(self, *elements: int) -> Array:
-        """In new cells, even if others hold the same. Chance must not change a part's shape."""
-        return self.constant(np.array(elements, object))
-
-    def pair(self, kind: Kind, a: Array, b: Array) -> Array:
-        return self.gate(kind, [a, b], np.broadcast_shapes(np.shape(a), np.shape(b)))
-
-    def reduce(self, kind: Kind, *operands: Array) -> Array:
-        *shape, terms = np.broadcast_shapes(*(x.shape for x in operands))
-        if kind == "dot" and terms == 1:
-            return self.pair("mul", *(x[..., 0] for x in operands))
-        return self.gate(kind, operands, tuple(shape))
-
-    def lookup(self, table: Array, index: Array, filler: int = 0) -> Array:
-        """Constrain 0 <= index < len(table), and return table[index].
-
-        `filler` is a number within the bounds of the table's entries. It pads a table that is not constant.
-        """
-        if len(table) > 1 and not self._kinds(table) <= {"constant"}:
-            return self._lookup_in_secrets(table, index, filler)
-        if len(table) < SHORTEST_TABLE:
-            self.below(index, len(table))
-            if len(table) == 1:
-                return np.broadcast_to(table[0], np.shape(index))
-            table = np.resize(table, SHORTEST_TABLE)
-        return self.gate("lookup", [table, index], np.shape(index))
-
-    def copy(self, x: Array) -> Array:
-        """As a hint, which can stand in a committed column, and on which no gate has to wait."""
-        twin = self.gate("copy", [x], np.shape(x))
-        self._ranges.append((self.pair("sub", x, twin), 1))
-        return twin
-
-    def below(self, x: Array, count: int) -> None:
-        """0 <= x < count."""
-        if count <= 2**self.limb:
-            self._ranges.append((x, count))
-            return
-        self.fields(x, [(0, (count - 1).bit_length())], wanted=False)
-        if count & (count - 1):
-            self.below(self.pair("sub", self.constant(count - 1), x), 2 ** (count - 1).bit_length())
-
-    def between(self, x: Array, low: int, high: int) -> None:
-        self.below(self.pair("sub", x, self.constant(low)) if low else x, high - low + 1)
-
-    def not_negative(self, x: Array, high: int) -> None:
-        """For an x that is known to stay at or below `high`. Whole limbs cost no more, and vary less between parts."""
-        self.below(x, 2 ** (self.limb * math.ceil(max(high, 1).bit_length() / self.limb)))
+    # Hints
 
     def fields(
         self,
@@ -104,34 +92,44 @@ class Gadgets:
         rounded_off: int = 0,
         lane_bits: int = 0,
     ) -> Array:
-        """The bit fields of x, given by first bit and width, along a new last axis. All other bits must be 0.
+        """Split x into bit fields, and return them along a new last axis. Every rounding and comparison ends up here.
 
-        The `rounded_off` bits below each field may be anything. All fields have one width.
+        `spans` gives the first bit and the width of each field, and all widths are equal. The `rounded_off` bits below
+        each field may be anything, and all other bits of x must be 0. So x >> s, in w bits, is the span (s, w) with s
+        bits rounded off. If the fields are not `wanted`, only the checks are written.
+
+        Both the fields and the rounded-off bits are cut into limbs, of which the lowest starts at bit 0.
+        The prover supplies each limb d[i] but the lowest. Gates compute that as d[0] = x - sum(d[i] * 2^start[i]).
+        The circuit checks 0 <= d[i] < 2^width[i] for every limb, the lowest too.
+        The limbs do not overlap, so they are pieces of x's binary representation, and x has only one.
         """
-        limbs, of_fields = [], []
+        limbs: list[tuple[int, int]] = []
+        limbs_of_fields = []
         for start, width in spans:
             limbs += self._limbs(start - rounded_off, rounded_off)
             own = self._limbs(start, width)
-            of_fields.append(range(len(limbs), len(limbs) + len(own)))
+            limbs_of_fields.append(range(len(limbs), len(limbs) + len(own)))
             limbs += own
         starts, widths = zip(*limbs)
-        if len(limbs) == 1:
-            digits = x[..., None]
-        else:  # the lowest limb is what the others leave, and needs no hint
+        digits = x[..., None]
+        if len(limbs) > 1:
             weights = self.numbers(*(2**start for start in starts[1:]))
             hints = self.gate("digits", [x, weights], (*x.shape, len(weights)), lane_bits)
-            digits = np.concatenate(
-                [self.pair("sub", x, self.reduce("dot", hints, weights))[..., None], hints], -1
-            )
+            lowest = self.pair("sub", x, self.reduce("dot", hints, weights))
+            digits = np.concatenate([lowest[..., None], hints], -1)
         self._ranges += [(digits[..., at], 2**width) for at, width in enumerate(widths)]
-        pieces = digits[..., np.array(of_fields)]
+        pieces = digits[..., np.array(limbs_of_fields)]
         if not wanted or pieces.shape[-1] == 1:
             return pieces[..., 0]
-        return self.reduce(
-            "dot", pieces, self.numbers(*(2 ** (self.limb * at) for at in range(pieces.shape[-1])))
-        )
+        places = self.numbers(*(2 ** (self.limb * at) for at in range(pieces.shape[-1])))
+        return self.reduce("dot", pieces, places)
 
     def quotient(self, a: Array, b: Array, width: int, highest_divisor: int) -> Array:
+        """Constrain q = a // b, with b >= 1 and 0 <= q < 2^width.
+
+        The prover supplies q. The circuit checks q's range, and that 0 <= a - q*b <= b - 1.
+        That forces b >= 1. Another q would move the remainder by at least b, and so out of its range.
+        """
         quotient = self.pair("quotient", a, b)
         self.below(quotient, 2**width)
         rest = self.pair("sub", a, self.pair("mul", quotient, b))
@@ -141,6 +139,11 @@ class Gadgets:
         return quotient
 
     def root(self, x: Array, highest: int) -> Array:
+        """Constrain r to be the square root of x, rounded down, where r is known not to exceed `highest`.
+
+        The prover supplies r. The circuit checks r >= 0, and that 0 <= x - r*r <= 2r.
+        That says r^2 <= x < (r + 1)^2, which holds for one r if x >= 0, and for none otherwise.
+        """
         root = self.gate("root", [x], x.shape)
         self.not_negative(root, highest)
         rest = self.pair("sub", x, self.pair("mul", root, root))
@@ -149,49 +152,83 @@ class Gadgets:
         return root
 
     def maximum(self, x: Array, span: int) -> Array:
-        """No gap to it is negative, and their product is 0."""
+        """Constrain m to be the largest element along the last axis, where no two elements differ by more than `span`.
+
+        The prover supplies m. The circuit checks that no gap m - x[i] is negative, and that the gaps' product is 0.
+        So m is at least every element. It also equals one, since in a field a product is 0 only if a factor is.
+        """
         top = self.gate("maximum", [x], x.shape[:-1])[..., None]
         gaps = self.pair("sub", top, x)
         self.not_negative(gaps, span)
-        self._ranges.append((self.reduce("product", gaps), 1))
+        self.below(self.reduce("product", gaps), 1)
         return top
 
-    def is_hint(self, cells: Array) -> bool:
-        """Whether the prover supplies them all, and each only once."""
-        return self._kinds(cells) <= {"secret", *HINTS} and np.unique(cells).size == np.size(cells)
+    def copy(self, x: Array) -> Array:
+        """Return x in cells that the prover supplies. The circuit checks that the difference is 0.
 
-    def close(self, room: int) -> Array:
-        """Look every range up in a table of that many zeros, unless a lookup of the same cell already shows it.
-
-        Cells that must be 0 are published instead, if they are few. A part that needs no lookup at all is proved in
-        about half the time, which is worth more of them. Returns those cells; ezkl needs at least one.
+        Only supplied cells can stand in a committed column. Also, a gate that reads a copy need not wait for x.
         """
-        zero, unchecked = self.numbers(0), np.iinfo(np.int64).max
-        needed, shown = (np.full(self.cell_count, unchecked) for _ in range(2))
-        for cells, count in self._ranges:
-            needed[cells] = np.minimum(needed[cells], count)
-        for table, index in (gate.operands for gate in self.gates if gate.kind == "lookup"):
-            shown[index] = np.minimum(shown[index], len(table))
-        has_lookups = (shown != unchecked).any() or ((needed > 1) & (needed != unchecked)).any()
-        zeros = np.flatnonzero(needed == 1)
-        zeros = zeros if len(zeros) < min(room, FEW_ZEROS if has_lookups else MOST_ZEROS) else zeros[:0]
-        needed[shown <= needed], needed[zeros] = unchecked, unchecked
-        indices: dict[int, list[Array]] = defaultdict(list)
-        short: list[tuple[Array, int]] = []
-        for cells, count in self._ranges:
-            if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
-                needed[own] = unchecked
-                if count >= SHORTEST_TABLE:
-                    indices[count].append(own)
-                else:
-                    short.append((own, count))
-        if short:  # neither x nor count - 1 - x is negative
-            cells, tops = flat([own for own, _ in short]), self.numbers(*(count - 1 for _, count in short))
-            mirrored = self.pair("sub", np.repeat(tops, [len(own) for own, _ in short]), cells)
-            indices[2**self.limb] += [cells[shown[cells] == unchecked], mirrored]
-        for count, pieces in indices.items():
-            self.lookup(np.repeat(zero, count), flat(pieces))
-        return flat([zero, zeros])
+        twin = self.gate("copy", [x], np.shape(x))
+        self.below(self.pair("sub", x, twin), 1)
+        return twin
+
+    # Products with packed weights
+
+    def packed_sums(self, layer: Tensor, cells_of: CellsOf, packing: Packing) -> Array:
+        """Compute x @ weights + bias, with the sums of several columns side by side in the lanes of each cell.
+
+        The prover supplies nothing. A constant holds sum(w[j] * 2^(j * bits)) for neighbouring columns j, and the bias
+        is packed likewise. By linearity, one dot product then gives sum(s[j] * 2^(j * bits)) for their sums s[j].
+        """
+        x, weights, bias = layer.operands
+        biases = np.broadcast_to(bias.stored, (*bias.shape[:-1], layer.shape[1]))
+        factors = self.deferred(packing.shape(weights.shape)[::-1], lambda: packing.packed(weights.stored).T)
+        addends = self.deferred(packing.shape(biases.shape), lambda: packing.packed(biases))
+        products = self.reduce("dot", cells_of(x)[:, None], factors)
+        return self.gate("add", [products, addends], products.shape, packing.bits)
+
+    def unpack(self, y: Tensor, sums: Array, packing: Packing) -> Array:
+        """Constrain y = s >> y.shift for each of the packed sums s, with 0 <= y < 2^y.width.
+
+        The prover supplies the limbs of a claimed sum c[j] for each lane, and `fields` checks that they make up the cell.
+        So sum((s[j] - c[j]) * 2^(j * bits)) = 0. The lanes are so wide that |s[j] - c[j]| < 2^bits for any x within
+        its bounds. Modulo 2^bits, that forces s[0] = c[0], and so on upwards: no lane can borrow from its neighbour.
+        """
+        spans = [(lane * packing.bits + y.shift, y.width) for lane in range(packing.lanes)]
+        lanes = self.fields(sums, spans, rounded_off=y.shift, lane_bits=packing.bits)
+        return lanes.reshape(y.shape[0], -1)[:, : y.shape[1]]
+
+    # Lookups
+
+    def lookup(self, table: Array, index: Array, filler: int = 0) -> Array:
+        """Constrain 0 <= index < len(table), and return table[index].
+
+        There is no hint: ezkl's lookup argument shows that the pair of index and result is a row of the table. Random
+        lookups need SHORTEST_TABLE entries, so a shorter table is repeated, and its index is range-checked separately.
+        `filler` is a number within the bounds of the table's entries. It pads a table that is not constant.
+        """
+        if len(table) > 1 and not self.kinds(table) <= {"constant"}:
+            return self._lookup_in_secrets(table, index, filler)
+        if len(table) < SHORTEST_TABLE:
+            self.below(index, len(table))
+            if len(table) == 1:
+                return np.broadcast_to(table[0], np.shape(index))
+            table = np.resize(table, SHORTEST_TABLE)
+        return self.gate("lookup", [table, index], np.shape(index))
+
+    def lookup_rows(self, y: Tensor, cells_of: CellsOf) -> Array:
+        """Constrain y = table[index], for a constant matrix without negative entries.
+
+        Each row is packed into a few cells, and each of those is looked up with the same index. The prover supplies the
+        limbs of the entries, and `fields` checks them. Every entry fits into its lane, so the fields are the entries.
+        """
+        table, index = y.operands
+        bits = max(table.high.bit_length(), 1)
+        packing = Packing.of(table.shape[1], bits)
+        tables = self.deferred(packing.shape(table.shape)[::-1], lambda: packing.packed(table.stored).T)
+        found = np.stack([self.lookup(cells, cells_of(index)) for cells in tables], -1)
+        lanes = self.fields(found, [(lane * packing.bits, bits) for lane in range(packing.lanes)])
+        return lanes.reshape(index.size, -1)[:, : table.shape[1]]
 
     def _lookup_in_secrets(self, table: Array, index: Array, filler: int) -> Array:
         """A proof can reveal the entries that random lookups read, so constants stand before the secret entries.
@@ -201,14 +238,88 @@ class Gadgets:
         if (key := table.tobytes()) not in self._padded_tables:  # lookups in one table must stay one operator
             self._padded_tables[key] = flat([np.repeat(self.numbers(filler), SHORTEST_TABLE), table])
         self.not_negative(index, len(table) - 1)
-        moved = self.pair(
-            "sub", index, self.numbers(-SHORTEST_TABLE)[0]
-        )  # the checker follows only differences back
+        # This adds by subtracting, because the checker carries bounds backwards only through differences.
+        moved = self.pair("sub", index, self.numbers(-SHORTEST_TABLE)[0])
         return self.gate("lookup", [self._padded_tables[key], moved], np.shape(index))
 
-    def _kinds(self, cells: Array) -> set[Kind]:
-        owners = np.searchsorted([gate.first for gate in self.gates], np.ravel(cells), "right") - 1
-        return {self.gates[owner].kind for owner in np.unique(owners)}
+    # Range checks
+
+    def below(self, x: Array, count: int) -> None:
+        """Constrain 0 <= x < count.
+
+        A range of one limb is left to `close`. For a longer one, the prover supplies x's limbs, which shows that
+        0 <= x < 2^k for the next power of two. Unless that is `count`, the same is shown for count - 1 - x.
+        """
+        if count <= 2**self.limb:
+            self._ranges.append((x, count))
+            return
+        self.fields(x, [(0, (count - 1).bit_length())], wanted=False)
+        if count & (count - 1):
+            self.below(self.pair("sub", self.constant(count - 1), x), 2 ** (count - 1).bit_length())
+
+    def between(self, x: Array, low: int, high: int) -> Array:
+        """Constrain low <= x <= high, and return x."""
+        self.below(self.pair("sub", x, self.constant(low)) if low else x, high - low + 1)
+        return x
+
+    def not_negative(self, x: Array, high: int) -> None:
+        """Constrain x >= 0, where an honest x is at most `high`.
+
+        A field has no sign, so this is a range check, and a negative x is a huge element that fails it. The range is
+        rounded up to whole limbs, which cost no more, and vary less between parts.
+        """
+        self.below(x, 2 ** (self.limb * math.ceil(max(high, 1).bit_length() / self.limb)))
+
+    @property
+    def range_slots(self) -> int:
+        """The most slots that `close` will take. A short range needs two lookups and a difference for each cell."""
+        return sum(np.size(cells) * (3 if count < SHORTEST_TABLE else 1) for cells, count in self._ranges)
+
+    @property
+    def range_tables(self) -> frozenset[int]:
+        """The lengths of the tables that `close` may need."""
+        return frozenset(count if count >= SHORTEST_TABLE else 2**self.limb for _, count in self._ranges)
+
+    def close(self, room: int) -> Array:
+        """Write the collected range checks, and return the cells that the verifier must see to be 0.
+
+        To show 0 <= x < count, x is looked up in a table of `count` zeros. If that table would be too short for random
+        lookups, x and count - 1 - x are both looked up in the table of one limb, so that neither is negative. Cells
+        that must be 0 are published instead, if there are few enough of them and fewer than `room`. The first cell
+        that is returned is a constant 0, since ezkl needs at least one public value.
+        """
+        zero = self.numbers(0)
+        unchecked = np.iinfo(np.int64).max
+        # For each cell, the smallest count that a gadget needs, and the smallest that some lookup already shows.
+        needed, shown = (np.full(self.cell_count, unchecked) for _ in range(2))
+        for cells, count in self._ranges:
+            needed[cells] = np.minimum(needed[cells], count)
+        for table, index in (gate.operands for gate in self.gates if gate.kind == "lookup"):
+            shown[index] = np.minimum(shown[index], len(table))
+
+        has_lookups = (shown != unchecked).any() or ((needed > 1) & (needed != unchecked)).any()
+        zeros = np.flatnonzero(needed == 1)
+        zeros = zeros if len(zeros) < min(room, FEW_ZEROS if has_lookups else MOST_ZEROS) else zeros[:0]
+        needed[shown <= needed] = needed[zeros] = unchecked
+
+        indices: dict[int, list[Array]] = defaultdict(list)  # by the length of their table
+        short: list[tuple[Array, int]] = []
+        for cells, count in self._ranges:
+            if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
+                needed[own] = unchecked
+                if count >= SHORTEST_TABLE:
+                    indices[count].append(own)
+                else:
+                    short.append((own, count))
+        if short:
+            cells = flat([own for own, _ in short])
+            tops = self.numbers(*(count - 1 for _, count in short))
+            mirrored = self.pair("sub", np.repeat(tops, [len(own) for own, _ in short]), cells)
+            indices[2**self.limb] += [cells[shown[cells] == unchecked], mirrored]
+        for count, pieces in indices.items():
+            self.lookup(np.repeat(zero, count), flat(pieces))
+        return flat([zero, zeros])
 
     def _limbs(self, start: int, width: int) -> list[tuple[int, int]]:
+        """Cut a run of bits into limbs, each given by its first bit and its width."""
         return [(start + at, min(self.limb, width - at)) for at in range(0, width, self.limb)]

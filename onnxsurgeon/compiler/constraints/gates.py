@@ -1,96 +1,103 @@
-"""A part as ezkl will constrain it: numbered cells of field elements, and gates that each fill a run of them.
+"""A part as ezkl will constrain it: numbered *cells* that hold field elements, and gates that each fill a run of them.
 
-Gates say nothing of the constants' values, so parts of one shape share them, and with them a key.
+The gates do not include the values of the constants. So parts that differ only in those have one wiring, which is
+called their template, and share a key.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, assert_never, cast, get_args
 
 import numpy as np
 
 from onnxsurgeon.compiler.ir.program import Array, Shape, numbered
 
-Kind = Literal[
-    # The prover supplies these cells.
-    "constant",  # bound by the commitment that the key lists
-    "received",  # bound by the commitment of the part that sends them
-    "secret",  # the model's input
-    # Hints. It supplies these too, and the gates after each leave it no choice. Their operands say how to find them.
-    "digits",  # of a value, at the given weights, the highest last
-    "copy",
-    "quotient",
-    "root",
-    "maximum",  # over the last axis
-    # ezkl computes these.
-    "add",
-    "sub",
-    "mul",
-    "dot",  # over the last axis
-    "sum",
-    "product",
-    "lookup",  # table[index], which holds only for 0 <= index < len(table)
-]
+# Cells that come from outside. A commitment in the key binds the constants, and the sender's commitment binds the cells
+# that are received. The secrets are the model's input, which the prover chooses.
+Given = Literal["constant", "received", "secret"]
+# Cells that the prover supplies, and that later gates must pin to one value. A hint constrains nothing by itself: its
+# operands only tell an honest prover how to fill it.
+Hint = Literal["digits", "copy", "quotient", "root", "maximum"]
+# Cells that ezkl computes and constrains. A reduction works along the last axis. A lookup gives table[index], and can
+# be satisfied only if 0 <= index < len(table).
+Reduction = Literal["dot", "sum", "product"]
+Computed = Literal["add", "sub", "mul", "lookup", Reduction]
+Kind = Literal[Given, Hint, Computed]
+
+HINTS: tuple[Kind, ...] = get_args(Hint)
+SUPPLIED: tuple[Kind, ...] = (*get_args(Given), *HINTS)
+REDUCING: tuple[Kind, ...] = get_args(Reduction)
+
 Range = tuple[Array, int, int]  # cells, and the least and the most that they may hold
-HINTS: tuple[Kind, ...] = ("digits", "copy", "quotient", "root", "maximum")
-SUPPLIED: tuple[Kind, ...] = ("constant", "received", "secret", *HINTS)
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
+    """One step on whole arrays. It fills as many cells as its shape has elements, starting at cell `first`."""
+
     kind: Kind
-    operands: tuple[Array, ...]  # cells, which broadcast
+    operands: tuple[Array, ...]  # arrays of cell numbers, which broadcast
     first: int
     shape: Shape
-    lane_bits: int = 0  # of an add that completes packed sums, and of the digits that unpack them
+    # The width of a lane, on an `add` that completes packed sums and on the `digits` that unpack them. Otherwise 0.
+    lane_bits: int = 0
 
     @property
     def cells(self) -> Array:
+        """The numbers of its cells, in its shape."""
         return numbered(self.shape, self.first)
 
     @property
     def run(self) -> slice:
+        """The numbers of its cells, as a slice."""
         return slice(self.first, self.first + math.prod(self.shape))
 
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
+    """The gates of a part, the committed columns in which its supplied cells stand, and its public cells."""
+
     gates: list[Gate]
-    constants: list[Array]  # the cells of each committed column
-    received: list[Array]
-    sent: list[Array]
-    hidden: list[Array]  # the other secrets and hints
-    zeros: Array  # public, and the verifier demands that they are 0
-    published: Array  # the public cells after those
+    constants: list[Array]  # this and the next three list the cells of each column
+    received: list[Array]  # the links from earlier parts
+    sent: list[Array]  # the links to later parts
+    hidden: list[Array]  # the secrets and hints that are not sent
+    zeros: Array  # public cells, which the verifier demands to be 0
+    published: Array  # public cells that hold results
 
     @property
     def columns(self) -> list[Array]:
-        """In the order of ezkl's inputs, and so of the commitments that open a proof."""
+        """All columns, in the order of ezkl's inputs, which is also that of the commitments at the start of a proof."""
         return [*self.constants, *self.received, *self.sent, *self.hidden]
 
     @property
     def public(self) -> Array:
+        """The public cells, in the order of a proof's public values."""
         return flat([self.zeros, self.published])
 
     @property
     def cell_count(self) -> int:
+        """The number of cells of all gates."""
         return int(self.gates[-1].run.stop)
 
     def cells_of(self, kind: Kind) -> Array:
+        """Return the cells of all gates of one kind, in order."""
         return flat([gate.cells for gate in self.gates if gate.kind == kind])
 
 
 def flat(pieces: Sequence[Array]) -> Array:
+    """Join arrays of any shape into one vector. There may be none."""
     return np.concatenate([np.zeros(0, np.int64), *(np.ravel(piece) for piece in pieces)])
 
 
 def in_columns(cells: Array, room: int) -> list[Array]:
+    """Cut a vector of cells into columns of `room` cells. The last may be shorter."""
     return [cells[first : first + room] for first in range(0, len(cells), room)]
 
 
 def solve(wiring: Wiring, constants: Array, received: Array, secrets: Array) -> Array:
-    """Every cell as an honest prover fills it, in Python's integers."""
+    """Return the witness: the value of every cell as an honest prover fills it, in Python's integers."""
     values = np.zeros(wiring.cell_count, object)
     given: dict[Kind, Array] = {"constant": constants, "received": received, "secret": secrets}
     for kind, elements in given.items():
@@ -98,32 +105,35 @@ def solve(wiring: Wiring, constants: Array, received: Array, secrets: Array) -> 
     for gate in wiring.gates:
         if gate.kind not in given:
             operands = [values[np.atleast_1d(cells)] for cells in gate.operands]
-            values[gate.run] = np.ravel(_filled(gate.kind, operands))
+            values[gate.run] = np.ravel(_filled(cast(Hint | Computed, gate.kind), operands[0], operands[-1]))
     return values
 
 
-def _filled(kind: Kind, operands: list[Array]) -> Array:
-    match kind, operands:
-        case "digits", [rest, weights]:
+def _filled(kind: Hint | Computed, a: Array, b: Array) -> Array:
+    """Return the honest values of a gate's cells. `a` is its first operand, and `b` its second, if it has one."""
+    match kind:
+        case "digits":  # of a, at the rising weights b. What lies below the lowest weight is left over.
             digits: list[Array] = []
-            for weight in weights[::-1]:
-                digits.insert(0, rest // weight)
-                rest = rest % weight
+            for weight in b[::-1]:
+                digits.insert(0, a // weight)
+                a = a % weight
             return np.stack(digits, -1)
-        case "copy", [x]:
-            return x
-        case "quotient", [a, b]:
+        case "copy":
+            return a
+        case "quotient":
             return np.asarray(a // b)
-        case "root", [x]:
-            return np.asarray(np.frompyfunc(math.isqrt, 1, 1)(x))
-        case "maximum", [x]:
-            return np.asarray(x.max(-1))
-        case "dot", [a, b]:
+        case "root":
+            return np.asarray(np.frompyfunc(math.isqrt, 1, 1)(a))
+        case "maximum":
+            return np.asarray(a.max(-1))
+        case "add" | "sub" | "mul":
+            return np.asarray({"add": np.add, "sub": np.subtract, "mul": np.multiply}[kind](a, b))
+        case "dot":
             return np.asarray((a * b).sum(-1))
-        case "sum", [x]:
-            return np.asarray(x.sum(-1))
-        case "product", [x]:
-            return np.asarray(x.prod(-1))
-        case "lookup", [table, index]:
-            return np.asarray(table[index.astype(np.int64)])
-    return np.asarray({"add": np.add, "sub": np.subtract, "mul": np.multiply}[kind](*operands))
+        case "sum":
+            return np.asarray(a.sum(-1))
+        case "product":
+            return np.asarray(a.prod(-1))
+        case "lookup":
+            return np.asarray(a[b.astype(np.int64)])
+    assert_never(kind)

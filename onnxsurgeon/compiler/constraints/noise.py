@@ -9,16 +9,15 @@ import numpy as np
 from onnxsurgeon.compiler.constraints.gates import Wiring, flat
 from onnxsurgeon.compiler.ir.program import Array, Tensor, sources
 
-SHORTEST_TABLE = (
-    512  # random lookups read this many entries at the start of a table, which must all be constants
-)
+# Random lookups read this many entries at the start of a table, and those must all be constants.
+SHORTEST_TABLE = 512
 # The counts of this many random lookups have 384 bits of min-entropy, of which one field element can reveal 254. With
 # their order they have 936 bits, of which three field elements can reveal 762.
 PER_COLUMN = 104
 
 
 def noise_places(lookups: int, rows: int, inner_columns: int) -> Array:
-    """Before which of a table's lookups to put a random one.
+    """Return, for each random lookup in a table, the number of the real lookup before which it stands.
 
     Slots run across the inner columns, and then down a block of `rows`. Runs of noise stand at both ends and less than
     a block apart, so a block with a real lookup holds a whole run, wherever ezkl begins it.
@@ -29,12 +28,12 @@ def noise_places(lookups: int, rows: int, inner_columns: int) -> Array:
 
 
 def padding_of(table: Tensor) -> int:
-    """How many constants stand before the table's own entries in a part, for the random lookups to read."""
+    """Return how many constants stand before the table's own entries in a part, for the random lookups to read."""
     return SHORTEST_TABLE if sources(table) else 0
 
 
 def noise_reads_secrets(wiring: Wiring) -> bool:
-    """Whether a random lookup could read an entry that depends on the input.
+    """Return whether a random lookup could read an entry that depends on the input.
 
     The end of a block can cut a few random lookups off from their run. They are then too few to hide each other, and the
     proof reveals the entries that they read.

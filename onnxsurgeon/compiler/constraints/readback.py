@@ -1,7 +1,11 @@
 """Shows that an ONNX file holds the gates that were checked. It shares no code with what wrote the file.
 
-Both are run on the same random words, modulo 2^64 and with a hash in place of each lookup. Different polynomials then
-give different results, but for a negligible chance.
+The gates and the file are both run on the same random 64-bit words, modulo 2^64, and with a hash of the table and the
+index in place of each lookup. All that constrains a prover is the public cells and the lookups. So the public cells
+must agree, and each lookup of the gates must occur in the file. A wrong wire changes one of them, but for a small chance.
+
+This guards against faults in `emit`. It is no test for a file from an adversary: its seed is fixed, and it takes the
+operators' attributes and axes to be those that `emit` writes.
 """
 
 import hashlib
@@ -15,17 +19,18 @@ from onnxsurgeon.compiler.constraints.gates import SUPPLIED, Wiring
 from onnxsurgeon.compiler.constraints.noise import noise_reads_secrets
 from onnxsurgeon.compiler.ir.program import Array
 
-MIXER = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that a product with it permutes the words
 LAST_EXACT_POSITION = 2**24  # float32 rounds the next whole number
 
 
 def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
-    """The file may have further lookups and cells, which are the noise and the salts."""
+    """Raise Unsound unless the model holds the wiring's gates. It may have more lookups and cells, for noise and salts."""
     if has_inexact_position(model):
         raise Unsound("its ONNX file has a position that ezkl would round")
     if noise_reads_secrets(wiring):
         raise Unsound("its random lookups would read secret entries, which a proof can reveal")
-    rng, graph = np.random.default_rng(0), model.graph
+    rng = np.random.default_rng(0)
+    graph = model.graph
     lengths = {x.name: x.type.tensor_type.shape.dim[0].dim_value for x in graph.input}
     columns = {name: rng.integers(2**64, size=length, dtype=np.uint64) for name, length in lengths.items()}
     cells = np.zeros(wiring.cell_count, np.uint64)
@@ -41,12 +46,13 @@ def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
 
 
 def has_inexact_position(model: onnx.ModelProto) -> bool:
-    """Whether ezkl could wire a gate to the wrong cell. It turns every constant into a float32, positions included."""
+    """Return whether ezkl could wire a gate to the wrong cell. It turns every constant into a float32, even a position."""
     constants = map(onnx.numpy_helper.to_array, model.graph.initializer)
     return any(x.min() < 0 or x.max() > LAST_EXACT_POSITION for x in constants)
 
 
 def _lookups_of_gates(wiring: Wiring, cells: Array) -> Iterator[Array]:
+    """Run the gates, which fills in `cells`, and yield the hashes of their lookups."""
     for gate in [gate for gate in wiring.gates if gate.kind not in SUPPLIED]:
         cells[gate.run] = np.ravel(_result(gate.kind, [cells[np.atleast_1d(x)] for x in gate.operands]))
         if gate.kind == "lookup":
@@ -54,7 +60,10 @@ def _lookups_of_gates(wiring: Wiring, cells: Array) -> Iterator[Array]:
 
 
 def _lookups_of_file(graph: onnx.GraphProto, known: dict[str, Array]) -> Iterator[Array]:
-    """Only those that the output depends on, since tract drops the others."""
+    """Run the file, which fills in `known`, and yield the hashes of its lookups.
+
+    Only the operators that the output depends on are run, since tract drops the others.
+    """
     live = {graph.output[0].name}
     for node in reversed(graph.node):
         live.update(node.input if node.output[0] in live else ())
@@ -65,6 +74,7 @@ def _lookups_of_file(graph: onnx.GraphProto, known: dict[str, Array]) -> Iterato
 
 
 def _result(kind: str, operands: list[Array]) -> Array:
+    """Apply a kind of gate, or an ONNX operator, to words. One that is not listed here is refused."""
     match kind, operands:
         case "add" | "Add", [a, b]:
             return np.asarray(a + b)
@@ -77,7 +87,7 @@ def _result(kind: str, operands: list[Array]) -> Array:
         case "sum" | "ReduceSum", [x, *_]:
             return np.asarray(x.sum(-1))
         case "product" | "ReduceProd", [x, *_]:
-            return np.asarray((2 * x + 1).prod(-1))  # of odd words, which does not fall to 0
+            return np.asarray((2 * x + 1).prod(-1))  # even factors would soon make it 0
         case "lookup" | "GatherElements", [table, index]:
             mixed = (index ^ np.frombuffer(hashlib.sha256(table.tobytes()).digest(), np.uint64)[0]) * MIXER
             return np.asarray((mixed ^ mixed >> 32) * MIXER)
