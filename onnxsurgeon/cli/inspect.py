@@ -1,33 +1,67 @@
-"""`inspect`."""
+"""The `inspect` command, which describes a model or a circuit folder."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from onnxsurgeon.cli.arguments import Json, Model, Target
+from typer import Argument
+
+from onnxsurgeon.cli.arguments import Json, Target
 from onnxsurgeon.cli.terminal import columns, command, print_json, say, section, warn
 from onnxsurgeon.cli.wording import tensor_lines
+from onnxsurgeon.errors import listed
 
 if TYPE_CHECKING:
-    from onnxsurgeon.commands.inspect import Inspection
+    from onnxsurgeon.commands.inspect import CircuitInspection, Inspection
 
-BAR_WIDTH, MOST_BARS = 30, 16
+BAR_WIDTH = 30  # characters, for the longest bar of a chart
+MOST_BARS = 16
+
+ModelOrCircuit = Annotated[
+    Path,
+    Argument(
+        metavar="MODEL",
+        help="An ONNX file, a folder that holds one, or a circuit folder.",
+        show_default=False,
+    ),
+]
 
 
-def inspect(model: Model, target: Target = "ezkl", as_json: Json = False) -> None:
+def inspect(model: ModelOrCircuit, target: Target = "ezkl", as_json: Json = False) -> None:
     """Show a model's interface and obstacles, and the next command to paste.
+
+    For a circuit folder, show its integer program and its parts.
 
     \b
     Examples:
       onnxsurgeon inspect model.onnx
       onnxsurgeon inspect model.fixed.onnx --json
+      onnxsurgeon inspect circuit
     """
-    from onnxsurgeon.commands.inspect import inspect
+    from onnxsurgeon.commands.inspect import CircuitInspection, inspect
 
     found = inspect(model, target)
     if as_json:
         print_json(asdict(found))
-        return
+    elif isinstance(found, CircuitInspection):
+        _show_circuit(found)
+    else:
+        _show_model(found)
+
+
+def _show_circuit(found: "CircuitInspection") -> None:
+    section("circuit", [found.path])
+    section("program", found.program)
+    rows = [["part", "template", "logrows", "slots", "secrets", "sends", "links in", "links out"]]
+    for number, part in enumerate(found.parts, 1):
+        tensors = [listed(f"%{x}" for x in own) or "-" for own in (part.secrets, part.sends)]
+        links = [listed(map(str, own)) or "-" for own in (part.received, part.sent)]
+        rows.append([str(number), part.template, str(part.logrows), f"{part.slots:,}", *tensors, *links])
+    section("parts", columns(rows))
+
+
+def _show_model(found: "Inspection") -> None:
     section("model", [f"{found.path}: opset {found.opset}, {sum(found.operators.values()):,} nodes"])
     section("inputs", tensor_lines(found.inputs))
     section("outputs", tensor_lines(found.outputs))

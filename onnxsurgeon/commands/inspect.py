@@ -1,17 +1,20 @@
-"""`inspect`: what a model is, and what `fix` would have to do to it."""
+"""`inspect`: what a model is and what `fix` would have to do to it, or what a circuit folder holds."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
 
+from onnxsurgeon.compiler.ir.printer import listing
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.roles import Role
 from onnxsurgeon.model.analysis.unreached import unreached
 from onnxsurgeon.model.files.load import Source, load, opset_of
 from onnxsurgeon.model.files.protos import all_nodes, declared_shape
 from onnxsurgeon.options import Options, StrPath
+from onnxsurgeon.proving.folder import MANIFEST, CircuitFolder
 from onnxsurgeon.report import Tensor
 from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.guessing import at_guessed_sizes, false_annotations, flags_of
@@ -30,6 +33,8 @@ from onnxsurgeon.surgery.target import cost, profile
 
 @dataclass(frozen=True)
 class RowProfile:
+    """The rows that ezkl is predicted to need for a static model, and where they go."""
+
     total: int
     logrows: int
     by_operator: dict[str, int]
@@ -38,6 +43,8 @@ class RowProfile:
 
 @dataclass
 class Inspection:
+    """What `inspect` finds in a model."""
+
     path: str
     opset: int
     inputs: list[Tensor]
@@ -53,9 +60,51 @@ class Inspection:
     is_ready: bool = False  # nothing is wrong with it, so it needs no fix
 
 
-def inspect(model: StrPath, target: str = EZKL) -> Inspection:
-    """What a model takes and gives, what stands in the target's way, and the `fix` command for it."""
-    source = load(Path(model))
+@dataclass(frozen=True)
+class PartSummary:
+    """One part of a circuit. Tensors are given by their numbers in the program's listing."""
+
+    template: str  # parts with the same template share a key
+    logrows: int
+    slots: int
+    secrets: list[int]  # the input tensors that enter in this part
+    sends: list[int]  # the tensors that it passes on to later parts
+    received: list[int]  # the links that it reads
+    sent: list[int]  # the links that carry the tensors it sends
+
+
+@dataclass(frozen=True)
+class CircuitInspection:
+    """What `inspect` finds in a circuit folder."""
+
+    path: str
+    program: list[str]  # a line for each tensor, and a last one for the outputs
+    parts: list[PartSummary]
+
+
+def inspect(model: StrPath, target: str = EZKL) -> Inspection | CircuitInspection:
+    """Describe a model: what it takes and gives, what stands in the target's way, and the commands to run next.
+
+    Given a circuit folder instead, list its integer program and its parts.
+    """
+    path = Path(model)
+    # Other tools also write a circuit.json, which may lie beside a model.
+    if os.path.isfile(path / MANIFEST) and any(path.glob("*.arrays")):  # noqa: PTH113 (never raises)
+        return _inspect_circuit(path)
+    return _inspect_model(load(path), target)
+
+
+def _inspect_circuit(path: Path) -> CircuitInspection:
+    folder = CircuitFolder.open(path)
+    parts = []
+    for part in folder.parts:
+        template = folder.manifest.templates[part.template]
+        size = template.layout.logrows, template.layout.slots
+        parts.append(PartSummary(template.name, *size, part.secrets, part.sends, part.received, part.sent))
+    return CircuitInspection(str(path), list(listing(folder.program)), parts)
+
+
+def _inspect_model(source: Source, target: str) -> Inspection:
     graph = source.model.graph
     inspection = Inspection(
         path=str(source.path),

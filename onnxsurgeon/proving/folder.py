@@ -18,6 +18,7 @@ from onnxsurgeon.compiler.constraints.gates import Wiring
 from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.ir.operations import Op
 from onnxsurgeon.compiler.ir.program import Array, Program, Shape, Tensor
+from onnxsurgeon.compiler.ir.verifier import InvalidProgram, verify
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.errors import BadInput
@@ -124,9 +125,10 @@ class CircuitFolder:
             program = read_program(manifest, arrays)
             tolerance: Tolerance | None = arrays.loaded(manifest.tolerance, Tolerance | None)  # type: ignore[arg-type]
             ranges = arrays.loaded(manifest.ranges, dict[str, InputRange])
-        except (OSError, ValueError, IndexError, TypeError) as error:
+        except (OSError, ValueError, IndexError, TypeError, InvalidProgram) as error:
+            cause = error.cause if isinstance(error, InvalidProgram) else error
             advice = "Run `onnxsurgeon compile` again."
-            raise BadInput(f"the circuit in {path} is damaged: {error}.", advice) from error
+            raise BadInput(f"the circuit in {path} is damaged: {cause}.", advice) from error
         return cls(path.absolute(), manifest, digest, arrays, parts, schema, program, tolerance, ranges)
 
     @functools.cached_property
@@ -151,14 +153,14 @@ class CircuitFolder:
 
 
 def read_program(manifest: Manifest, arrays: ArrayReader) -> Program:
-    """Rebuild the integer program from its stored tensors."""
+    """Rebuild the integer program from its stored tensors, and verify it."""
     tensors: list[Tensor] = []
     for x in arrays.loaded(manifest.tensors, list[StoredTensor]):
         operands = tuple(tensors[at] for at in x.operands)
         fields: dict[str, Any] = msgspec.structs.asdict(x) | {"operands": operands}
         tensors.append(Tensor(**fields))
     inputs, outputs = manifest.input_tensors, manifest.output_tensors
-    return Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs])
+    return verify(Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs]))
 
 
 def set_key_aside(path: Path) -> None:

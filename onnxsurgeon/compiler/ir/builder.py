@@ -37,9 +37,7 @@ class ProgramBuilder:
         for tensor in reversed(self._made.values()):
             if tensor in live:
                 live.update(tensor.operands)
-        program = Program([x for x in self._made.values() if x in live], list(inputs), list(outputs))
-        verify(program)
-        return program
+        return verify(Program([x for x in self._made.values() if x in live], list(inputs), list(outputs)))
 
     def apply(self, op: Op, operands: Sequence[Tensor], **more: Any) -> Tensor:
         """Add any operation as it is, with the shape and bounds that its rules give. A checked one needs its `high`."""

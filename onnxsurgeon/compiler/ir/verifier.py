@@ -13,13 +13,13 @@ class InvalidProgram(SurgeonError):
     """A program breaks the rules of the IR. This is no CannotFix, which the search for a precision would pass over."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"the integer program is invalid: {cause}.", "This is a fault of onnxsurgeon; please report it."
-        )
+        advice = "This is a fault of onnxsurgeon; please report it."
+        super().__init__(f"the integer program is invalid: {cause}.", advice)
+        self.cause = cause
 
 
-def verify(program: Program) -> None:
-    """Raise InvalidProgram, with the first rule that the program breaks, unless it is well formed."""
+def verify(program: Program) -> Program:
+    """Return the program if it is well formed. Otherwise raise InvalidProgram, with the first rule that it breaks."""
     defined: set[Tensor] = set()
     for number, y in enumerate(program.tensors):
         try:
@@ -29,9 +29,10 @@ def verify(program: Program) -> None:
         defined.add(y)
     inputs = {x for x in defined if x.op == "input"}
     if set(program.inputs) != inputs or len(program.inputs) != len(inputs):
-        raise InvalidProgram("its list of inputs does not hold each input tensor once")
+        raise InvalidProgram("the list of inputs does not hold each input tensor once")
     if not all(y in defined and y.op != "sums" for y in program.outputs):
-        raise InvalidProgram("an output is not among its tensors, or holds packed sums")
+        raise InvalidProgram("an output is not among the tensors, or holds packed sums")
+    return program
 
 
 def _verify_tensor(y: Tensor, defined: set[Tensor]) -> None:
