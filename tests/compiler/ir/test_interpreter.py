@@ -1,0 +1,67 @@
+"""The interpreter gives exact results, says why it refuses a sample, and catches a false assertion."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import refusal
+from integer_programs import PLAIN
+
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.compiler.ir.interpreter import interpret
+from onnxsurgeon.compiler.ir.verifier import InvalidProgram
+
+
+def run(build, *numbers, peak=100):
+    """Return the trace of each number, in the program that `build` makes of one input."""
+    ints = ProgramBuilder("here")
+    x = ints.input((1,), -peak, peak, PLAIN)
+    program = ints.program([x], [build(ints, x)], [])
+    return interpret(program, [[np.array([number])] for number in numbers], program.outputs)
+
+
+def test_roots_are_exact_beyond_what_a_double_holds():
+    numbers = [(2**30 + 1) ** 2 + step for step in (-1, 0, 1)]
+    found = [
+        y.item() for trace in run(ProgramBuilder.root, *numbers, peak=2**61) for y in trace.values.values()
+    ]
+    assert found == list(map(math.isqrt, numbers))
+
+
+@pytest.mark.parametrize(
+    ("build", "number", "reason", "is_uncalibrated"),
+    [
+        (lambda ints, x: x, 101, "here holds 101, outside its range of -100 to 100", False),
+        (lambda ints, x: ints.within(x, 0, 5), 6, "beyond its range", True),
+        (lambda ints, x: ints.shift(x, 2, 3), 32, "beyond its range", True),
+        (lambda ints, x: ints.root(x), -1, "root of a negative number", False),
+        (lambda ints, x: ints.quotient(ints.constant(7), x, 3), 0, "divides by 0", False),
+        (lambda ints, x: ints.lookup(ints.constant(np.arange(3)), x), 3, "entry 3 of a table of 3", False),
+        (lambda ints, x: ints.lookup(ints.constant(np.ones(1)), ints.plus(x, -1)), 2, "fails a check", False),
+    ],
+)
+def test_a_refusal_has_its_reason_and_spares_the_other_samples(build, number, reason, is_uncalibrated):
+    accepted, refused = run(build, 1, number)
+    assert accepted.refusal is None
+    assert reason in refused.refusal and refused.is_uncalibrated == is_uncalibrated
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda ints, x: ints.known(ints.plus(x, 1), 0, 10),
+        lambda ints, x: ints.sub(x, ints.constant(-1), (0, 10)),
+        lambda ints, x: ints.mul(x, x, (0, 81)),
+        lambda ints, x: ints.append(replace(ints.sum(ints.expand(x, (2,))), high=18)),
+    ],
+)
+def test_a_false_assertion_is_a_fault_if_an_accepted_input_shows_it(build):
+    assert [trace.refusal is None for trace in run(build, 0, 9, 101)] == [True, True, False]
+    message = refusal(InvalidProgram, run, build, 0, 10)
+    assert "but asserts" in message and "a fault of onnxsurgeon" in message
+
+
+def test_an_assertion_may_rest_on_a_later_check():
+    (trace,) = run(lambda ints, x: ints.within(ints.known(ints.plus(x, 1), 0, 10), 0, 10), 50)
+    assert trace.refusal
