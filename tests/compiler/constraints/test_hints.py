@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import refusal
+from helpers import ROOT, refusal
 
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends import prover
@@ -53,7 +53,8 @@ def part():
 
 @pytest.fixture(autouse=True)
 def children_import_this_file(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    for folder in Path(__file__).parent, ROOT / "tests" / "support":
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 def compiled(folder, model, layout, slots):
