@@ -1,11 +1,12 @@
-"""`inspect` on a model."""
+"""`inspect` on a model, and on a circuit folder."""
 
 import json
 
 import pytest
 from example_models import OPTIONS, path_of
-from helpers import cli, quick
+from helpers import ROOT, cli, model, quick, saved
 
+import onnxsurgeon
 from onnxsurgeon.commands.inspect import inspect
 
 
@@ -43,3 +44,18 @@ def test_inspect_does_not_recommend_a_fix_that_is_refused():
 
 def test_inspect_warns_of_unreached_weights():
     assert "67% of the weights" in cli("inspect", path_of("unreached")).stderr
+
+
+def test_inspect_shows_a_circuits_program_and_parts():
+    circuit = ROOT / "tests/released/0.2.1/several-parts/circuit"
+    found, text = json.loads(cli("inspect", circuit, "--json").stdout), cli("inspect", circuit).stdout
+    assert found["program"][-1] == "return %26" and found["parts"][0]["secrets"] == [0]
+    sent, received = ({link for part in found["parts"] for link in part[key]} for key in ("sent", "received"))
+    assert sent == received != set()
+    assert all(line in text for line in [*found["program"], *(part["template"] for part in found["parts"])])
+
+
+def test_a_model_beside_another_tools_circuit_file_is_still_inspected(tmp_path):
+    saved(model("(float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path)
+    (tmp_path / "circuit.json").write_text("{}")
+    assert onnxsurgeon.inspect(tmp_path).operators == {"Relu": 1}
