@@ -1,29 +1,10 @@
 """`tune`: what its settings cost, and what it says of them."""
 
 import json
-import os
-import shutil
-import subprocess
 
 import pytest
 from example_models import path_of
-from helpers import PROGRAM, ROOT, cli, model, normal, quick, saved, with_weights
-
-
-def make(folder, *words, code=0):
-    shutil.copy(ROOT / "pipeline.mk", folder)
-    (folder / "Makefile").write_text("include pipeline.mk\n")
-    # An outer make passes its own variables on.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    done = subprocess.run(
-        ["make", f"ONNXSURGEON={PROGRAM}", *words],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        env=environment,
-    )
-    assert done.returncode == code, done.stdout + done.stderr
-    return done
+from helpers import cli, model, normal, quick, saved, with_weights
 
 
 def test_tune_says_what_a_proof_leaves_open(tmp_path):
