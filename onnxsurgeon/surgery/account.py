@@ -1,4 +1,4 @@
-"""The account of a surgery, as the report gives it."""
+"""Builds the report of what `fix` did to a model."""
 
 import importlib.metadata
 import platform
@@ -37,7 +37,10 @@ UNBOUND = (
 def account(
     surgery: Surgery, checks: list[Check], caveat: str | None, original: File, result: File
 ) -> Report:
-    model, binding, rows = surgery.model, surgery.solution.binding, None
+    """Gather the sizes, changes, rules, checks and warnings of a finished surgery into a report."""
+    model = surgery.model
+    binding = surgery.solution.binding
+    rows = None
     warnings = [*binding.warnings, *unreached(surgery.source), *model.warnings]
     warnings += [
         f"the rule {name} was skipped, so the circuit may be larger: it {failure}"
@@ -77,7 +80,10 @@ def account(
 def describe_files(
     source: Source, model: SplitModel, draft: Path, output: Path, digests: bool
 ) -> tuple[File, File]:
-    """Without `digests` the hashes are left empty, which saves reading both models once more."""
+    """Describe the original and the result.
+
+    Without `digests` the hashes are left empty, which saves reading both again.
+    """
 
     def describe(path: Path, shown: Path, nodes: int, companions: set[Path]) -> File:
         hashes = {file: sha256(file) if digests else "" for file in [path, *sorted(companions)]}
@@ -114,6 +120,7 @@ def _beyond_one_machine(model: StaticModel, logrows: int) -> str:
 
 
 def interface_changes(surgery: Surgery) -> list[str]:
+    """List in words the repairs to the file, and how the result's inputs and outputs differ from the original's."""
     return [*surgery.source.repairs, *_reshaped(surgery), *_dropped(surgery)]
 
 
@@ -127,8 +134,9 @@ def _reshaped(surgery: Surgery) -> Iterator[str]:
 
 
 def _encoded(surgery: Surgery) -> Iterator[str]:
-    """What a user of the file must know. The commands of a circuit do these for their user."""
-    model, label_map = surgery.model, surgery.model.label_map or LabelMap()
+    """Say how strings, maps and missing values are encoded, which a user of the fixed file must know."""
+    model = surgery.model
+    label_map = surgery.model.label_map or LabelMap()
     for name, strings in label_map.strings.items():
         if name in model.inputs or name in model.outputs:
             other = f"; any other is {len(strings)}" if name in model.inputs else ""

@@ -33,7 +33,10 @@ def _modules_in(package: str) -> list[tuple[str, str]]:
 
 
 def all_rules(files: Sequence[Path] = ()) -> list[Rule]:
-    """The user's rules come first, so that they see a node before ours change it."""
+    """Return the rules in these files and the built-in ones.
+
+    The user's come first, so that they see a node before ours change it.
+    """
     rules: dict[str, Rule] = {}
     for found in [*map(_from_file, files), *built_in().values()]:
         for rule in found:
@@ -43,7 +46,7 @@ def all_rules(files: Sequence[Path] = ()) -> list[Rule]:
 
 
 def select(options: Options) -> tuple[list[Rule], list[Rule]]:
-    """The rules to apply, and those that the user has turned off although the target needs them."""
+    """Return the rules to apply, and those that the user has turned off although the target needs them."""
     rules = all_rules(options.rules)
     require_known("rule", [*options.skip, *options.enable], [rule.name for rule in rules])
     offered = [r for r in rules if r.name in options.enable or (options.target in r.targets and not r.opt_in)]
@@ -52,7 +55,11 @@ def select(options: Options) -> tuple[list[Rule], list[Rule]]:
 
 
 def is_indispensable(rule: Rule) -> bool:
-    """Only our own are known to be. Without an approximate one, the node is refused for what it is."""
+    """Tell whether a model must be refused if this rule would fire but is skipped.
+
+    That is known only of built-in rules. An approximate rule does not count: without it, the node that it
+    would have replaced is refused by itself.
+    """
     return rule.purpose is Purpose.NEEDED and not rule.bound and rule in all_rules()
 
 

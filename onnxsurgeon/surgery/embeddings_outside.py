@@ -33,7 +33,9 @@ NOT_PROVED = "the embedding lookup is outside the model: a proof shows the resul
 
 def move(model: StaticModel) -> None:
     """Replace each lookup of an input's ids in a stored table by a new input, placed after the ids."""
-    graph, lookups, by_name = model.graph, model.lookups, {x.name: x for x in model.original_inputs}
+    graph = model.graph
+    lookups = model.lookups
+    by_name = {x.name: x for x in model.original_inputs}
     names = Names([str(value.name) for value in [*graph.inputs, *graph.outputs]])
     for node in graph:
         if (found := _looked_up_input(node)) is None:
@@ -55,7 +57,7 @@ def move(model: StaticModel) -> None:
 
 
 def _as_given(ids: Value, rows: int) -> Value:
-    """Before they were counted from the front, or held to their type."""
+    """Look through the nodes that the rules added to wrap negative ids or to hold ids to their type."""
     if choice := made_by(ids, "Where"):
         below, raised, given = operands(choice)
         test = made_by(below, "Less")

@@ -1,4 +1,6 @@
-"""For a model without flags: sizes at which it works, and the annotations that those show to be untrue."""
+"""Guesses sizes at which a model works, for commands that take no size flags, and finds annotations that are
+untrue at those sizes.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -33,7 +35,7 @@ ENCODER_LENGTH = 12
 
 
 def at_guessed_sizes(source: Source, base: Options, pin: int = 1) -> Surgery:
-    """The model made static with the first sizes that it takes, where `base` leaves them open.
+    """Make the model static at the first trial sizes that it accepts, wherever `base` leaves a size open.
 
     An input that must be a constant is pinned to `pin`.
     """
@@ -57,8 +59,12 @@ def at_guessed_sizes(source: Source, base: Options, pin: int = 1) -> Surgery:
 def at_sizes_of(
     source: Source, given: Sequence[Input], outputs: Sequence[str], pinned: Tensors | None = None
 ) -> tuple[list[Input], Tensors]:
-    """The inputs of an original from which a model with the `given` ones was made, and a value for each."""
-    has_cache, pin = any(x.role is Role.CACHE for x in given), pinned or {}
+    """Bind an original to the sizes of a model that was made from it, and that has the `given` inputs.
+
+    Return the original's inputs at those sizes, and a value for each.
+    """
+    has_cache = any(x.role is Role.CACHE for x in given)
+    pin = pinned or {}
     options = Options(
         shape={x.name: x.shape for x in given},
         outputs=outputs,
@@ -102,7 +108,7 @@ def _complete(source: Source, options: Options, pin: int) -> Surgery:
 
 
 def flags_of(options: Options) -> list[str]:
-    """The flags of `fix` that say the same."""
+    """Return the command-line flags that give `fix` these sizes, pins and target."""
     words = [word for flag, size in options.size_flags.items() for word in (flag, str(size))]
     assignments = {
         "--dim": options.dim,
@@ -119,6 +125,7 @@ def flags_of(options: Options) -> list[str]:
 
 
 def false_annotations(surgery: Surgery) -> list[str]:
+    """Describe each size that the file declares and that its own graph contradicts."""
     inputs = [
         f"{axis.input} says {axis.name} on axis {axis.index}, and means past + seq"
         for axis in declared_axes(surgery.source.inputs)

@@ -12,6 +12,7 @@ from onnxsurgeon.surgery.sizes.conventions import BATCH, SEQ
 
 
 def keep(model: StaticModel, binding: Binding, pool: Pool) -> None:
+    """Slice each output of logits down to its last position."""
     graph, output_names = model.graph, model.output_names
     shapes = {name: shape(value) for name, value in model.outputs.items()}
     logits = [name for name in output_names if "logits" in name] or output_names[:1]
@@ -32,12 +33,15 @@ def keep(model: StaticModel, binding: Binding, pool: Pool) -> None:
 
 
 def cut(outputs: Tensors, names: Collection[str]) -> Tensors:
-    """The same, on results."""
+    """Slice the named results down to their last position, as `keep` does in the graph."""
     return {name: x[:, -1:] if name in names else x for name, x in outputs.items()}
 
 
 def _has_positions_second(dims: Shape, binding: Binding) -> bool:
-    """Verification cuts the original in the same place, so it cannot tell that this is the wrong axis."""
+    """Tell whether axis 1 of these logits holds the positions.
+
+    Verification slices the original on the same axis, so it would not notice a wrong one.
+    """
     if len(dims) != 3:
         return False
     flagged = [(binding.flags.get(axis.name), axis.index, size) for axis, size in binding.sizes.items()]

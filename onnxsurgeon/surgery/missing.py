@@ -31,7 +31,10 @@ SPREADING = ("Add", "Cast", "Div", "Mul", "Neg", "Sub")  # with constants, these
 
 
 def is_declared(model: onnx.ModelProto) -> bool:
-    """Any tree sends NaN somewhere. This tells whether the model was told where."""
+    """Tell whether the model explicitly provides for missing values.
+
+    Every tree sends NaN somewhere, so that alone does not count.
+    """
     return any(
         node.op_type == "IsNaN"
         or (attr.name == "nodes_missing_value_tracks_true" and any(attr.ints))
@@ -45,8 +48,9 @@ def is_declared(model: onnx.ModelProto) -> bool:
 
 
 def tested_inputs(model: StaticModel) -> list[Value]:
-    """The float inputs of which some element is asked whether it is NaN."""
-    origins, tested = {x: {x} for x in model.graph.inputs if is_float(x)}, set[Value]()
+    """Return the float inputs of which some element reaches an IsNaN."""
+    origins = {x: {x} for x in model.graph.inputs if is_float(x)}
+    tested = set[Value]()
     for node in model.graph:
         own = set().union(*(origins.get(x, ()) for x in operands(node)))
         if node.op_type == "IsNaN":
@@ -57,8 +61,13 @@ def tested_inputs(model: StaticModel) -> list[Value]:
 
 
 def flag(model: StaticModel, inputs: list[Value], pool: Pool) -> dict[str, str]:
-    """Gives each input a flag, which takes the same way as its numbers. Returns the flags' names, by input."""
-    graph, flags = model.graph, dict[Value, Value]()
+    """Give each input a boolean flag, and move the flag through the graph beside the numbers.
+
+    An IsNaN then reads the flag. Where the original would compute with the NaN, the circuit checks that the
+    flag is not set. Return the flags' names, by input.
+    """
+    graph = model.graph
+    flags = dict[Value, Value]()
     names = Names([*(str(x.name) for x in graph.inputs), *model.output_names])
     for x in inputs:
         flags[x] = tensor_value(DataType.BOOL, shape(x), names.unique(f"{x.name}_missing"))

@@ -20,6 +20,8 @@ from onnxsurgeon.surgery.engine.rewrite import Firing
 
 @dataclass
 class StaticModel:
+    """A graph whose shapes are all known, with the record of how it was made from the original."""
+
     graph: ir.Graph
     output_names: list[str]
     original: onnx.ModelProto  # for its descriptive fields
@@ -33,24 +35,28 @@ class StaticModel:
 
     @property
     def inputs(self) -> dict[str, Value]:
+        """The inputs that the graph reads, by name."""
         return {str(value.name): value for value in self.graph.inputs if is_used(value)}
 
     @property
     def outputs(self) -> dict[str, Value]:
+        """The outputs, by name and in order."""
         return dict(zip(self.output_names, self.graph.outputs, strict=True))
 
     @property
     def original_inputs_in_use(self) -> list[Input]:
+        """The original's inputs that still matter: directly, as ids of a lookup outside, or through a flag."""
         names = {*self.inputs, *(lookup.ids.name for lookup in self.lookups)}
         flags = (self.label_map or LabelMap()).missing
         return [x for x in self.original_inputs if x.name in names or flags.get(x.name) in names]
 
     def feeds(self, original: Tensors) -> Tensors:
-        """Its inputs, from the original's."""
+        """Turn values for the original's inputs into values for this model's."""
         feeds = (self.label_map or LabelMap()).flagged(look_up(self.lookups, original))
         return {name: feeds[name] for name in self.inputs}
 
     def export(self, inputs: Mapping[str, Value] | None = None) -> SplitModel:
+        """Return the model as ONNX, with metadata that tells later commands how it differs from the original."""
         model = export(self.inputs if inputs is None else inputs, self.outputs, self.original)
         inexact = (rule.name for rule, _ in self.firings if rule.bound or rule.hides_positions)
         notes.add(model.proto, notes.INEXACT_RULES, inexact)

@@ -1,4 +1,4 @@
-"""What stands in a target's way, and what mends it."""
+"""Lists for `inspect` what keeps a target from accepting a model, and what would cure each obstacle."""
 
 from dataclasses import dataclass
 
@@ -23,6 +23,8 @@ UNBOUND = "ezkl's default settings let a prover forge the result of a product of
 
 @dataclass(frozen=True)
 class Obstacle:
+    """One kind of problem, with the first place where it occurs and the number of such places."""
+
     what: str
     where: str
     count: int
@@ -30,11 +32,12 @@ class Obstacle:
 
 
 def file_obstacles(source: Source, target: str) -> list[Obstacle]:
-    """What shows without knowing any size."""
+    """Find the obstacles that can be seen without knowing any size."""
     symbolic, opset = symbolic_sizes(source.inputs), opset_of(source.model)
     shapes = [node for node in all_nodes(source.model.graph.node) if node.op_type in ("Shape", "Size")]
     unrolled = [node for node in source.model.graph.node if control.handles(node, [])]
-    label_map, nodes = source.label_map or LabelMap(), source.model.graph.node
+    label_map = source.label_map or LabelMap()
+    nodes = source.model.graph.node
     found = [
         ("sizes are symbolic", symbolic, "the size flags bind them"),
         ("shapes are computed at run time", [label(node) for node in shapes if symbolic], "folding"),
@@ -57,8 +60,9 @@ def file_obstacles(source: Source, target: str) -> list[Obstacle]:
 
 
 def foreign_obstacles(source: Source, target: str) -> list[Obstacle]:
-    """Each operator that opset 18 lacks, for a model that one of them keeps from being folded."""
-    rules, places = select(Options(target=target))[0], dict[str, list[str]]()
+    """List the operators that opset 18 lacks. This serves a model that cannot be folded because of one."""
+    rules = select(Options(target=target))[0]
+    places = dict[str, list[str]]()
     for node in all_nodes(source.numeric.graph.node):
         if node.domain or not onnx.defs.has(node.op_type):
             places.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(label(node))
@@ -70,8 +74,9 @@ def foreign_obstacles(source: Source, target: str) -> list[Obstacle]:
 
 
 def graph_obstacles(surgery: Surgery) -> list[Obstacle]:
-    """What the rules that the target needs have found, and what they have left. No weight is read."""
-    model, places = surgery.run(until=mend).model, dict[Rule, list[str]]()
+    """Apply the correctness rules, and list both what they mended and what they left. No weight is read."""
+    model = surgery.run(until=mend).model
+    places = dict[Rule, list[str]]()
     for rule, node in model.firings:
         if rule.purpose is Purpose.NEEDED:
             places.setdefault(rule, []).append(node)

@@ -1,4 +1,7 @@
-"""The way of a model, as one list of passes. Each command runs it as far as it needs to."""
+"""The list of passes that lead from a loaded file to a static model.
+
+Each command runs as many of them as it needs.
+"""
 
 import math
 from collections.abc import Callable
@@ -31,7 +34,11 @@ Pass = Callable[["Surgery"], None]
 
 
 class Surgery:
-    """A file on its way through the passes. It stops after `fuel` firings, which lets a search find the one to blame."""
+    """One model on its way through the passes.
+
+    It stops after `fuel` rules have fired. The passes are deterministic, so a bisection over `fuel` finds the
+    rule that made a result wrong.
+    """
 
     model: StaticModel
     solution: Solution
@@ -41,7 +48,8 @@ class Surgery:
     def __init__(
         self, source: Source, options: Options, fuel: float = math.inf, to_compile: bool = False
     ) -> None:
-        self.source, self.options = source, options
+        self.source = source
+        self.options = options
         # `compile` compares a classical model's floats exactly, so none is too large, and none is a mask's fill.
         self.has_exact_thresholds = to_compile and source.label_map is not None
         rules, self.missed_rules = select(options)
@@ -50,7 +58,7 @@ class Surgery:
         self._done = 0
 
     def run(self, until: Pass | None = None) -> Self:
-        """Go on to the end of that pass, or of the list."""
+        """Run the remaining passes, up to and including `until` if that is given."""
         for step in PASSES[self._done : PASSES.index(until) + 1 if until else None]:
             step(self)
             self._done += 1
@@ -62,10 +70,8 @@ class Surgery:
 def fold(surgery: Surgery) -> None:
     """Bind the sizes, fold the constants, and lower the operators that opset 18 lacks."""
     source, options, rewriter = surgery.source, surgery.options, surgery.rewriter
-    solver, binding = (
-        Solver(source, options, rewriter.pool, rewriter.lower),
-        Binding(source.inputs, options, {}),
-    )
+    solver = Solver(source, options, rewriter.pool, rewriter.lower)
+    binding = Binding(source.inputs, options, {})
     if options.resize and binding.contradicted:
         solution, surgery.resize = resize(solver, binding)
     else:
@@ -84,7 +90,11 @@ def fold(surgery: Surgery) -> None:
 
 
 def carry_missing_values(surgery: Surgery) -> None:
-    """tract has NaN, and ezkl gets flags. `fix` adds those only to a model that was told where a missing value goes."""
+    """Give a classical model's inputs a way to mark a missing value.
+
+    For tract that stays NaN. ezkl has no NaN, so each such input gets a boolean flag. `fix` adds the flags
+    only to a model that declares where a missing value goes, and `compile` always does.
+    """
     model, source = surgery.model, surgery.source
     if model.label_map is None or not (inputs := missing.tested_inputs(model)):
         return
@@ -116,7 +126,7 @@ def run_simplifier(surgery: Surgery) -> None:
 
 
 def mend(surgery: Surgery) -> None:
-    """Replace what the target lacks or gets wrong."""
+    """Apply the correctness rules, which replace what the target lacks or gets wrong, and the tidying rules."""
     simplify(surgery.model.graph)
     surgery.rewriter.run(surgery.model.graph, up_to=Purpose.TIDY)
 
@@ -130,7 +140,7 @@ def change_interface(surgery: Surgery) -> None:
 
 
 def admit(surgery: Surgery) -> None:
-    """Refuse what ezkl still cannot take. Up to here, no weight has been read."""
+    """Refuse what ezkl still cannot take. The first time that this runs, no weight has been read yet."""
     if surgery.options.target == EZKL:
         largest = math.inf if surgery.has_exact_thresholds else LARGEST_CONSTANT
         for refusal in refusals(surgery.model, surgery.missed_rules, surgery.rewriter.pool, largest):
@@ -138,10 +148,12 @@ def admit(surgery: Surgery) -> None:
 
 
 def keep_precision(surgery: Surgery) -> None:
+    """Apply the accuracy rules, which keep values within what fixed point resolves."""
     surgery.rewriter.run(surgery.model.graph, up_to=Purpose.ACCURACY)
 
 
 def save_rows(surgery: Surgery) -> None:
+    """Apply the cost rules and then the fusions. Each is kept only where it is predicted to save rows."""
     if surgery.options.target == EZKL:
         surgery.rows_before_cost_rules = cost.total_rows(surgery.model.graph)
     surgery.rewriter.run(surgery.model.graph, up_to=Purpose.COST)

@@ -16,14 +16,21 @@ BINDING_RULE = "bind-products"
 
 
 class Refusal(CannotFix):
+    """A node or a tensor cannot be part of a circuit."""
+
     def __init__(self, where: str, cause: str, advice: str, verb: str = "go into") -> None:
         super().__init__(f"{where} cannot {verb} a circuit: {cause}.", advice)
-        self.where, self.cause = where, cause
+        self.where = where
+        self.cause = cause
 
 
 def refusals(
     model: StaticModel, missed: Sequence[Rule], pool: Pool, largest: float = support.LARGEST_CONSTANT
 ) -> Iterator[Refusal]:
+    """Yield a refusal for each node or tensor that ezkl would reject or get wrong.
+
+    `missed` are the indispensable rules that the user has skipped, and `largest` bounds the constants.
+    """
     for rule, node in Rewriter(missed, pool).proposals(model.graph):
         yield Refusal(
             describe(node),
@@ -43,7 +50,10 @@ def refusals(
 
 
 def product_refusals(model: StaticModel) -> Iterator[Refusal]:
-    """The products for which ezkl's defaults would take Freivalds' check. A single one unbinds the whole circuit."""
+    """Yield a refusal for each product that ezkl's defaults would check by Freivalds' method.
+
+    A single one makes the whole circuit unsound.
+    """
     for node in filter(is_unbound, model.graph):
         yield Refusal(
             describe(node),
@@ -53,7 +63,7 @@ def product_refusals(model: StaticModel) -> Iterator[Refusal]:
 
 
 def file_refusals(model: StaticModel) -> Iterator[Refusal]:
-    """What holds only of a file that is written for ezkl."""
+    """Yield a refusal if the file would be too large for ezkl to read. This does not apply to `compile`."""
     constants = {x for node in model.graph for x in operands(node) if is_constant(x)}
     if (
         sum(map(nbytes, constants)) > limits.FILE_BYTES // 2

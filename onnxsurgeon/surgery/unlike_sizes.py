@@ -18,7 +18,10 @@ ADVICE = "One scale serves such numbers badly; `onnxsurgeon compile` gives each 
 
 
 def warnings(model: StaticModel) -> Iterator[str]:
-    """Before any rule has moved a constant."""
+    """Warn of features that differ greatly in size, or of a very large output.
+
+    Call this before any rule has moved a constant.
+    """
     numbers = {x.name for x in model.original_inputs if x.role is Role.NUMBERS}
     found = [
         (float(size), f"{name}[{at}]" if len(own) > 1 else name)

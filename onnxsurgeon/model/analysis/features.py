@@ -33,7 +33,10 @@ def categories(start: Value) -> dict[int, tuple[float, ...]]:
 
 
 def sizes(start: Value) -> Array:
-    """How large the model expects each element to be, by its offsets, factors and stand-ins; 0 where none tells."""
+    """Estimate each element's magnitude from the offsets, factors and default values that it meets.
+
+    It is 0 where none tells.
+    """
     found = np.zeros(size(start) + 1)  # the last is for what comes from elsewhere
     for node, places, constant in _meetings(start, (*KEEPING, "Add", "Sub")):
         numbers = np.abs(array(constant).astype(np.float64))

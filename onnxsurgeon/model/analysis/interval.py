@@ -28,25 +28,31 @@ class Interval:
         return self.low <= number <= self.high and (not self.whole or _is_whole(number))
 
     def within(self, low: float, high: float) -> bool:
-        """Whether every element is, which a NaN is not."""
+        """Tell whether every element lies in [low, high]. That is false if one may be NaN."""
         return not self.nan and low <= self.low and self.high <= high
 
     @property
     def peak(self) -> float:
+        """The largest magnitude."""
         return max(-self.low, self.high)
 
     @property
     def finite(self) -> bool:
+        """Whether no element can be infinite or NaN."""
         return not self.nan and self.peak < inf
 
     def between(self, low: float, high: float) -> "Interval":
+        """Return an interval with these ends and the same flags."""
         return Interval(low, high, self.whole, self.nan)
 
     def __or__(self, other: "Interval") -> "Interval":
         return self._with(other, min(self.low, other.low), max(self.high, other.high))
 
     def __and__(self, other: "Interval") -> "Interval":
-        """What both say. If they share no number there is none to describe, and the first will do."""
+        """Intersect two intervals that describe the same elements.
+
+        If they are disjoint, no such element exists, and the first is returned.
+        """
         low, high = max(self.low, other.low), min(self.high, other.high)
         return Interval(low, high, self.whole or other.whole, self.nan and other.nan) if low <= high else self
 
@@ -75,24 +81,28 @@ class Interval:
         return Interval(*corners(lambda a, b: _number_or(a / b, 0), self, other), False, nan)
 
     def squared(self) -> "Interval":
+        """Bound x * x, which unlike a product of two intervals is never negative."""
         size = abs(self)
         return self.between(size.low * size.low, size.high * size.high)
 
     def maximum(self, other: "Interval") -> "Interval":
-        """A kernel may pass over a NaN, and give the other operand."""
+        """Bound the greater of two elements. If one is NaN, a kernel may return the other."""
         low = min(max(self.low, other.low), other.low if self.nan else inf, self.low if other.nan else inf)
         return self._with(other, low, max(self.high, other.high))
 
     def minimum(self, other: "Interval") -> "Interval":
+        """Bound the lesser of two elements."""
         return -(-self).maximum(-other)
 
     def rounded(self, to_whole: Callable[[float], int]) -> "Interval":
+        """Bound the elements after rounding them with a monotonic function such as `math.floor`."""
         low, high = (end if math.isinf(end) else to_whole(end) for end in (self.low, self.high))
         return Interval(low, high, True, self.nan)
 
     def widened(self, share: float, margin: float = 0) -> "Interval":
         """Each end moves out by a share of itself, which keeps its sign, and then by a margin."""
-        grown, shrunk = 1 + share, max(1 - share, math.ulp(0))
+        grown = 1 + share
+        shrunk = max(1 - share, math.ulp(0))
         low = self.low * (grown if self.low < 0 else shrunk)
         high = self.high * (grown if self.high > 0 else shrunk)
         return self.between(low - margin, high + margin)
@@ -102,6 +112,7 @@ class Interval:
 
 
 def exactly(number: float) -> Interval:
+    """Return the interval that holds one number."""
     return Interval(number, number, _is_whole(number))
 
 
@@ -126,7 +137,10 @@ ZERO, ONE, EITHER = exactly(0), exactly(1), Interval(0, 1, True)
 
 @dataclass(frozen=True)
 class NumberType:
-    """An element type. This one holds whole numbers, and wraps those that do not fit."""
+    """Describes how an element type stores results.
+
+    The base class is an integer type, which wraps what does not fit.
+    """
 
     finite: Interval
 
@@ -147,25 +161,33 @@ class NumberType:
 
 @dataclass(frozen=True)
 class FloatType(NumberType):
+    """A floating-point type, which rounds and may overflow to infinity."""
+
     digits: int  # binary ones
     tiny: float  # the least positive number
 
     @property
     def epsilon(self) -> float:
+        """The distance from 1 to the next larger number."""
         return 2.0 ** (1 - self.digits)
 
     def holding(self, exact: Interval) -> Interval:
-        """Rounds outwards, since onnxruntime keeps some float16 results in float32."""
+        """Round the ends outwards.
+
+        Rounding to nearest would be unsound, since onnxruntime keeps some float16 results in float32.
+        """
         if exact.whole:
             exact = exact.between(exact.rounded(math.ceil).low, exact.rounded(math.floor).high)
-        low, high = self._below(exact.low), 0.0 - self._below(-exact.high)
+        low = self._below(exact.low)
+        high = 0.0 - self._below(-exact.high)
         return Interval(low, high, exact.whole or (low == high and _is_whole(low)), exact.nan)
 
     def is_exact(self, numbers: Interval) -> bool:
-        """Whether it has each of the numbers, so that nothing is rounded."""
+        """Tell whether the type holds every number in the interval without rounding."""
         return numbers.whole and numbers.peak < 2**self.digits
 
     def after(self, steps: int, exact: Interval) -> Interval:
+        """Widen the interval by the error of this many roundings."""
         return exact if self.is_exact(exact) else exact.widened(steps * self.epsilon)
 
     def total(self, *terms: tuple[Interval, int]) -> Interval:
@@ -195,11 +217,13 @@ class OtherType(NumberType):
     """Strings, and short floats that saturate or lack infinities."""
 
     def holding(self, exact: Interval) -> Interval:
+        """Claim nothing about the result."""
         return ANYTHING
 
 
 @functools.cache
 def number_type(element_type: DataType) -> NumberType:
+    """Return the description of an element type."""
     if element_type == DataType.BOOL:
         return NumberType(EITHER)
     if element_type.is_integer():

@@ -31,7 +31,7 @@ def magnitude(value: Value) -> float:
 
 
 def assume_magnitude(value: Value, estimate: float) -> None:
-    """For an input of which more is known."""
+    """Set the estimate for a graph input, which is otherwise taken to be 1."""
     value.meta[ASSUMED] = estimate
 
 
@@ -46,7 +46,8 @@ def _sampled(value: Value) -> float:
 
 
 def _propagated(node: Node, inputs: list[float]) -> float:
-    values, first = operands(node), inputs[0]
+    values = operands(node)
+    first = inputs[0]
     match node.op_type:
         case "Add" if values[0] is values[1]:
             return 2 * first

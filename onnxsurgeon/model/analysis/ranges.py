@@ -44,13 +44,15 @@ RESHAPES, COMPARISONS = having(Trait.RESHAPES), having(Trait.COMPARES)
 
 @Fact
 def interval(value: Value) -> Interval:
-    """Where its elements lie."""
+    """Bound every element of the value, as onnxruntime computes it."""
     return _derived(value, interval)
 
 
 @Fact
 def circuit_interval(value: Value) -> Interval:
-    """Where its elements lie in a circuit, in which no step overflows or gives NaN, and small numbers round to 0."""
+    """Bound every element of the value in a circuit, where no step overflows or gives NaN, and small numbers
+    may round to 0.
+    """
     bounds = _derived(value, circuit_interval)
     if not is_float(value):
         return bounds
@@ -64,7 +66,7 @@ def circuit_interval(value: Value) -> Interval:
 
 
 def seed(value: Value, bounds: Interval) -> None:
-    """Say what is known of a graph input."""
+    """State the bounds of a graph input, which the analysis then assumes."""
     if value.producer() is not None or is_constant(value):
         raise ValueError(f"{value.name} is not an input")
     value.meta[SEED] = _assumed(value, bounds)
@@ -186,7 +188,8 @@ def _reads_alike(value: Value) -> bool:
 def _branch(branch: Value, condition: Value, holds: bool, known: Known) -> Interval:
     """The elements of a Where's branch at the places where the condition holds, or where it fails."""
     while negation := _source(_bare(condition), "Not"):
-        condition, holds = operands(negation)[0], not holds
+        condition = operands(negation)[0]
+        holds = not holds
     test = _source(_bare(condition), *COMPARISONS)
     if test is None or not _reads_alike(operands(test)[0]):
         return known(branch)

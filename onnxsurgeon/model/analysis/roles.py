@@ -36,6 +36,8 @@ FILL = -1e4  # the mildest that exporters hide a score with
 
 
 class Role(enum.Enum):
+    """What an input means to the model, which decides what values are valid for it."""
+
     TOKENS = "token ids"
     TOKEN_TYPES = "token types"
     POSITIONS = "positions"
@@ -49,6 +51,8 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Input:
+    """An input's name, type, shape and role, with what else is needed to read or draw valid values."""
+
     name: str
     type: DataType
     shape: tuple[int, ...]
@@ -63,17 +67,19 @@ class Input:
     columns: tuple[str, ...] = ()  # those that fed it when a circuit was calibrated
 
     def as_numbers(self) -> "Input":
+        """Return the same input with no role and no limit, unless it holds categories."""
         return self if self.names else replace(self, role=Role.NUMBERS, limit=None, shown=1)
 
 
 def describe_input(value: Value) -> Input:
+    """Work out an input's role from the nodes that read it."""
     role, limit = _role(value)
     shown = _shown(value) if role is Role.MASK else 1
     return Input(str(value.name), dtype(value), shape(value), role, limit, shown)
 
 
 def describe_feature(value: Value, label_map: LabelMap) -> Input:
-    """An input of a classical model, which has no masks."""
+    """Describe an input of a classical model, which may hold categories or missing values and is never a mask."""
     x = describe_input(value)
     if x.name in label_map.strings:
         names = tuple(label_map.strings[x.name])
@@ -128,7 +134,8 @@ def _steps_limited(value: Value, moved: list[Node]) -> list[int]:
 
 def _shown(mask: Value) -> int:
     """Follows the mask to where it chooses a fill or switches an Exp off, and counts the negations on the way."""
-    seen, stack = set(), [(mask, 1)]
+    seen = set()
+    stack = [(mask, 1)]
     while stack:
         value, one = stack.pop()  # the value is 1 where the mask holds `one`
         for node in readers(value):
@@ -149,7 +156,8 @@ def _shown(mask: Value) -> int:
 
 def _reached(value: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
     """The nodes that read the value, directly or through nodes that pass it on."""
-    seen, stack = set(), [value]
+    seen = set()
+    stack = [value]
     while stack:
         for node in readers(stack.pop()):
             if node not in seen:
@@ -185,7 +193,8 @@ def _turns_rotors(value: Value) -> bool:
 
 
 def _table_sizes(start: Value) -> Iterator[int]:
-    seen, stack = set(), [(start, 0)]
+    seen = set()
+    stack = [(start, 0)]
     while stack:
         value, offset = stack.pop()
         for node in readers(value):

@@ -17,7 +17,8 @@ def unreached(source: Source) -> list[str]:
     weights = _weights(graph)
     idle_weights = [name for name in weights if name not in reached]
     idle_inputs = [value.name for value in source.inputs if value.name not in reached]
-    tainted, wasted = {*idle_weights, *idle_inputs}, []
+    tainted = {*idle_weights, *idle_inputs}
+    wasted = []
     for node in graph.node:
         if not tainted.isdisjoint(names_read(node)):
             tainted.update(node.output)

@@ -30,14 +30,16 @@ class Unclear(Exception):
     """A value may mean more than one thing. The caller adds where it stands."""
 
     def __init__(self, cause: str, advice: str) -> None:
-        self.cause, self.advice = cause, advice
+        self.cause = cause
+        self.advice = advice
 
 
 class Categories:
     """A category is known by its index among the names. Every unknown one has the index after the last."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._names, self._unknown = names, len(names)
+        self._names = names
+        self._unknown = len(names)
         self._exact, self._same, self._similar = (
             _grouped(names, key) for key in (str, normalized, _skeleton)
         )

@@ -48,6 +48,7 @@ def labelled(data: Any, label: str | None) -> Any:
 
 
 def is_table(data: object) -> bool:
+    """Tell whether the data is a CSV file or a DataFrame."""
     if isinstance(data, str | os.PathLike):
         return Path(data).suffix.lower() in SUFFIXES
     return isinstance(data, Labelled) or (hasattr(data, "to_csv") and hasattr(data, "columns"))
@@ -90,11 +91,11 @@ class Columns:
         return {name: own for name, own in found.items() if self.table.header and len(set(own)) == len(own)}
 
     def truths(self) -> list[tuple[str, float | None]]:
-        """Each as it is written, and as a number if it is one."""
+        """Return each cell of the column of truths as text, and as a number if it is one."""
         return [] if self.label is None else [self._truth(row, self.label) for row in self.table.rows]
 
     def values(self) -> dict[str, Array]:
-        """By input, with a row for each of the table's."""
+        """Return an array for each input, with one row for each row of the table."""
         return {
             x.name: np.array(
                 [[self._cell(x, row, at) for at in own] for row in self.table.rows], x.type.numpy()
@@ -152,7 +153,8 @@ class Columns:
     def _cell(self, x: Input, row: Row, column: int) -> float:
         if x.names:
             return self._category(x, row, column)
-        number, kind = self.table.number(row, column), x.type
+        number = self.table.number(row, column)
+        kind = x.type
         if number is None:
             if not x.may_be_missing:
                 raise self.table.bad_cell(
@@ -184,5 +186,5 @@ class Columns:
 
 
 def plain_name(name: str) -> str:
-    """As exporters make an input's name of a column's."""
+    """Drop case and punctuation from a name, as exporters do when they name an input after a column."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

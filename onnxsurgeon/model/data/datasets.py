@@ -48,7 +48,8 @@ def read_samples(
     if isinstance(data, str | os.PathLike):
         where, (values, numbers) = str(data), read_content(Path(data), numbers)
     elif isinstance(data, np.ndarray | Mapping | Sequence):
-        where, values = "the data", [data] if isinstance(data, np.ndarray) else data
+        where = "the data"
+        values = [data] if isinstance(data, np.ndarray) else data
     else:
         raise BadInput(
             f"the data is a {type(data).__name__}.", "Give a path, a numpy array, or arrays by name."
@@ -68,12 +69,14 @@ def unknown_categories(samples: Sequence[Tensors], inputs: Sequence[Input]) -> l
 
 
 def files_of(data: Data) -> set[Path]:
+    """Return the file that the data comes from, if any, so that no output overwrites it."""
     if isinstance(data, Labelled):
         return files_of(data.table)
     return {Path(data)} if isinstance(data, str | os.PathLike) else set()
 
 
 def chosen(samples: Sequence[Tensors], number: int | None) -> Tensors:
+    """Return the sample with this number, or the only sample if no number is given."""
     if (number is None and len(samples) > 1) or (number or 0) not in range(len(samples)):
         raise BadInput(
             f"the data holds {counted(len(samples), 'sample')}, and one is needed.",
@@ -101,7 +104,9 @@ def read_texts(
             f"{where} holds {counted(len(texts), 'text')}.",
             f"Give one per line or row, and a multiple of {batch}.",
         )
-    loaded, samples, remarks = load_tokenizer(tokenizer), [], dict.fromkeys(first_remarks)
+    loaded = load_tokenizer(tokenizer)
+    samples = []
+    remarks = dict.fromkeys(first_remarks)
     for first in range(0, len(texts), batch):
         rows = [text.content for text in texts[first : first + batch]]
         try:

@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Lookup:
+    """An embedding lookup that was moved out of the model: its new input is table[ids + offset]."""
+
     input: str  # the model's new input
     shape: Shape
     ids: Input  # the one that it replaces
@@ -28,11 +30,12 @@ class Lookup:
 
 
 def tables_path(model: Path) -> Path:
+    """Return the file beside a model in which its embedding tables are kept."""
     return model.with_name(f"{model.name.removesuffix('.onnx')}.embeddings.npz")
 
 
 def look_up(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
-    """The feeds, with the rows that their ids select."""
+    """Add to the feeds the embedding rows that their ids select."""
     rows = {
         x.input: x.table()[feeds[x.ids.name] + x.offset].reshape(x.shape)
         for x in lookups
@@ -42,7 +45,7 @@ def look_up(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
 
 
 def with_ids(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
-    """The other way: feeds that hold rows, with the ids that select them."""
+    """Add to feeds that hold embedding rows the ids that select those rows."""
     ids = {}
     for x in [x for x in lookups if x.input in feeds and x.ids.name not in feeds]:
         table = x.table()[x.offset :]
@@ -56,6 +59,7 @@ def with_ids(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
 
 
 def save_tables(lookups: Sequence[Lookup], path: Path) -> None:
+    """Write the tables, with a description of each lookup, to an .npz file."""
     manifest = [
         {
             "input": x.input,
@@ -77,6 +81,7 @@ def save_tables(lookups: Sequence[Lookup], path: Path) -> None:
 
 
 def load_tables(model: Path) -> list[Lookup]:
+    """Read the lookups from the file beside a fixed model."""
     path = tables_path(model)
     try:
         with np.load(path) as archive:

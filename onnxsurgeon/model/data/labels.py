@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def class_names(model: Path) -> list[str]:
-    """None if there is no such file, or if it only numbers them."""
+    """Return the names of the classes, or none if the file is missing or only numbers them."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         by_number = json.loads(model.with_name("config.json").read_bytes())["id2label"]
         names = [str(by_number[str(at)]) for at in range(len(by_number))]

@@ -32,7 +32,7 @@ class Content(NamedTuple):
 
 
 def read_content(path: Path, numbers: Numbers = Numbers.CATEGORIES) -> Content:
-    """`numbers` holds unless the file itself says what its numbers mean."""
+    """Read a data file. `numbers` says what a number means among categories, unless the file itself says so."""
     try:
         if path.suffix.lower() == ".npz":
             with np.load(path) as archive:
@@ -80,7 +80,10 @@ def _parsed(text: bytes) -> Any:
 
 
 def as_array(x: Input, values: Any) -> Array:
-    """Categories keep their own types, where numpy would turn the numbers among them into strings."""
+    """Convert values to an array.
+
+    Categories keep their own types, where numpy would turn the numbers among them into strings.
+    """
     return np.asarray(values, object if x.names and not hasattr(values, "dtype") else None)
 
 
@@ -99,6 +102,8 @@ def _indices(where: str, x: Input, given: Array, numbers: Numbers) -> Array:
 
 
 def as_tensor(where: str, x: Input, values: Any, numbers: Numbers = Numbers.CATEGORIES) -> Array:
+    """Convert the user's values to an input's type and shape, and raise BadInput if they are not valid for it."""
+
     def wrong(cause: str, advice: str) -> BadInput:
         return BadInput(f"in {where}, the input {x.name} {cause}.", advice)
 

@@ -16,6 +16,8 @@ DEVIATION = 0.5
 
 
 class Padding(enum.Enum):
+    """On which side a sample's masks hide some tokens."""
+
     NONE = enum.auto()
     RIGHT = enum.auto()  # this sample also holds special tokens and negative integers
     LEFT = enum.auto()
@@ -40,6 +42,7 @@ def sample(
     padding: Padding = Padding.NONE,
     spread: Spread = Spread.USUAL,
 ) -> Tensors:
+    """Draw a value for each input that suits its role. The same seed gives the same sample."""
     rng, past = np.random.default_rng(seed), cached_tokens(inputs)
     drawn = {
         x.name: np.array(_values(x, rng, past, padding, spread), x.type.numpy()).reshape(x.shape)
@@ -52,6 +55,7 @@ def sample(
 
 
 def is_finite(results: Tensors) -> bool:
+    """Tell whether the results hold no NaN and no infinity."""
     return all(np.isfinite(x).all() for x in results.values() if x.dtype.kind == "f")
 
 
@@ -66,7 +70,8 @@ def cached_tokens(inputs: Sequence[Input]) -> int:
 
 
 def _values(x: Input, rng: np.random.Generator, past: int, padding: Padding, spread: Spread) -> Any:
-    length, limit = x.shape[-1] if x.shape else 1, max(x.limit or 0, 1)
+    length = x.shape[-1] if x.shape else 1
+    limit = max(x.limit or 0, 1)
     padded = padding is Padding.RIGHT
     match x.role:
         case Role.UNUSED:

@@ -18,6 +18,8 @@ from onnxsurgeon.model.graph.values import Array, Shape
 
 @dataclass(frozen=True)
 class StoredLookup:
+    """A `Lookup` as a circuit's folder stores it, with its table read in."""
+
     input: str
     shape: Shape
     ids: Input
@@ -26,6 +28,8 @@ class StoredLookup:
 
 
 class StoredInputSchema(msgspec.Struct, frozen=True, rename={"label_map": "legend"}):
+    """An `InputSchema` as a circuit's folder stores it."""
+
     taken: list[Input]
     known: list[Input]
     order: list[str]
@@ -37,6 +41,8 @@ class StoredInputSchema(msgspec.Struct, frozen=True, rename={"label_map": "legen
 
 @dataclass(frozen=True)
 class InputSchema:
+    """Turns a user's data into a circuit's inputs, and into the original model's."""
+
     taken: list[Input]  # what the data must hold
     known: list[Input]  # what it may hold: the original's inputs, with those that were dropped or pinned
     order: list[str]  # the circuit's own inputs
@@ -47,6 +53,7 @@ class InputSchema:
 
     @classmethod
     def of(cls, stored: StoredInputSchema) -> "InputSchema":
+        """Restore a schema from its stored form."""
         lookups = [Lookup(x.input, x.shape, x.ids, x.offset, x.table.view) for x in stored.lookups]
         return cls(
             stored.taken,
@@ -59,6 +66,7 @@ class InputSchema:
         )
 
     def stored(self) -> StoredInputSchema:
+        """Return the form in which a circuit's folder stores the schema."""
         lookups = [StoredLookup(x.input, x.shape, x.ids, x.offset, x.table()) for x in self.lookups]
         return StoredInputSchema(
             self.taken, self.known, self.order, lookups, self.pinned, self.last_token, self.label_map
@@ -67,7 +75,10 @@ class InputSchema:
     def read(
         self, data: Data, tokenizer: str | None, lenient: bool = False
     ) -> tuple[list[Tensors], list[str]]:
-        """Samples, and remarks on them. `lenient` leaves an id or a mask out of range for the circuit to refuse."""
+        """Read the samples, and return them with remarks for the user.
+
+        With `lenient`, an id or a mask that is out of range is left for the circuit to refuse.
+        """
         if tokenizer:
             return read_texts(data, self.taken, tokenizer, bool(self.last_token))
         looked_up = {x.ids.name for x in self.lookups}
@@ -90,13 +101,18 @@ class InputSchema:
         ]
 
     def remembering(self, data: Data) -> "InputSchema":
-        """With the names of a table's columns, so that a later one may reorder them."""
+        """Return a schema that knows the names of this table's columns, so that a later table may have them
+        in another order.
+        """
         names = Columns(data, self.taken).names if is_table(data) else {}
         taken = [replace(x, columns=names.get(x.name, ())) for x in self.taken]
         return replace(self, taken=taken)
 
     def inputs_among(self, names: Collection[str]) -> list[Input]:
-        """As a model with those inputs takes them: a fixed one may take rows in place of ids."""
+        """Describe the inputs of a model whose inputs have these names.
+
+        A fixed model may take embedding rows in place of ids.
+        """
         rows = [
             Input(x.input, DataType.FLOAT, x.shape, Role.NUMBERS) for x in self.lookups if x.input in names
         ]
@@ -104,10 +120,11 @@ class InputSchema:
         return [x for x in self.taken if x.name not in replaced] + rows
 
     def for_original(self, sample: Tensors, others: Tensors) -> Tensors:
-        """`others` has a value for each of its inputs."""
+        """Turn a sample into the original's inputs. `others` holds a value for each of those, to fill any gaps."""
         found = others | look_up(self.lookups, sample) | self.pinned
         return {name: found[name].astype(like.dtype, copy=False) for name, like in others.items()}
 
     def feeds(self, sample: Tensors) -> Tensors:
+        """Turn a sample into the circuit's own inputs, in their order."""
         found = self.label_map.flagged(look_up(self.lookups, sample))
         return {name: found[name] for name in self.order}

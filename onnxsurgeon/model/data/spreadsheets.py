@@ -18,7 +18,8 @@ SAMPLED_LINES = 200
 
 def from_frame(frame: Any) -> Table:
     """Each cell is written as a CSV file would have it, and a missing one is empty."""
-    names, columns = list(frame.columns), [frame.iloc[:, at] for at in range(frame.shape[1])]
+    names = list(frame.columns)
+    columns = [frame.iloc[:, at] for at in range(frame.shape[1])]
     values = [[None if is_missing else x for x, is_missing in zip(own.array, own.isna())] for own in columns]
     rows = [Row(at, ["" if x is None else str(x) for x in row], row) for at, row in enumerate(zip(*values))]
     return Table("the data", [] if names == list(range(len(names))) else list(map(str, names)), rows)
@@ -57,7 +58,8 @@ def _header_and_rest(path: Path, rows: list[Row], categories: Collection[str]) -
     width = _usual_width(rows)
     full = max((len(_filled(row.cells)) for row in rows if len(row.cells) == width), default=0)
     for at, row in enumerate(rows):
-        cells, below = _filled(row.cells), rows[at + 1 :]
+        cells = _filled(row.cells)
+        below = rows[at + 1 :]
         has_index = not row.cells[0].strip()
         if len(cells) >= full - has_index:
             is_header = set(map(normalized, cells)).isdisjoint(map(normalized, categories)) and (
@@ -94,7 +96,8 @@ def _is_name(cell: str) -> bool:
 
 def _of_one_width(path: Path, header: list[str], rows: list[Row]) -> list[Row]:
     """Without the empty columns at the end, which spreadsheets often write."""
-    usual, last = _usual_width(rows), len(header) or _usual_width(rows)
+    usual = _usual_width(rows)
+    last = len(header) or _usual_width(rows)
     while last and not any(
         _filled(cells[last - 1 : last]) for cells in [header, *(row.cells for row in rows)]
     ):

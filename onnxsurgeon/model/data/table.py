@@ -15,18 +15,26 @@ NO_SEPARATOR = "Use one decimal mark, and no thousands separator."
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table, with each cell as text."""
+
     number: int  # as a spreadsheet shows it
     cells: list[str]
     values: Sequence[object] = ()  # A DataFrame keeps its cells here too, with their types.
 
 
 class Table:
-    """The header may be empty. A column without a name, such as pandas' index, is left out."""
+    """The cells of a CSV file or a DataFrame.
+
+    The header may be empty. A column without a name, such as pandas' index, is left out.
+    """
 
     def __init__(self, where: str, header: list[str], rows: list[Row], delimiter: str = "") -> None:
         if not rows:
             raise BadInput(f"{where} has no rows.", "Give a row for each sample.")
-        self.where, self.header, self.rows, self._delimiter = where, header, rows, delimiter
+        self.where = where
+        self.header = header
+        self.rows = rows
+        self._delimiter = delimiter
         self.columns = [at for at in range(len(header or rows[0].cells)) if self._is_named(at)]
         cells = (row.cells[at].strip() for row in rows for at in self.columns)
         unmistakable = (cell for cell in cells if NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell))
@@ -34,13 +42,15 @@ class Table:
 
     @property
     def is_from_file(self) -> bool:
+        """Whether the table was read from a CSV file."""
         return bool(self._delimiter)
 
     def name(self, column: int) -> str:
+        """Return a column's name, or its number from 1 if there is no header."""
         return self.header[column].strip() if self.header else str(column + 1)
 
     def number(self, row: Row, column: int) -> float | int | None:
-        """None for a missing value."""
+        """Read a cell as a number, or return None for a missing value. Raise BadInput if it is unclear."""
         cell = row.cells[column].strip().replace("\N{MINUS SIGN}", "-")
         if cell.lower() in MISSING:
             return None
@@ -58,6 +68,7 @@ class Table:
         return int(cell) if cell.lstrip("+-").isdigit() and len(cell) < 20 else float(cell.replace(",", "."))
 
     def bad_cell(self, row: Row, column: int, cause: str, advice: str) -> BadInput:
+        """Make an error that quotes a cell and says where it is."""
         place = f"in {self.where}, row {row.number}, column {self.name(column)}"
         return BadInput(f'{place}: "{row.cells[column][:60]}" {cause}.', advice)
 

@@ -19,6 +19,8 @@ PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
 
 
 class Tokenizer(NamedTuple):
+    """A loaded tokenizer, and how it pads."""
+
     compiled: Any
     pad_id: int
     pads_left: bool
@@ -61,7 +63,8 @@ def from_text(
             for row, (left, right) in zip(rows, sides)
         ]
 
-    feeds, random = sample(inputs, seed), []
+    feeds = sample(inputs, seed)
+    random = []
     for x in inputs:
         if x is ids:
             values = padded([e.ids for e in encodings], tokenizer.pad_id)
@@ -96,6 +99,7 @@ def from_text(
 
 
 def token_input(inputs: Sequence[Input]) -> Input:
+    """Return the input that takes token ids, or raise CannotFix if there is none."""
     for x in inputs:
         if x.role is Role.TOKENS and len(x.shape) == 2:
             return x
@@ -109,6 +113,7 @@ def _is_mask_of(ids: Input, x: Input) -> bool:
 
 
 def load_tokenizer(name: str) -> Tokenizer:
+    """Load a tokenizer from a file, from a folder, or by its name on the hub."""
     require_extra("tokenizers", "text")
     import tokenizers
 

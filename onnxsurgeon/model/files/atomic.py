@@ -39,7 +39,7 @@ def staged(destination: Path, private: bool = False) -> Iterator[Path]:
 
 
 def require_place(destination: Path) -> None:
-    """Before long work, so that a place that cannot be written costs no time."""
+    """Raise BadInput if the destination cannot be written. Call this before long work, so that it fails early."""
     with suppress(_Abandoned), staged(destination):
         raise _Abandoned
 
@@ -49,17 +49,19 @@ class _Abandoned(Exception):
 
 
 def cut_short() -> OSError:
-    """To raise within `staged`, for a writer that does not report a full disk itself."""
+    """Make the error to raise within `staged` for a writer that does not report a full disk itself."""
     return OSError(errno.ENOSPC, "only a part of it reached the disk")
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """Provide a temporary folder, which is removed at the end of the block."""
     with tempfile.TemporaryDirectory(prefix="onnxsurgeon-") as folder:
         yield Path(folder)
 
 
 def refuse_overwriting(destination: Path, precious: set[Path], flag: str) -> None:
+    """Raise BadInput if the destination is one of the files that the command reads."""
     if destination.resolve() in {path.resolve() for path in precious}:
         raise BadInput(
             f"{flag} would overwrite {destination}, which this command uses.", "Choose another name."

@@ -44,6 +44,7 @@ def drop_empty_lists(graph: onnx.GraphProto) -> None:
 
 
 def require_attributes(graph: onnx.GraphProto) -> None:
+    """Raise BadInput for a node of ai.onnx.ml that lacks an attribute which it needs."""
     for node in (node for node in all_nodes(graph.node) if node.domain == ML):
         companions = [
             COMPANIONS[attr.name]

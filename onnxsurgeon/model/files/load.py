@@ -37,6 +37,7 @@ class Source:
 
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
+        """The model's inputs, without any weights that are listed among them."""
         return true_inputs(self.model.graph)
 
     @functools.cached_property
@@ -51,12 +52,15 @@ class Source:
 
     @property
     def label_map(self) -> LabelMap | None:
-        """None unless it is classical, or was made from such a model."""
+        """How strings, classes and missing values are encoded.
+
+        It is None unless the model is classical or was made from one.
+        """
         return self._in_numbers[1]
 
     @property
     def has_strings_or_maps(self) -> bool:
-        """At its edge, where `numeric` has tensors of numbers."""
+        """Whether an input or output holds strings or maps, which `numeric` replaces by tensors of numbers."""
         before, after = ([*graph.input, *graph.output] for graph in (self.model.graph, self.numeric.graph))
         return before != after
 
@@ -66,22 +70,27 @@ class Source:
 
     @property
     def output_names(self) -> list[str]:
+        """The names of the outputs, in order."""
         return [value.name for value in self.model.graph.output]
 
     @property
     def data_files(self) -> set[Path]:
+        """The external files that hold weights."""
         return self.weights.files - {self.path.resolve()}
 
     @property
     def files(self) -> set[Path]:
+        """The model's own file and its external data files."""
         return {self.path, *self.data_files}
 
     @property
     def node_count(self) -> int:
+        """The number of nodes, including those in subgraphs."""
         return sum(1 for _ in all_nodes(self.model.graph.node))
 
 
 def load(path: Path) -> Source:
+    """Read and check a model, inline its functions and sort its nodes. Large weights stay on disk."""
     try:
         path = find_model(path)
         model = _parse(path)
@@ -99,6 +108,7 @@ def load(path: Path) -> Source:
 
 
 def path_of(model: StrPath | onnx.ModelProto, scratch: Path) -> Path:
+    """Return the model's path. A model in memory is first written to the scratch folder."""
     if not isinstance(model, onnx.ModelProto):
         return Path(model)
     (path := scratch / "original.onnx").write_bytes(model.SerializeToString())
@@ -106,6 +116,7 @@ def path_of(model: StrPath | onnx.ModelProto, scratch: Path) -> Path:
 
 
 def find_model(path: Path) -> Path:
+    """Return the path itself, or for a folder the one ONNX file in it."""
     if not path.is_dir():
         return path
     found = sorted(path.glob("*.onnx")) or sorted(path.glob("*/*.onnx"))
@@ -118,6 +129,7 @@ def find_model(path: Path) -> Path:
 
 
 def opset_of(model: onnx.ModelProto) -> int:
+    """Return the version of the standard operators that the model uses."""
     return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), OPSET)
 
 

@@ -6,10 +6,12 @@ import onnx
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """Return the graphs in a node's attributes, such as the branches of an If."""
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Yield these nodes and those of their subgraphs, at any depth."""
     for node in nodes:
         yield node
         for graph in subgraphs(node):
@@ -17,10 +19,12 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    """Return a graph and its subgraphs, at any depth."""
     return [graph, *(inner for node in all_nodes(graph.node) for inner in subgraphs(node))]
 
 
 def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """Yield every weight and every tensor attribute, also those in subgraphs."""
     for inner in all_graphs(graph):
         yield from inner.initializer
         yield from (a.t for node in inner.node for a in node.attribute if a.HasField("t"))
@@ -40,20 +44,22 @@ def names_read(node: onnx.NodeProto) -> list[str]:
 
 
 def names_defined(graph: onnx.GraphProto) -> list[str]:
+    """List the names of a graph's inputs, weights and computed values."""
     weights = [tensor.name for tensor in graph.initializer]
     results = [name for node in graph.node for name in node.output if name]
     return [*(value.name for value in true_inputs(graph)), *weights, *results]
 
 
 def true_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Old exporters list the weights as inputs too."""
+    """Return the inputs without the weights, which old exporters list among them."""
     weights = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in weights]
 
 
 def needed_nodes(graph: onnx.GraphProto, outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """The nodes of a sorted graph that the outputs depend on."""
-    wanted, needed = set(outputs), []
+    wanted = set(outputs)
+    needed = []
     for node in reversed(graph.node):
         if not wanted.isdisjoint(node.output):
             wanted.update(names_read(node))
@@ -62,7 +68,10 @@ def needed_nodes(graph: onnx.GraphProto, outputs: Iterable[str]) -> list[onnx.No
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
-    """Numbers, symbols, and None for a size that has neither."""
+    """Return the shape that the file declares, or None if it gives no rank.
+
+    A size is a number, a symbol or None.
+    """
     if not value.type.tensor_type.HasField("shape"):
         return None
     return [

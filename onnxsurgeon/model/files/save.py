@@ -26,6 +26,7 @@ class SplitModel:
 
     @property
     def nbytes(self) -> int:
+        """An upper bound on the size of the model as one file."""
         framing = sum(len(name.encode()) + 128 for name in self.weights)
         return self.proto.ByteSize() + framing + sum(tensor.nbytes for tensor in self.weights.values())
 
@@ -54,7 +55,11 @@ def split(model: onnx.ModelProto, weights: Weights) -> SplitModel:
 
 
 def save(model: SplitModel, path: Path, final_name: str) -> None:
-    """One file wherever it fits, because ezkl reads no other."""
+    """Write the model to `path`, which will later be renamed to `final_name`.
+
+    It is one file if it fits, because ezkl reads no external data. Otherwise the weights go into a file
+    beside it.
+    """
     if model.nbytes <= limits.FILE_BYTES:
         _save_inline(model, path)
         return
@@ -75,6 +80,7 @@ def save_repaired(source: Source, path: Path) -> None:
 
 
 def sha256(path: Path) -> str:
+    """Return a file's SHA-256 digest in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -101,7 +107,8 @@ def _save_external(
     path: Path,
     final_name: str,
 ) -> None:
-    data, offsets = path.with_name("data.part"), []
+    data = path.with_name("data.part")
+    offsets = []
     with data.open("wb") as file:
         for _, tensor in weights:
             file.write(bytes(-file.tell() % PAGE_BYTES))

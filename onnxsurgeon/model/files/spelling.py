@@ -10,11 +10,12 @@ from onnxsurgeon.model.files.protos import all_nodes, label
 
 @functools.cache
 def standard_operators() -> tuple[str, ...]:
+    """Return the names of all operators in ONNX's standard domain."""
     return tuple(sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}))
 
 
 def correct_spelling(graph: onnx.GraphProto) -> list[str]:
-    """Returns one note per spelling that was corrected."""
+    """Correct the operators' letter case in place, and return a note for each spelling that was corrected."""
     corrected: dict[tuple[str, str], list[str]] = {}
     for node in all_nodes(graph.node):
         if node.domain == "ai.onnx":

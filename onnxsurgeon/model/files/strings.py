@@ -25,7 +25,8 @@ def in_numbers(model: onnx.ModelProto) -> tuple[onnx.ModelProto, LabelMap]:
     copy = onnx.ModelProto.FromString(model.SerializeToString())
     drop_empty_lists(copy.graph)
     require_attributes(copy.graph)
-    graph, label_map = copy.graph, LabelMap(classes=_classes(copy.graph))
+    graph = copy.graph
+    label_map = LabelMap(classes=_classes(copy.graph))
     for node in graph.node:
         _modernize(node, graph)
     vocabularies = _Vocabularies(graph).convertible()
@@ -89,7 +90,8 @@ def _modernize(node: NodeProto, graph: onnx.GraphProto) -> None:
 
 
 def _become(node: NodeProto, op_type: str, attributes: dict[str, object], domain: str = ML) -> None:
-    node.op_type, node.domain = op_type, domain
+    node.op_type = op_type
+    node.domain = domain
     kept = [helper.make_attribute(name, value) for name, value in attributes.items() if value != []]
     del node.attribute[:]
     node.attribute.extend(kept)
@@ -99,7 +101,8 @@ class _Vocabularies:
     """Values between which strings flow share one list of them."""
 
     def __init__(self, graph: onnx.GraphProto, until: NodeProto | None = None) -> None:
-        self._graph, self._leader = graph, dict[str, str]()
+        self._graph = graph
+        self._leader = dict[str, str]()
         self._words: list[tuple[str, list[str]]] = []
         self._misused: set[str] = set()
         for value in true_inputs(graph):

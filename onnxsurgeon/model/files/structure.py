@@ -1,4 +1,4 @@
-"""Refuses a graph that is not one, and sorts the nodes of one that is."""
+"""Checks that a graph is well formed, and sorts its nodes."""
 
 import graphlib
 from collections import Counter
@@ -15,7 +15,10 @@ EXPORT_AGAIN = "The file is not valid ONNX; export the model again."
 
 
 def check_text(message: Message) -> None:
-    """protobuf hands over bytes where a text is not UTF-8. A description like that is dropped."""
+    """Refuse a file with text that is not UTF-8, which protobuf hands over as bytes.
+
+    A description of that kind is only dropped.
+    """
     for field, content in message.ListFields():
         if field.type == field.TYPE_MESSAGE:
             for inner in content if field.is_repeated else [content]:
@@ -29,6 +32,7 @@ def check_text(message: Message) -> None:
 
 
 def check_and_sort(graph: onnx.GraphProto, outer: frozenset[str] = frozenset()) -> None:
+    """Refuse undefined names, repeated names and cycles, and put each node after those that it reads."""
     names = names_defined(graph)
     for name, count in Counter(names).items():
         if count > 1:
@@ -64,7 +68,7 @@ def _sort(graph: onnx.GraphProto) -> None:
 
 
 def check_size(model: onnx.ModelProto) -> None:
-    """Count what inlining would make, without making it."""
+    """Refuse a model that would have too many nodes once its functions are inlined, without inlining them."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     sizes: dict[tuple[str, str, str], int] = {}
 

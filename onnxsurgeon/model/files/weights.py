@@ -19,7 +19,8 @@ class StoredTensor(ir.LazyTensor):
 
     def __init__(self, path: Path, offset: int, dtype: ir.DataType, shape: tuple[int, ...]) -> None:
         super().__init__(self._map, dtype, ir.Shape(shape))
-        self.path, self.offset = path, offset
+        self.path = path
+        self.offset = offset
 
     def _map(self) -> ir.TensorProtocol:
         if self.size == 0:
@@ -30,6 +31,7 @@ class StoredTensor(ir.LazyTensor):
         return ir.Tensor(data.view(self.dtype.numpy()).reshape(self.shape.numpy()), self.dtype)
 
     def tofile(self, file: BinaryIO) -> None:
+        """Copy the tensor's bytes to an open file, a few megabytes at a time."""
         with self.path.open("rb") as source:
             source.seek(self.offset)
             for done in range(0, self.nbytes, COPY_BYTES):
@@ -47,9 +49,11 @@ class Weights:
 
     @property
     def files(self) -> set[Path]:
+        """The files in which weights have been found so far."""
         return set(self._files.values())
 
     def tensor(self, proto: onnx.TensorProto) -> ir.TensorProtocol:
+        """Check a tensor and return it. One whose data is external is not read until it is needed."""
         dtype, shape = _declared(proto)
         if proto.data_location == onnx.TensorProto.EXTERNAL:
             return self._stored(proto, dtype, shape)
@@ -78,7 +82,11 @@ class Weights:
         return tensor
 
     def _locate(self, location: str, weight: str) -> Path:
-        """Whatever this returns is copied into a file that people publish."""
+        """Resolve the name of an external data file, and refuse one outside the model's folder.
+
+        Its bytes are copied into a file that people publish, so a model must not be able to name any file
+        that it likes.
+        """
         folder = self._model_path.parent.resolve()
         if location == self._model_path.name:
             return self._model_path.resolve()

@@ -10,7 +10,10 @@ from onnxsurgeon.model.graph.values import is_constant, is_large, nbytes, operan
 
 
 def is_tied(constant: Value) -> bool:
-    """Whether a large weight behind the constant is also read elsewhere, so that a changed copy would add to it."""
+    """Tell whether a large weight behind the constant is also read elsewhere.
+
+    Changing the constant would then add a second copy to the file.
+    """
     return any(len(_graph_readers(weight)) > 1 for weight in _large_weights(constant))
 
 
@@ -29,7 +32,8 @@ def kept_as_operators(constants: Iterable[Value]) -> set[Node]:
             unties.add(node)
 
     kept: set[Node] = set()
-    wanted, allowance = set(read), limits.FOLD_TOTAL_BYTES
+    wanted = set(read)
+    allowance = limits.FOLD_TOTAL_BYTES
     for node in reversed(deferred):
         if not (outputs := [output for output in node.outputs if output in wanted]):
             continue
@@ -56,7 +60,9 @@ def _large_weights(constant: Value) -> set[Value]:
 
 def _graph_readers(weight: Value) -> set[Node]:
     """The nodes that read all of the weight, as it is or through deferred constants."""
-    found, seen, stack = set(), set(), [weight]
+    found = set()
+    seen = set()
+    stack = [weight]
     while stack:
         for node in stack.pop().consumers():
             if node.graph is not None:

@@ -62,6 +62,10 @@ class Builder:
     def emit(
         self, op_type: str, inputs: Sequence[Operand], attrs: dict[str, Any], outputs: int = 1
     ) -> list[Value]:
+        """Make a node with any number of outputs, and return those.
+
+        Equal nodes are shared, and constant ones are folded.
+        """
         values = self._values(inputs)
         while values and values[-1] is None:
             values.pop()
@@ -99,15 +103,19 @@ class Builder:
         return made[key]
 
     def like(self, node: Node, *inputs: Operand) -> Value:
-        """The same operator with the same attributes, on other inputs."""
+        """Make a node with this node's operator and attributes, on other inputs."""
         return self.emit(node.op_type, inputs, attributes(node))[0]
 
     def unlowered(self, node: Node, lowered: Sequence[Value | None]) -> list[Value | None]:
-        """A node that opset 18 lacks, as it is. Its lowering gives the shapes, and any constant results."""
+        """Keep a node that opset 18 lacks as it is, for blame.
+
+        Its lowering supplies the shapes and any constant results.
+        """
         kept = Node(
             node.domain, node.op_type, node.inputs, node.attributes.values(), num_outputs=len(node.outputs)
         )
-        kept.name, kept.version = node.name, node.version
+        kept.name = node.name
+        kept.version = node.version
         self.nodes.append(kept)
         for output, like in zip(kept.outputs, lowered):
             if like is not None:
@@ -115,6 +123,10 @@ class Builder:
         return [like if like is None or is_constant(like) else y for y, like in zip(kept.outputs, lowered)]
 
     def const(self, data: Any, like: Value | DataType | None = None) -> Value:
+        """Make a constant of numbers or an array, in the element type of `like`.
+
+        Python floats otherwise become float32.
+        """
         element_type = dtype(like) if isinstance(like, Value) else like
         with np.errstate(over="ignore"):
             elements = np.array(data, None if element_type is None else element_type.numpy(), order="C")
@@ -127,6 +139,7 @@ class Builder:
         return self.literal(ir.Tensor(elements) if elements.dtype.kind in "biuf" else ir.tensor(elements))
 
     def literal(self, tensor: ir.TensorProtocol, name: str | None = None) -> Value:
+        """Make a constant of a tensor. Small tensors that are equal become one value."""
         value = tensor_value(tensor.dtype, tensor.shape.numpy(), name or self.name)
         value.const_value = tensor
         if is_large(value) or tensor.dtype == DataType.STRING:
@@ -143,11 +156,12 @@ class Builder:
         return self.literal(tensor)
 
     def cast(self, x: Value, to: Value | DataType) -> Value:
+        """Convert x to an element type, or to that of another value."""
         element_type = dtype(to) if isinstance(to, Value) else to
         return x if dtype(x) == element_type else self.Cast(x, to=int(element_type))
 
     def reshape(self, x: Value, dims: Sequence[int]) -> Value:
-        """`dims` may hold one -1."""
+        """Give x another shape, which may hold one -1."""
         known = int(np.prod([dim for dim in dims if dim != -1]))
         target = tuple(size(x) // max(known, 1) if dim == -1 else int(dim) for dim in dims)
         if target == shape(x):
@@ -159,22 +173,25 @@ class Builder:
         return self.reshape(x, (1,) * (wanted - rank(x)) + shape(x))
 
     def expand(self, x: Value, dims: Sequence[int]) -> Value:
+        """Broadcast x to a shape."""
         x = self.with_rank(x, len(dims))
         return x if shape(x) == tuple(dims) else self.Expand(x, list(dims))
 
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:
+        """Permute the axes. If only axes of size 1 move, this is a reshape."""
         moved = [axis for axis in perm if shape(x)[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(x, [shape(x)[axis] for axis in perm])
         return self.Transpose(x, perm=[int(axis) for axis in perm])
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
+        """Move one axis to another place, as `numpy.moveaxis` does."""
         perm = list(range(rank(x)))
         perm.insert(destination % rank(x), perm.pop(source))
         return self.transpose(x, perm)
 
     def take(self, x: Value, axis: int, positions: Sequence[int] | Array) -> Value:
-        """The entries at these positions of an axis, which stays."""
+        """Select the entries at these positions of an axis, and keep the axis."""
         axis %= rank(x)
         indices = np.asarray(positions, np.int64).ravel()
         if not indices.size or (np.diff(indices) != 1).any():
@@ -184,28 +201,33 @@ class Builder:
         return self.Slice(x, indices[:1], indices[-1:] + 1, [axis])
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """Join values along an axis, leaving out empty ones."""
         filled = [part for part in parts if size(part)] or parts[:1]
         return filled[0] if len(filled) == 1 else self.Concat(*filled, axis=axis % rank(filled[0]))
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        """Join values along a new axis."""
         axis %= rank(parts[0]) + 1
         return self.concat([self.reshape(x, (*shape(x)[:axis], 1, *shape(x)[axis:])) for x in parts], axis)
 
     def pick(self, x: Value, axis: int, position: int) -> Value:
-        """One entry of an axis, which goes."""
+        """Select one entry of an axis, and drop the axis."""
         axis %= rank(x)
         return self.reshape(self.take(x, axis, [position]), shape(x)[:axis] + shape(x)[axis + 1 :])
 
     def plus(self, x: Value, addend: Value | None) -> Value:
+        """Add a value that may be absent, such as an optional bias."""
         return x if addend is None else self.Add(x, addend)
 
     def times(self, x: Value, factor: float) -> Value:
+        """Multiply by a number, unless it is 1."""
         return x if factor == 1 else self.Mul(x, factor)
 
     def required(self, x: Value, holds: Value) -> Value:
-        """x, in a circuit that has no witness unless every element of `holds` is true.
+        """Return x, and make the circuit have no witness unless every element of `holds` is true.
 
-        The number of failures indexes a table of one entry. Backends prune what no output reads, so x takes that in.
+        The number of false elements indexes a table whose one entry is 0, so any failure is out of bounds.
+        That 0 is added to x, because backends remove whatever no output reads.
         """
         if is_constant(holds):
             if evaluate.array(holds).all():

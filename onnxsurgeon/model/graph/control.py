@@ -94,7 +94,9 @@ def _scan(
     node: onnx.NodeProto, inputs: Sequence[Any], attrs: dict[str, Any], op: Builder, run: RunBody
 ) -> list[Item]:
     kept = len(inputs) - attrs["num_scan_inputs"]
-    state, scanned, zeros = list(inputs[:kept]), inputs[kept:], [0] * (len(inputs) + len(node.output))
+    state = list(inputs[:kept])
+    scanned = inputs[kept:]
+    zeros = [0] * (len(inputs) + len(node.output))
     axes, backwards = attrs.get("scan_input_axes", zeros), attrs.get("scan_input_directions", zeros)
     trips = shape(scanned[0])[axes[0]]
     _limit_trips(node, trips)

@@ -55,7 +55,8 @@ class OutOfBounds(Conflict):
 
     def __init__(self, node: Node, index: int, entries: int) -> None:
         super().__init__(node, f"it reads entry {index} of {entries}")
-        self.index, self.entries = index, entries
+        self.index = index
+        self.entries = entries
 
 
 def array(value: Value) -> Array:
@@ -78,10 +79,12 @@ def scalar(value: Value | None) -> float | None:
 
 
 def integers(value: Value) -> list[int]:
+    """Return the elements of a constant as a flat list of integers."""
     return [int(number) for number in array(value).ravel()]
 
 
 def is_computable(value: Value) -> bool:
+    """Tell whether computing a deferred constant stays within the limits on memory."""
     sizes = [nbytes(output) for node in upstream([value]) for output in node.outputs]
     return max(sizes, default=0) <= limits.COMPUTE_BYTES and sum(sizes) <= limits.COMPUTE_TOTAL_BYTES
 
@@ -137,11 +140,13 @@ def slice_ranges(dims: Sequence[int], parameters: Sequence[Array | None]) -> dic
 
 
 def kept_by_slice(node: Node, dims: Sequence[int]) -> dict[int, range]:
+    """Return the positions that a Slice with constant parameters keeps, by axis."""
     return slice_ranges(dims, [None if x is None else array(x) for x in node.inputs[1:]])
 
 
 def _in_numpy(node: Node, inputs: Sequence[Any]) -> Any:
-    x, dims = inputs[0], shape(result(node))
+    x = inputs[0]
+    dims = shape(result(node))
     match node.op_type:
         case name if name in IN_NUMPY:
             return IN_NUMPY[name](*inputs)
@@ -178,6 +183,7 @@ def _in_numpy(node: Node, inputs: Sequence[Any]) -> Any:
 
 
 def check_indices(node: Node, indices: Array) -> None:
+    """Raise OutOfBounds if a Gather's indices leave its axis."""
     entries = shape(operands(node)[0])[attribute(node, "axis", 0)]
     if indices.size and not -entries <= indices.min() <= indices.max() < entries:
         raise OutOfBounds(node, int(indices.max() if indices.max() >= entries else indices.min()), entries)

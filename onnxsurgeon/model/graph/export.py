@@ -25,6 +25,7 @@ class Names:
         self._last_suffix = dict.fromkeys(taken, 0)
 
     def unique(self, wish: str | None) -> str:
+        """Return the wished name, with a number appended if it is taken."""
         name = wish = wish or "value"
         while name in self._last_suffix:
             self._last_suffix[wish] += 1
@@ -36,7 +37,10 @@ class Names:
 def export(
     inputs: Mapping[str, Value], outputs: Mapping[str, Value], like: onnx.ModelProto | None = None
 ) -> SplitModel:
-    """The model between any two sets of values, under these names, with the descriptive fields of `like`."""
+    """Write the part of a graph between these inputs and outputs as a model, under the names given.
+
+    The producer, the description and the metadata are copied from `like`.
+    """
     names = {value: name for name, value in inputs.items()}
     given, varying = set(names), set(names)
     for node in upstream(outputs.values(), given.__contains__):
@@ -53,7 +57,8 @@ def export(
     def is_stored(value: Value) -> bool:
         return value not in varying and value.producer() not in kept
 
-    model, weights = _shell(like or onnx.ModelProto(), dynamic), {}
+    model = _shell(like or onnx.ModelProto(), dynamic)
+    weights = {}
     fresh = Names([*inputs, *outputs])  # tract keeps nodes and constants in one namespace
     for name, value in outputs.items():
         if not is_stored(value):

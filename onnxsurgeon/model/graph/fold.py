@@ -49,6 +49,8 @@ CONSTANT_TYPES = {
 
 
 class Folder:
+    """Translates a file's nodes into static ones, folding constants and unrolling control flow as it goes."""
+
     def __init__(
         self,
         op: Builder,
@@ -56,13 +58,19 @@ class Folder:
         read_tensor: Callable[[onnx.TensorProto], ir.TensorProtocol] = ir.serde.deserialize_tensor,
         lower: Lowering = lambda node, op: None,
     ) -> None:
-        self.op, self.opset, self._read_tensor, self._lower = op, opset, read_tensor, lower
+        self.op = op
+        self.opset = opset
+        self._read_tensor = read_tensor
+        self._lower = lower
         self.names_read: set[str] = set()
         self.values: Mapping[str, Item] = {}
         self._steps = 0
 
     def graph(self, graph: onnx.GraphProto, outer: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
-        """Build what the named outputs need."""
+        """Build the nodes that the named outputs need, and return those outputs.
+
+        `outer` holds the inputs and any enclosing scope.
+        """
         weights: dict[str, Item] = {
             t.name: self.op.literal(self._read_tensor(t), t.name) for t in graph.initializer
         }
@@ -73,6 +81,10 @@ class Folder:
         return [scope[name] for name in outputs]
 
     def walk(self, nodes: Iterable[onnx.NodeProto], scope: Scope, rename: bool) -> None:
+        """Build these nodes in order, and enter their outputs into the scope.
+
+        With `rename`, new nodes take the file's names.
+        """
         for proto in nodes:
             if rename:
                 self.op.name = label(proto)
@@ -97,7 +109,8 @@ class Folder:
 
     def operator(self, node: Node) -> Sequence[Value | None]:
         """Build a node of the file's opset out of nodes at opset 18."""
-        values, failure = operands(node), None
+        values = operands(node)
+        failure = None
         if (
             node.op_type == "CastLike" and len(values) == 2
         ):  # this and EyeLike read only an input's type and shape
@@ -138,7 +151,8 @@ class Folder:
 
             def run(body: onnx.GraphProto, arguments: Sequence[Item]) -> list[Item]:
                 self._count_step()
-                name, bound = self.op.name, {v.name: item for v, item in zip(body.input, arguments)}
+                name = self.op.name
+                bound = {v.name: item for v, item in zip(body.input, arguments)}
                 results = self.graph(body, ChainMap(bound, scope), [value.name for value in body.output])
                 self.op.name = name
                 return results
@@ -198,7 +212,9 @@ class Folder:
 def expand_definition(
     node: Node, op: Builder, opset: int = OPSET, lower: Lowering = lambda node, op: None
 ) -> list[Value | None] | None:
-    """The node as the function body that ONNX defines it by, if it has one."""
+    """Build the function body by which ONNX defines the node, and return its outputs, or None if it has no
+    such definition.
+    """
     body = definition(node, opset)
     if body is None:
         return None

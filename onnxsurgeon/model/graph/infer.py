@@ -51,7 +51,9 @@ class Conflict(CannotFix):
     """A node's inputs do not fit together."""
 
     def __init__(self, node: Node, cause: str) -> None:
-        self.node, self.operands, self.cause = node, operands(node), cause
+        self.node = node
+        self.operands = operands(node)
+        self.cause = cause
         shapes = " and ".join(shape_text(shape(value)) for value in self.operands)
         super().__init__(f"{describe(node)} cannot take inputs of shape {shapes}: {cause}.")
 
@@ -74,12 +76,15 @@ class WrongType(CannotFix):
 
 
 def shape_inputs(node: Node) -> dict[int, Value]:
+    """Return the operands whose values decide the shape of the result, by position."""
     positions = [1] if has(node, Trait.REDUCES) else SHAPE_INPUTS.get(node.op_type, [])
     return {i: value for i, value in enumerate(node.inputs) if i in positions and value is not None}
 
 
 def signature(node: Node) -> Hashable:
-    """Equal for nodes that compute the same from the same inputs."""
+    """Return a key that is equal for two nodes exactly if they have the same operator, attributes and number
+    of outputs.
+    """
     attrs = tuple(map(_attribute_key, node.attributes.values()))
     return node.domain, node.op_type, len(node.outputs), attrs
 
@@ -91,6 +96,7 @@ def to_proto(node: Node) -> onnx.NodeProto:
 
 
 def node_proto(node: Node, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
+    """Serialize a node with these names for its inputs and outputs."""
     attrs = [ir.serde.serialize_attribute(attr) for attr in node.attributes.values()]
     return onnx.NodeProto(
         domain=node.domain or None, op_type=node.op_type, input=inputs, output=outputs, attribute=attrs
@@ -98,11 +104,12 @@ def node_proto(node: Node, inputs: list[str], outputs: list[str]) -> onnx.NodePr
 
 
 def type_proto(value: Value) -> onnx.TypeProto:
+    """Serialize a value's element type and shape."""
     return _type_proto(dtype(value), shape(value))
 
 
 class Inference:
-    """Remembers its answers, since a model repeats its layers."""
+    """Infers the types and shapes of a node's outputs. Answers are cached, since a model repeats its layers."""
 
     def __init__(self) -> None:
         self._answers: dict[Hashable, list[Spec]] = {}

@@ -7,14 +7,16 @@ from onnxsurgeon.model.graph.values import attribute, made_by, operands, optiona
 
 
 def reduced_axes(node: Node) -> list[int]:
-    x, given = operands(node)[0], optional(node, 1)
+    """Return the axes that a reduction sums or compares over, sorted and counted from the front."""
+    x = operands(node)[0]
+    given = optional(node, 1)
     if given is not None and size(given):
         return sorted({axis % rank(x) for axis in integers(given)})
     return [] if attribute(node, "noop_with_empty_axes", 0) else list(range(rank(x)))
 
 
 def less_its_maximum(value: Value) -> tuple[Value, list[int]] | None:
-    """x and the axes, if the value is x - max(x)."""
+    """Match x - max(x), and return x with the axes of the maximum."""
     difference = made_by(value, "Sub")
     if difference is None:
         return None

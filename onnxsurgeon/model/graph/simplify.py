@@ -1,4 +1,8 @@
-"""Removes no-ops, duplicates and what no output needs."""
+"""Cleans up after the rules: removes no-ops, duplicates and nodes that no output needs.
+
+This runs after every sweep of the rules, in place. onnx-simplifier does more, but takes longer, so it runs
+only with --simplify (surgery/simplifier.py).
+"""
 
 from collections.abc import Hashable
 
@@ -28,6 +32,7 @@ MOST_ELEMENTS = 64  # of a constant that is read to see whether it is neutral
 
 
 def simplify(graph: ir.Graph) -> None:
+    """Bypass the nodes that change nothing, merge equal nodes, and remove those that are no longer read."""
     first: dict[Hashable, Node] = {}
     for node in list(upstream(graph.outputs, is_constant)):
         if (same := _passed_on(node)) is not None:

@@ -25,26 +25,32 @@ FACTS = "facts"
 
 
 def tensor_value(element_type: DataType, dims: Iterable[int], name: str | None = None) -> Value:
+    """Make a value that no node computes, such as a graph input."""
     return Value(name=name, type=ir.TensorType(element_type), shape=ir.Shape(dims))
 
 
 def shape(value: Value) -> Shape:
+    """Return the value's shape, in which every size is a number."""
     return value.shape.dims  # type: ignore[union-attr, return-value]
 
 
 def rank(value: Value) -> int:
+    """Return the number of axes."""
     return len(shape(value))
 
 
 def size(value: Value) -> int:
+    """Return the number of elements."""
     return math.prod(shape(value))
 
 
 def dtype(value: Value) -> DataType:
+    """Return the element type."""
     return value.dtype  # type: ignore[return-value]
 
 
 def nbytes(value: Value) -> int:
+    """Return the bytes that the elements take in memory."""
     return size(value) * _item_bytes(dtype(value))
 
 
@@ -54,18 +60,24 @@ def _item_bytes(element_type: DataType) -> int:
 
 
 def is_large(value: Value) -> bool:
+    """Tell whether the value is so large that, as a constant, it is kept out of the graph and read only on
+    demand.
+    """
     return nbytes(value) > limits.LARGE_BYTES
 
 
 def is_float(value: Value) -> bool:
+    """Tell whether the elements are floating-point numbers of any width."""
     return dtype(value).is_floating_point()
 
 
 def is_integer(value: Value) -> bool:
+    """Tell whether the elements are integers. Booleans are not."""
     return dtype(value).is_integer()
 
 
 def is_constant(value: Value) -> bool:
+    """Tell whether the value is a literal or a deferred constant."""
     return value.const_value is not None or DEFERRED in value.meta
 
 
@@ -75,18 +87,22 @@ def operands(node: Node) -> list[Value]:
 
 
 def optional(node: Node, index: int) -> Value | None:
+    """Return the input at this position, or None if it is left out."""
     return node.inputs[index] if index < len(node.inputs) else None
 
 
 def result(node: Node) -> Value:
+    """Return the node's first output."""
     return node.outputs[0]
 
 
 def attribute(node: Node, name: str, default: Any = None) -> Any:
+    """Return an attribute's value, or the default if the node lacks it."""
     return node.attributes[name].value if name in node.attributes else default
 
 
 def attributes(node: Node) -> dict[str, Any]:
+    """Return all attributes, in the form that `Builder.emit` takes."""
     return dict(node.attributes)
 
 
@@ -115,10 +131,12 @@ def only_reader(value: Value, *op_types: str) -> Node | None:
 
 
 def is_used(value: Value) -> bool:
+    """Tell whether a node of the graph reads the value, or the graph returns it."""
     return value.is_graph_output() or bool(readers(value))
 
 
 def describe(node: Node) -> str:
+    """Name a node and its operator for a message."""
     return f"{node.name} ({node.op_type})"
 
 
@@ -157,7 +175,10 @@ class Fact(Generic[T]):
 
 
 def forget_facts(nodes: Iterable[Node]) -> None:
-    """Call when the nodes' inputs have changed."""
+    """Drop the cached facts about these nodes' outputs and everything after them.
+
+    Call this when their inputs have changed.
+    """
     stack = list(nodes)
     while stack:
         for output in stack.pop().outputs:

@@ -19,16 +19,20 @@ Judge = Callable[[Sequence[Tensors]], Agreement]
 
 @dataclass(frozen=True)
 class Failure(Check):
+    """A check that did not pass, with the node at fault and the cure where those are known."""
+
     node: str | None = None
     cure: str | None = None
     backend_message: str | None = None  # None where the backend ran, and its result is wrong
 
     @property
     def passed(self) -> bool:
+        """Always false."""
         return False
 
 
 def matches(name: str, run: Callable[[], Sequence[Tensors]], judge: Judge, detail: str) -> Check:
+    """Run a backend and judge its results. `detail` describes the check if it passes."""
     try:
         agreement = judge(run())
     except BackendFailure as failure:
@@ -39,6 +43,7 @@ def matches(name: str, run: Callable[[], Sequence[Tensors]], judge: Judge, detai
 
 
 def ezkl_parses(skeleton: onnx.ModelProto, scratch: Path) -> Check:
+    """Check that ezkl can read the model and knows all of its operators."""
     onnx.save(skeleton, path := scratch / "skeleton.onnx")
     try:
         call(prover.parse, path)
@@ -48,9 +53,11 @@ def ezkl_parses(skeleton: onnx.ModelProto, scratch: Path) -> Check:
 
 
 def skipped(name: str, cause: OutOfTime) -> Check:
+    """Record a check that ran out of time, which says nothing about the model."""
     return Check(name, False, f"skipped, as {cause.message}; `onnxsurgeon check` has no time limit")
 
 
 def refused(name: str, message: str) -> Failure:
+    """Record a backend's error, with its cause and cure if the message is a known one."""
     meaning = messages.meaning_of(message) or messages.Meaning(message, "refuses it", messages.FIX)
     return Failure(name, True, meaning.cause, cure=meaning.cure, backend_message=message)

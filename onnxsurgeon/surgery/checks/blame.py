@@ -30,12 +30,15 @@ SLACK_STEPS = 2  # of fixed point, which a tensor of tiny values may be off by
 
 
 def first_bad(count: int, is_bad: Callable[[int], bool]) -> int:
-    """The least number for which it holds, given that it does for `count`."""
+    """Find by bisection the least number for which `is_bad` holds, given that it holds for `count`."""
     return bisect.bisect_left(range(count), True, key=is_bad)
 
 
 def blame_rule(surgery: Surgery, reference: Reference, trials: Sequence[Trial], scratch: Path) -> str:
-    """Advice on a wrong result. The passes are deterministic, so a rerun with less fuel is an earlier state."""
+    """Find the step after which the result is first wrong, and return advice for the user.
+
+    The passes are deterministic, so a rerun with less fuel gives an earlier state of the same model.
+    """
 
     def is_wrong_after(firings: int) -> bool:
         return is_wrong(Surgery(surgery.source, surgery.options, fuel=firings).run().model)
@@ -70,10 +73,14 @@ def blame_rule(surgery: Surgery, reference: Reference, trials: Sequence[Trial], 
 
 
 class Prefixes:
-    """Beginnings of a model. They are the file's own nodes, not the folded ones: the backend is to see what it saw before."""
+    """Runs a backend on the first n nodes of a model, and bisects over n for the node at which it fails.
+
+    The nodes are the file's own and not the folded ones, so that the backend sees what it saw when it failed.
+    """
 
     def __init__(self, surgery: Surgery, scratch: Path) -> None:
-        self._source, self._path = surgery.source, scratch / "prefix.onnx"
+        self._source = surgery.source
+        self._path = scratch / "prefix.onnx"
         self._values: Mapping[str, Any] = surgery.solution.folder.values
         self._nodes = [
             node
@@ -82,11 +89,13 @@ class Prefixes:
         ]
 
     def first_refused_by_ezkl(self) -> str | None:
+        """Describe the first node that ezkl cannot parse, if there is one."""
         return self._bisect(
             lambda n: isinstance(ezkl_parses(self._prefix(n)[0].skeleton(), self._path.parent), Failure)
         )
 
     def first_wrong_in_tract(self, feeds: Tensors) -> str | None:
+        """Describe the first node at which tract fails or differs from onnxruntime, if there is one."""
         return self._first_wrong(
             feeds, lambda given, names: call(run_tract, self._path, [given], names)[0], TOLERANCE, 0
         )
@@ -94,6 +103,8 @@ class Prefixes:
     def first_wrong_in_ezkl(
         self, feeds: Tensors, arguments: Mapping[str, Any], tolerance: float
     ) -> str | None:
+        """Describe the first node at which ezkl's witness fails or differs from onnxruntime, if there is one."""
+
         def witness(given: Tensors, names: list[str]) -> Tensors:
             return dict(zip(names, call(prover.witnesses_at, self._path, [given], arguments)[0].outputs))
 
@@ -136,7 +147,8 @@ class Prefixes:
         """The first nodes, with every tensor that they compute as an output."""
         model = without_annotations(self._source.model)
         names = [name for node in self._nodes[:count] for name in node.output if self._is_computed(name)]
-        graph, nodes = model.graph, needed_nodes(self._source.model.graph, names)
+        graph = model.graph
+        nodes = needed_nodes(self._source.model.graph, names)
         read = {name for node in nodes for name in names_read(node)}
         inputs = [value for value in graph.input if value.name in read]
         weights = [tensor for tensor in graph.initializer if tensor.name in read]

@@ -15,6 +15,11 @@ TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Agreement:
+    """The outcome of a comparison.
+
+    `mismatch` describes a difference beyond the tolerance, and is None if there is none.
+    """
+
     error: float  # the largest difference in a float output, as a share of that output's largest magnitude
     mismatch: str | None
     same_winner: float | None
@@ -27,11 +32,14 @@ def compare(
     ignored: Sequence[Mapping[str, Array]] = (),
     floors: Mapping[str, float] | None = None,
 ) -> Agreement:
-    """Integers must be equal. `ignored` marks, per sample and output, elements that have no meaning.
+    """Compare results sample by sample. Integers must be equal, and floats within the tolerance.
 
-    An output counts as at least as large as its floor.
+    The tolerance is relative to an output's largest magnitude, or to its entry in `floors` if that is larger.
+    `ignored` marks, for each sample and output, the elements that have no meaning.
     """
-    worst, mismatch, winners = 0.0, None, []
+    worst = 0.0
+    mismatch = None
+    winners = []
     for index, (results, references) in enumerate(zip(got, expected, strict=True)):
         for name, reference in references.items():
             value = np.asarray(results[name])
@@ -63,7 +71,7 @@ def compare(
 
 
 def shaped_like(witnesses: Sequence[Witness], expected: Sequence[Tensors]) -> list[Tensors]:
-    """ezkl's outputs are flat and have no names."""
+    """Give ezkl's outputs, which are flat and unnamed, the names and shapes of the expected ones."""
     return [
         {
             name: y.reshape(like.shape) if y.size == like.size else y
@@ -76,23 +84,25 @@ def shaped_like(witnesses: Sequence[Witness], expected: Sequence[Tensors]) -> li
 def witness_agreement(
     witnesses: Sequence[Witness], expected: Sequence[Tensors], tolerance: float
 ) -> Agreement:
+    """Compare the outputs in ezkl's witnesses with the expected results."""
     return compare(shaped_like(witnesses, expected), expected, tolerance)
 
 
 def relative_error(value: Array, reference: Array, floor: float = 0) -> float:
+    """Return the largest difference, divided by the reference's largest magnitude or by `floor` if that is
+    larger.
+
+    The error is infinite unless both have the same NaNs and infinities.
+    """
     wide = np.result_type(reference.dtype, np.float32)
-    value, reference = (
-        value.astype(np.result_type(value.dtype, wide), copy=False),
-        reference.astype(wide, copy=False),
-    )
+    value = value.astype(np.result_type(value.dtype, wide), copy=False)
+    reference = reference.astype(wide, copy=False)
     if not (finite := np.isfinite(reference)).all():
         if not np.array_equal(value[~finite], reference[~finite], equal_nan=True):
             return np.inf
         value, reference = value[finite], reference[finite]
-    difference, largest = (
-        np.abs(value - reference).max(initial=0),
-        max(float(np.abs(reference).max(initial=0)), floor),
-    )
+    difference = np.abs(value - reference).max(initial=0)
+    largest = max(float(np.abs(reference).max(initial=0)), floor)
     if difference == 0:
         return 0.0
     return float(difference / largest) if largest and np.isfinite(difference) else np.inf

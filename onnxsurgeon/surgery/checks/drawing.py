@@ -1,4 +1,4 @@
-"""Random samples that a finished model takes."""
+"""Draws random samples that a fixed model accepts."""
 
 from collections.abc import Callable
 
@@ -15,9 +15,10 @@ Samples = list[Tensors]
 def fitting_samples(
     draw: Callable[[Spread], Samples], run: Callable[[Samples], Samples]
 ) -> tuple[Samples, Samples]:
-    """Samples and their results, drawn again while one breaks a check of the circuit's or is not finite.
+    """Return samples and their results, trying each spread until none breaks a check or gives a result that
+    is not finite.
 
-    Where no draw fits, the first that ran serves. Where none ran, the first failure is raised.
+    If no spread fits, return the first draw that ran. If none ran, raise the first failure.
     """
     ran, failures = [], []
     for spread in Spread:
@@ -37,6 +38,8 @@ def fitting_samples(
 
 
 def has_checks(model: StaticModel) -> bool:
-    """A check indexes a table of one entry."""
+    """Tell whether the model checks a condition inside the circuit, which `Builder.required` writes as a
+    lookup in a table of one entry.
+    """
     tables = (operands(node)[0] for node in model.graph if node.op_type == "Gather")
     return any(is_constant(table) and size(table) == 1 for table in tables)

@@ -1,4 +1,4 @@
-"""The extremes that each tensor of a static model reaches on some samples. They are no bounds."""
+"""Measures the least and the greatest value of each tensor on some samples. Other inputs may exceed them."""
 
 import math
 from collections.abc import Sequence
@@ -22,10 +22,13 @@ LARGEST = 2.0**60
 
 
 class Extremes:
+    """The range of every tensor of a static model, as onnxruntime computes it on the samples."""
+
     def __init__(self, model: StaticModel, samples: Sequence[Tensors], scratch: Path) -> None:
         self._nodes = list(model.graph)
         values = [*model.inputs.values(), *(y for node in self._nodes for y in node.outputs if is_used(y))]
-        op, probes = Builder(Pool(), "range"), {}
+        op = Builder(Pool(), "range")
+        probes = {}
         for index, value in enumerate(values):
             flat = op.reshape(op.cast(value, DataType.FLOAT), [-1])
             probes[f"range {index}"] = op.concat([op.ReduceMin(flat), op.ReduceMax(flat)], 0)
@@ -57,6 +60,7 @@ class Extremes:
         return max(math.ceil(max(bits, default=0) / LEG_BITS), 2)
 
     def widest_lookup(self) -> tuple[str, float]:
+        """Return the lookup whose argument spans the widest range, and that width."""
         lookups = [node for node in self._nodes if has(node, Trait.LOOKUP) or node.op_type == "Softmax"]
         spans = [
             (describe(node), high - low) for node in lookups for low, high in [self._span(operands(node)[0])]
@@ -64,10 +68,12 @@ class Extremes:
         return max(spans, key=lambda pair: pair[1], default=("", 0.0))
 
     def largest(self) -> tuple[str, float]:
+        """Return the node whose result reaches the largest magnitude, and that magnitude."""
         sizes = [(describe(node), max(map(abs, self._span(result(node))))) for node in self._nodes]
         return max(sizes, key=lambda pair: pair[1], default=("", 0.0))
 
     def describe(self, described: str) -> str:
+        """Say what ranges a node takes and gives, as a clause for an error message."""
         name = described.rpartition(" (")[0]
         node = next((node for node in reversed(self._nodes) if node.name == name), None)
         if node is None:

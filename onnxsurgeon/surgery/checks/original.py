@@ -35,14 +35,26 @@ LACKING = (
 
 
 class Original:
+    """Runs the user's file in onnxruntime.
+
+    If that fails, it tries a repaired copy, and then ONNX's reference evaluator. `description` says which
+    ran.
+    """
+
     def __init__(self, source: Source, outputs: Sequence[str], scratch: Path) -> None:
-        self._source, self._outputs, self._scratch = source, outputs, scratch
+        self._source = source
+        self._outputs = outputs
+        self._scratch = scratch
         self.loader: Loader = load_on_one_thread if source.is_classical else load_onnxruntime
-        self._path, self._has_run = source.path, False
+        self._path = source.path
+        self._has_run = False
         self.description = "the original"
 
     def attempts(self, samples: Sequence[Tensors]) -> list[Attempt]:
-        """It may fail on some samples. If it has never run on any, that is an error."""
+        """Return the outputs or an error message for each sample.
+
+        Raise DoesNotRun if no sample has ever succeeded.
+        """
         while True:
             found = self._surviving(samples)
             failures = [got for got in found if isinstance(got, str)]
@@ -52,7 +64,10 @@ class Original:
             self._fall_back(one_line(failures[0]))
 
     def _surviving(self, samples: Sequence[Tensors]) -> list[Attempt]:
-        """One sample can end the process, as an integer division by 0 does. Halving finds it."""
+        """Run the samples.
+
+        One can end the whole process, as an integer division by 0 does, so they are then run in halves.
+        """
         try:
             return self._in_its_terms(samples)
         except BackendFailure as failure:
@@ -71,15 +86,17 @@ class Original:
         return [got if isinstance(got, str) else label_map.numbered(got) for got in found]
 
     def prepare(self, feeds: Tensors) -> Tensors:
-        """The nearest inputs for which it has an answer."""
+        """Return the nearest inputs that the original can answer. A subclass for resized models changes them."""
         return feeds
 
     def unknown_elements(self) -> Tensors:
-        """Marks the elements of each output for which it has none."""
+        """Mark the elements of each output that the original cannot answer. Only a resized model has any."""
         return {}
 
     def use_repaired(self, description: str) -> None:
-        self._path, self.description = self._scratch / "repaired.onnx", description
+        """Run a copy without annotations and misspellings from now on, and describe it so."""
+        self._path = self._scratch / "repaired.onnx"
+        self.description = description
         save_repaired(self._source, self._path)
 
     def hidden_elements(
@@ -96,7 +113,8 @@ class Original:
             repaired = "with its spelling repaired" if self._source.repairs else "without its annotations"
             self.use_repaired(f"the original {repaired} (onnxruntime cannot run the file as it is)")
         elif self.loader is not load_reference and any(word in cause for word in LACKING):
-            self.loader, self.description = load_reference, "the original in ONNX's reference evaluator"
+            self.loader = load_reference
+            self.description = "the original in ONNX's reference evaluator"
         else:
             raise does_not_run(cause)
 
@@ -106,6 +124,7 @@ class DoesNotRun(CannotFix):
 
 
 def does_not_run(cause: str) -> DoesNotRun:
+    """Make the error for an original that fails on every input."""
     return DoesNotRun(
         f"the original does not run, so nothing can be verified against it: {cause}.",
         "Check the sizes, or give inputs that the model accepts with --data.",

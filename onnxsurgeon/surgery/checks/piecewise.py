@@ -60,10 +60,14 @@ class Piecewise(Original):
 
     @property
     def method(self) -> str:
+        """How the original is run, in words for the summary."""
         ways = compress(["row by row", "with the shorter run padded"], [self._batches, self._lengthened])
         return f"the original at its own size, {' and '.join(ways)},"
 
     def is_possible(self) -> bool:
+        """Tell whether runs at the old sizes determine the answer: a new length needs a mask, and a new batch
+        size independent rows.
+        """
         roles = {x.role for x in self._lengthened}
         if roles and (Role.MASK not in roles or Role.CACHE in roles):
             return False
@@ -85,6 +89,7 @@ class Piecewise(Original):
         }
 
     def unknown_elements(self) -> Tensors:
+        """Mark the positions of each output that lie beyond the original's length."""
         marks = {}
         for name, (old, new) in self._results.items():
             known = tuple(
@@ -95,6 +100,7 @@ class Piecewise(Original):
         return marks
 
     def attempts(self, samples: Sequence[Tensors]) -> list[Attempt]:
+        """Run each row of each sample at the original's sizes, and join the results."""
         rows = max((new for _, new in self._batches), default=1)
         runs = iter(
             self._at_own_size([self._shrunk(feeds, [row]) for feeds in samples for row in range(rows)])
@@ -152,7 +158,7 @@ class Piecewise(Original):
 
 
 def reference_for(surgery: Surgery, scratch: Path) -> tuple[Original, str | None]:
-    """What to verify against, and a warning if that says nothing about the resizing."""
+    """Return the original to verify against, and a warning if that comparison cannot vouch for a resizing."""
     if surgery.resize is None:
         return Original(surgery.source, surgery.model.output_names, scratch), None
     piecewise = Piecewise(surgery, scratch)
@@ -181,7 +187,10 @@ def original_at_its_sizes(surgery: Surgery) -> SplitModel:
 
 
 def _lingering_size(surgery: Surgery, old_sizes: set[int]) -> str | None:
-    """Both sides of the comparison divide by the same number, so it cannot tell whether that was the old size."""
+    """Warn of a factor that equals an old size or its reciprocal.
+
+    Both sides of the comparison use it, so verification cannot tell whether it is wrong.
+    """
     assert surgery.resize is not None
     for node in upstream(surgery.resize.before.outputs.values(), is_constant):
         if node.op_type in ("Div", "Mul") and is_float(result(node)):

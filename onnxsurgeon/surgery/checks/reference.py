@@ -1,4 +1,4 @@
-"""What a result is held to: the original's outputs, and how far from them it may be."""
+"""The reference that a result is compared with: the original's outputs, and the error that is allowed."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from onnxsurgeon.surgery.last_token import cut
 
 @dataclass(eq=False)
 class Trial:
-    """A sample, and the original's answer."""
+    """A sample with the original's outputs. A *probe* is a sample that was aimed at a breakpoint."""
 
     feeds: Tensors
     outputs: Tensors
@@ -24,17 +24,22 @@ class Trial:
 
 
 class Reference:
-    """`rules` are those that made the result. Only their bounds count."""
+    """Runs the original on samples, and compares other results with its outputs.
+
+    The tolerance grows by the bound of each approximate rule among `rules`, which are those that fired.
+    """
 
     def __init__(
         self, original: Original, inputs: Sequence[Input], rules: Iterable[Rule], last_token: Collection[str]
     ) -> None:
-        self.original, self._inputs, self._last_token = original, inputs, last_token
+        self.original = original
+        self._inputs = inputs
+        self._last_token = last_token
         self.tolerance = TOLERANCE + sum({rule.name: rule.bound for rule in rules}.values())
         self.trials: list[Trial] = []
 
     def run(self, samples: Sequence[Tensors], probes: Sequence[Tensors] = ()) -> list[Trial | None]:
-        """A trial for each sample and each probe, or None where the original fails."""
+        """Run the original, and return a trial for each sample and each probe, or None where it fails."""
         prepared = [self.original.prepare(feeds) for feeds in [*samples, *probes]]
         found = [
             None if isinstance(outputs, str) else Trial(feeds, outputs, index >= len(samples))
@@ -44,6 +49,7 @@ class Reference:
         return found
 
     def expected(self, trial: Trial) -> Tensors:
+        """Return the outputs that the result should give, which --last-token may have shortened."""
         return cut(trial.outputs, self._last_token)
 
     def ignored(self, trial: Trial) -> Tensors:
@@ -55,8 +61,13 @@ class Reference:
     def compare(
         self, got: Sequence[Tensors], trials: Sequence[Trial], widened: float = 0, slack: float = 0
     ) -> Agreement:
-        """`slack` is a difference that never counts. Padding is looked for only after a mismatch, as that takes a run."""
-        tolerance, ignored = self.tolerance + widened, list(map(self.ignored, trials))
+        """Compare results with the trials' expected outputs.
+
+        `widened` is added to the tolerance, and `slack` is an absolute difference that is always allowed.
+        Padded positions are looked for only after a mismatch, because that takes another run.
+        """
+        tolerance = self.tolerance + widened
+        ignored = list(map(self.ignored, trials))
         usual = self._usual_magnitudes() if any(x.is_probe for x in trials) else {}
         floors = {name: max(usual.get(name, 0), slack / tolerance) for x in trials for name in x.outputs}
         agreement = compare(got, list(map(self.expected, trials)), tolerance, ignored, floors)
@@ -66,7 +77,10 @@ class Reference:
         return agreement
 
     def _usual_magnitudes(self) -> dict[str, float]:
-        """A probe may bring an output to 0, where no share of it is left for rounding."""
+        """Return each output's largest magnitude on the ordinary samples.
+
+        A probe may bring an output to 0, where a relative tolerance would allow no rounding at all.
+        """
         largest: dict[str, float] = {}
         for name, y in (pair for x in self.trials if not x.is_probe for pair in x.outputs.items()):
             if y.dtype.kind == "f":
@@ -74,6 +88,7 @@ class Reference:
         return largest
 
     def find_padding(self, trials: Sequence[Trial]) -> None:
+        """Mark in each trial the elements of the outputs that belong to padded positions."""
         samples, outputs = [x.feeds for x in trials], [x.outputs for x in trials]
         for trial, marks in zip(trials, self.original.hidden_elements(samples, outputs, self._inputs)):
             trial.padded = marks
@@ -88,11 +103,12 @@ class Reference:
         ]
 
     def description(self, inputs: str = "") -> str:
+        """Say what the result was found to match, for the summary."""
         masked = any(mark.any() for x in self.trials for mark in (x.padded or {}).values())
         return f"matches {self.original.description}{inputs}{', masked positions left out' if masked else ''}"
 
 
 def nudged(feeds: Tensors) -> Tensors:
-    """With the last bit of each float changed. Whole numbers stay, as masks are made of them."""
+    """Change the last bit of each float. Whole numbers stay as they are, because masks are made of them."""
     floats = {name: x for name, x in feeds.items() if x.dtype.kind == "f"}
     return feeds | {name: np.where(x % 1, np.nextafter(x, x + 1), x) for name, x in floats.items()}

@@ -1,4 +1,7 @@
-"""The inputs that a result is verified on. All floats lie on ezkl's grid, so that every backend sees the same."""
+"""Draws the inputs on which a result is verified.
+
+All floats are exact in ezkl's fixed point, so that every backend sees the same numbers.
+"""
 
 import math
 from collections.abc import Iterator
@@ -24,22 +27,28 @@ INDICES = (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS)
 
 
 class Sampler:
-    """Made before any rule has run, since it reads the original's thresholds."""
+    """Draws ordinary samples and probes.
+
+    Create it before any rule has run, since it reads the original's thresholds.
+    """
 
     def __init__(self, model: StaticModel) -> None:
-        self._inputs, self._pinned = model.original_inputs, model.pinned
+        self._inputs = model.original_inputs
+        self._pinned = model.pinned
         self._breakpoints = {str(value.name): breakpoints(value) for value in model.graph.inputs}
 
     def ordinary(self, seed: int, padding: Padding, spread: Spread = Spread.USUAL) -> Tensors:
+        """Draw a random sample that is valid for the model's task."""
         return self._finished(sample(self._inputs, seed, padding, spread=spread), seed)
 
     def probes(self) -> list[Tensors]:
+        """Return samples that sit on and beside the breakpoints, or hold ties, missing values or unusual masks."""
         drawn = starmap(self._changed, enumerate(self._changes()))
         distinct = {tuple(x.tobytes() for x in feeds.values()): feeds for feeds in drawn}
         return list(distinct.values())
 
     def _changes(self) -> Iterator[Tensors]:
-        """Each holds new values for some inputs, to be repeated over their elements."""
+        """Yield for each probe the new values of some inputs, which are repeated to fill their shapes."""
         pools = {x.name: pool for x in self._inputs if (pool := self._pool(x)).size}
         sizes = {x.name: max(math.prod(x.shape), 1) for x in self._inputs}
         sweeps = max((math.ceil(pool.size / sizes[name]) for name, pool in pools.items()), default=0)
@@ -64,7 +73,7 @@ class Sampler:
                     yield {x.name: np.array([0.5, 0.75, 0.25])}
 
     def _pool(self, x: Input) -> npt.NDArray[np.float64]:
-        """Each breakpoint with its neighbours on both sides."""
+        """Return the numbers worth trying for an input: above all each breakpoint and its two neighbours."""
         if x.type == DataType.BOOL and x.role is not Role.MASK:
             return np.array([0.0, 1.0])
         is_float = x.type.is_floating_point()
@@ -100,6 +109,6 @@ class Sampler:
 
 
 def _distinct_places(like: Array, entries: int, first: int) -> Array:
-    """They differ along every axis, and count from the end where `like` does."""
+    """Return indices that differ along every axis, and that count from the end wherever those in `like` do."""
     places = (np.indices(like.shape).sum(0) + first) % entries
     return np.asarray(np.where(like < 0, places - entries, places), like.dtype)

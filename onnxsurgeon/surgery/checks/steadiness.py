@@ -1,4 +1,4 @@
-"""Tells the samples on which rounding decides the original's result. A mismatch there shows nothing."""
+"""Finds the samples on which rounding decides the original's result. A mismatch on one of those shows no fault."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,13 +23,13 @@ def steady_trials(
     step: float,
     widened: float = 0,
 ) -> list[Trial]:
-    """Those on which the original still matches itself when its inexact floats move by up to `step`."""
+    """Return the trials on which the original still matches itself when its inexact floats are perturbed by
+    up to `step`.
+    """
     if not trials:
         return []
-    unmended, path = (
-        Surgery(surgery.source, surgery.options).run(until=fold).model,
-        scratch / "perturbed.onnx",
-    )
+    unmended = Surgery(surgery.source, surgery.options).run(until=fold).model
+    path = scratch / "perturbed.onnx"
     model = unmended.export()
     proto = perturbed(model.proto, step)
     save(SplitModel(proto, model.weights), path, path.name)

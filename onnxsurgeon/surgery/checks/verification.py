@@ -33,7 +33,9 @@ from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.passes import Surgery
 
 SIDE_BY_SIDE_BYTES = 1 * limits.GIB  # larger models go through the backends one at a time
-PROBED_BYTES, PROBED_ELEMENTS, PROBED_NODES = 16 * limits.MIB, 2**21, 5000
+PROBED_BYTES = 16 * limits.MIB
+PROBED_ELEMENTS = 2**21
+PROBED_NODES = 5000
 SECONDS, SECONDS_PER_GIB = 30, 120  # for tract and for ezkl, whose time grows faster than the graph
 STEADY = 0.1  # the share of the tolerance that the original's own rounding may use up
 FLOAT_STEP = 2.0**-22
@@ -48,11 +50,20 @@ Runs = Mapping[Trial, Attempt]
 
 
 class Verification:
+    """Verifies one written model.
+
+    `run` does the work, and `warnings` and `caveat` then say what it could not show.
+    """
+
     def __init__(
         self, surgery: Surgery, sampler: Sampler, model: SplitModel, path: Path, scratch: Path
     ) -> None:
-        self._surgery, self._model, self._sampler = surgery, surgery.model, sampler
-        self._written, self._path, self._scratch = model, path, scratch
+        self._surgery = surgery
+        self._model = surgery.model
+        self._sampler = sampler
+        self._written = model
+        self._path = path
+        self._scratch = scratch
         original, self.caveat = reference_for(surgery, scratch)
         rules = (rule for rule, _ in self._model.firings)
         self._reference = Reference(
@@ -65,6 +76,7 @@ class Verification:
         self.warnings: list[str] = []
 
     def run(self) -> list[Check]:
+        """Return the checks that ran or were skipped. Raise CannotFix if one fails."""
         self._skeleton = self._written.skeleton()
         try:
             onnx.checker.check_model(self._skeleton, full_check=True)
@@ -91,10 +103,8 @@ class Verification:
         if tokenizer := self._surgery.options.tokenizer:
             samples, _ = read_texts(data, interfaces[0], tokenizer, bool(model.last_token_outputs))
         else:
-            is_fixed, flags = (
-                not self._surgery.source.has_strings_or_maps,
-                model.label_map.missing if model.label_map else {},
-            )
+            is_fixed = not self._surgery.source.has_strings_or_maps
+            flags = model.label_map.missing if model.label_map else {}
             samples = read_samples(data, interfaces, is_fixed, flags)
         others = sample(model.original_inputs, seed=0)
         return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
@@ -119,7 +129,10 @@ class Verification:
         return [self._sampler.ordinary(seed, padding, spread) for seed, padding in enumerate(self._paddings)]
 
     def _first_fitting_draw(self) -> tuple[list[Check], Spread]:
-        """Where no draw fits as a whole, the samples and probes that do must serve."""
+        """Verify on the first spread of samples that the model accepts.
+
+        If there is none, use whichever samples and probes it does accept.
+        """
         for spread in [] if self._own_data else Spread:
             if checks := self._verify(self._draw(spread), insist=True):
                 return checks, spread
@@ -131,13 +144,17 @@ class Verification:
         raise CannotFix(f"these inputs have no witness, since the circuit checks that {checked}.", GIVE_DATA)
 
     def _steadier_samples(self, spread: Spread) -> list[Tensors]:
-        """Random inputs can bring a deep model to where float32's own rounding exceeds the tolerance.
+        """Replace the samples on which float32's own rounding nearly uses up the tolerance, or return none if
+        there are no such samples.
 
-        Such a sample shows nothing. Only the original is asked which are, and which take their place.
+        Random inputs can bring a deep model there, and a mismatch then shows nothing. Only the original is
+        consulted, so this cannot hide a fault of the result.
         """
         if self._own_data:
             return []
-        reference, samples, replaced = self._reference, self._draw(spread), False
+        reference = self._reference
+        samples = self._draw(spread)
+        replaced = False
         for index, (noise, padding) in enumerate(zip(reference.unsteadiness(samples), self._paddings)):
             if noise > STEADY * reference.tolerance:
                 seeds = range(len(Padding) + index, len(Padding) * (REDRAWS + 1), len(Padding))
@@ -146,7 +163,11 @@ class Verification:
         return samples if replaced else []
 
     def _verify(self, samples: list[Tensors], insist: bool) -> list[Check]:
-        """Nothing, if NaN or a check of the circuit's rules out all samples, or with `insist` a required one."""
+        """Run all checks on these samples and on the probes.
+
+        Return no checks if NaN or a check inside the circuit rules out every sample. With `insist`, it is
+        enough that one of the required samples is ruled out.
+        """
         reference = self._reference
         required = reference.run(samples, self._probes)[:REQUIRED]
         reference.trials = [
@@ -192,7 +213,10 @@ class Verification:
             yield lambda: dict(zip(trials, (early or start()).result(seconds)))
 
     def _judge(self, name: str, runs: Runs, detail: str) -> Check:
-        """The figures are those of the ordinary samples."""
+        """Compare one backend's runs with the original.
+
+        The error that is reported is that of the ordinary samples.
+        """
 
         def check(trials: Sequence[Trial]) -> Check:
             self._suspects = trials

@@ -1,4 +1,4 @@
-"""The result in ezkl: its parser and, where the circuit is small, its witness."""
+"""Checks the result in ezkl: that it parses and, if the circuit is small, that its witness matches the original."""
 
 import shutil
 from collections.abc import Sequence
@@ -33,19 +33,30 @@ PARSES = "parses it, with no unknown operator"
 
 
 class NoWitness(CannotFix):
-    """A check of the circuit's may have ruled the sample out, for a value that is too small for fixed point."""
+    """A check inside the circuit may have ruled the sample out, because a value is too small for fixed point.
+
+    Another sample may do.
+    """
 
 
 class EzklCheck:
+    """The part of verification that runs ezkl."""
+
     def __init__(self, surgery: Surgery, reference: Reference, scratch: Path) -> None:
-        self._surgery, self._reference, self._scratch = surgery, reference, scratch
-        self._path, self._rows = scratch / "circuit.onnx", cost.total_rows(surgery.model.graph)
+        self._surgery = surgery
+        self._reference = reference
+        self._scratch = scratch
+        self._path = scratch / "circuit.onnx"
+        self._rows = cost.total_rows(surgery.model.graph)
         self.warnings: list[str] = []
 
     def run(
         self, skeleton: onnx.ModelProto, path: Path, trials: Sequence[Trial], seconds: float, may_redraw: bool
     ) -> Check:
-        """Raises CannotFix for a witness that no setting makes right."""
+        """Parse the model, and compare as many witnesses as is affordable.
+
+        Raise CannotFix for a witness that is wrong at every scale.
+        """
         if trials := self._affordable(trials):
             shutil.copyfile(path, self._path)
         else:
@@ -73,7 +84,7 @@ class EzklCheck:
         return Check("ezkl", True, f"parses it; its witness at scale {REFERENCE_SCALE} matches on {matching}")
 
     def without_witness(self, path: Path, trials: Sequence[Trial]) -> list[Trial]:
-        """Those that ezkl rules out by itself, as it does a division by 0."""
+        """Return the trials for which ezkl finds no witness, as for a division by 0."""
         if not trials or self._rows > MOST_ROWS:
             return []
         shutil.copyfile(path, self._path)

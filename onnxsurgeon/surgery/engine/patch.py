@@ -1,4 +1,4 @@
-"""A rule's proposal: checked and priced before it touches the graph."""
+"""A patch is the change that a rule proposes. It is checked and priced before it touches the graph."""
 
 import graphlib
 from collections.abc import Mapping, Sequence
@@ -23,12 +23,18 @@ from onnxsurgeon.surgery.target import cost
 
 
 class InvalidPatch(Exception):
-    pass
+    """A rule returned something that cannot replace the node."""
 
 
 class Patch:
+    """Replaces some values of the graph by others of the same type and shape.
+
+    `swaps` maps each old value to its replacement, and `added` holds the new nodes that those need.
+    """
+
     def __init__(self, node: Node, replacement: Replacement, built: list[Node]) -> None:
-        self.node, self._built = node, built
+        self.node = node
+        self._built = built
         self.swaps = {old: new for old, new in _pairs(node, replacement).items() if new is not old}
         for old, new in self.swaps.items():
             if not isinstance(new, Value):
@@ -45,7 +51,7 @@ class Patch:
         )
 
     def saving(self) -> float:
-        """How many rows fewer ezkl would need."""
+        """Predict how many rows the patch saves, including at readers whose operands change their scale."""
         dying = self._dying()
         changed = {
             old: cost.scale(new) for old, new in self.swaps.items() if cost.scale(new) != cost.scale(old)
@@ -58,6 +64,7 @@ class Patch:
         return before - after
 
     def apply(self, graph: ir.Graph) -> None:
+        """Insert the new nodes, redirect the readers of the old values, and remove what nothing reads any more."""
         dying = self._dying()
         self.discard(keep=set(self.added))
         graph.insert_after(self.node, self.added)  # the sweep comes to them next
@@ -79,12 +86,13 @@ class Patch:
         graph.remove(dying)
 
     def discard(self, keep: frozenset[Node] | set[Node] = frozenset()) -> None:
+        """Disconnect the nodes that the rule built, except those in `keep`."""
         for node in self._built:
             if node not in keep:
                 detach(node)
 
     def _final(self, value: Value) -> Value:
-        """A replacement may itself be replaced by the same patch."""
+        """Follow the swaps to their end, since a replacement may itself be replaced by the same patch."""
         while value in self.swaps:
             value = self.swaps[value]
         return value

@@ -26,15 +26,19 @@ LEAST_SAVING = {Purpose.PREPARE: 0.0, Purpose.COST: 0.25, Purpose.FUSION: 0.25}
 
 
 class Firing(NamedTuple):
+    """One application of a rule, with a description of the node."""
+
     rule: Rule
     node: str
 
 
 class Rewriter:
-    """It stops after `fuel` firings."""
+    """Sweeps over a graph and applies rules to its nodes. It stops for good after `fuel` firings."""
 
     def __init__(self, rules: Sequence[Rule], pool: Pool, fuel: float = math.inf) -> None:
-        self.rules, self.pool, self.fuel = rules, pool, fuel
+        self.rules = rules
+        self.pool = pool
+        self.fuel = fuel
         self.fired: list[Firing] = []
         self.skipped: dict[str, str] = {}  # a rule's name -> how it first failed
         self._endless: set[str] = set()
@@ -43,10 +47,14 @@ class Rewriter:
 
     @property
     def is_spent(self) -> bool:
+        """Whether the fuel has run out."""
         return len(self.fired) >= self.fuel
 
     def lower(self, node: Node, op: Builder) -> Sequence[Value | None] | None:
-        """Replace a node that has no place in a graph at opset 18, and so no inferred outputs."""
+        """Replace a node that opset 18 lacks while the graph is being folded. Return None if no rule does.
+
+        Such a node's outputs have no shapes yet, so it cannot wait for a sweep.
+        """
         is_foreign = bool(node.domain) or schema_of(node.op_type, OPSET) is None
         for rule in self._rules_for(node):
             if (is_foreign or rule.any_opset) and ANY_OPERATOR not in rule.operators:
@@ -65,7 +73,7 @@ class Rewriter:
         return None
 
     def run(self, graph: ir.Graph, up_to: Purpose) -> None:
-        """Apply the rules of that purpose and of those before it."""
+        """Apply the rules of this purpose and of all earlier ones, until none fires."""
         purposes = list(Purpose)[: list(Purpose).index(up_to) + 1]
         spare = SPARE_SAVING_FIRINGS if up_to in LEAST_SAVING else SPARE_FIRINGS
         allowed = FIRINGS_PER_NODE * len(graph) + spare
@@ -77,7 +85,7 @@ class Rewriter:
             simplify(graph)
 
     def proposals(self, graph: ir.Graph) -> Iterator[tuple[Rule, Node]]:
-        """Where each rule would fire, without changing anything."""
+        """Yield each rule with each node at which it would fire, without changing anything."""
         for node in graph:
             for rule in self._rules_for(node):
                 if patch := self._propose(rule, node):

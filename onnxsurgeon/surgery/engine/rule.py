@@ -1,4 +1,4 @@
-"""What a rule is."""
+"""Defines a rule, and the decorator that makes one of a function."""
 
 import enum
 import inspect
@@ -22,6 +22,8 @@ NearMiss = Mapping[str, str] | str  # replacements in the text of the example, o
 
 
 class Purpose(enum.Enum):
+    """Why a rule exists. Rules are applied in the order of these purposes."""
+
     NEEDED = "needed"  # without it the target refuses the node or gets it wrong
     TIDY = "tidy"  # one spelling in place of many, so that other rules can match
     ACCURACY = "accuracy"  # keeps values within what fixed point and lookup tables resolve
@@ -33,6 +35,8 @@ class Purpose(enum.Enum):
 
 @dataclass(frozen=True)
 class Rule:
+    """A rewrite with its documentation. The decorator `rule` explains the fields."""
+
     name: str
     function: RuleFunction
     operators: tuple[str, ...]
@@ -50,17 +54,21 @@ class Rule:
 
     @property
     def description(self) -> str:
+        """The function's docstring, which says what the rule does and why."""
         return inspect.getdoc(self.function) or ""
 
     @property
     def summary(self) -> str:
+        """The first line of the description."""
         return self.description.partition("\n")[0]
 
     @property
     def safety(self) -> str:
+        """One of "exact", "conditional" if the rule assumes or checks something, or "approximate"."""
         return "approximate" if self.bound else "conditional" if self.assumes or self.checks else "exact"
 
     def example_model(self) -> onnx.ModelProto:
+        """Parse the example on which the rule must fire."""
         opsets = f'"" : {self.opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1'
         return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> example {self.example}")
 

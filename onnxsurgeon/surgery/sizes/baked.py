@@ -24,31 +24,39 @@ class Recipe:
     attrs: dict[str, Any]
 
     def attribute(self, name: str, default: Any) -> Any:
+        """Return an attribute's value, or the default."""
         return self.attrs[name].value if name in self.attrs else default
 
 
 class Rebuilder:
+    """Remembers how values were made, so that it can make them again at another length."""
+
     def __init__(self, op: Builder) -> None:
         self._op = op
         self.recipes: dict[Value, Recipe] = {}
 
     def rebuild(self, value: Value, axis: int, length: int, depth: int = DEPTH) -> Value | None:
-        """None if the length is not baked in but comes from an input."""
+        """Return the value with this length on this axis, or None if its length comes from an input and is
+        not baked in.
+        """
         recipe = self.recipes.get(value) if depth else None
         remade = recipe and self._remake(recipe, value, axis, length, depth - 1)
         return remade or (self._from_data(value, axis, length) if is_constant(value) else None)
 
     def build(self, op_type: str, inputs: list[Any], attrs: dict[str, Any]) -> Value:
+        """Make a node, and remember its recipe."""
         value = self._op.emit(op_type, inputs, attrs)[0]
         self.remember(value, Recipe(op_type, inputs, attrs))
         return value
 
     def remember(self, value: Value, recipe: Recipe) -> None:
+        """Record how a value was made, unless the node only passed an operand on."""
         if not any(value is operand for operand in recipe.inputs):
             self.recipes.setdefault(value, recipe)
 
     def _remake(self, recipe: Recipe, value: Value, axis: int, length: int, depth: int) -> Value | None:
-        inputs, x = list(recipe.inputs), recipe.inputs[0]
+        inputs = list(recipe.inputs)
+        x = recipe.inputs[0]
         dims = [*shape(value)[:axis], length, *shape(value)[axis + 1 :]]
 
         def with_rebuilt(places: dict[int, int]) -> Value | None:
@@ -105,7 +113,8 @@ class Rebuilder:
         return None
 
     def _from_data(self, value: Value, axis: int, length: int) -> Value:
-        elements, old = array(value), shape(value)[axis]
+        elements = array(value)
+        old = shape(value)[axis]
         first = elements.take([0], axis)
         counting = np.arange(max(old, length)).reshape([-1] + [1] * (rank(value) - 1 - axis))
         if length <= old:

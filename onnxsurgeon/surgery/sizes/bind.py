@@ -26,10 +26,12 @@ class Axis:
 
     @property
     def name(self) -> str:
+        """The axis's symbol or expression, or else a description of its place."""
         return self.declared if isinstance(self.declared, str) else f"axis {self.index} of {self.input}"
 
 
 def declared_axes(inputs: Sequence[onnx.ValueInfoProto]) -> list[Axis]:
+    """List the axes of all inputs whose rank the file declares."""
     return [Axis(v.name, i, dim) for v in inputs for i, dim in enumerate(declared_shape(v) or [])]
 
 
@@ -47,18 +49,23 @@ def symbol_flags(axes: Sequence[Axis]) -> dict[str, str | None]:
 
 
 def symbolic_sizes(inputs: Sequence[onnx.ValueInfoProto]) -> list[str]:
+    """Name every size of the inputs that the file does not give as a number."""
     rankless = [f"the shape of {value.name}" for value in inputs if declared_shape(value) is None]
     axes = [axis.name for axis in declared_axes(inputs) if not isinstance(axis.declared, int)]
     return list(dict.fromkeys(rankless + axes))
 
 
 class Binding:
-    """`solved` holds the sizes that the graph itself was found to demand, by axis name."""
+    """The size of each axis of each input, or None where the flags leave it open.
+
+    `solved` holds the sizes that the graph itself was found to demand, by axis name.
+    """
 
     def __init__(
         self, inputs: Sequence[onnx.ValueInfoProto], options: Options, solved: Mapping[str, Size]
     ) -> None:
-        self._options, self._solved = options, solved
+        self._options = options
+        self._solved = solved
         self.axes = _axes(inputs, options)
         self.input_names = [value.name for value in inputs]
         readable = [axis for axis in self.axes if axis.input not in options.shape or _is_readable(axis)]
@@ -72,6 +79,7 @@ class Binding:
 
     @property
     def open_axes(self) -> list[Axis]:
+        """The axes whose size nothing has determined yet."""
         return [axis for axis, size in self.sizes.items() if size is None]
 
     @property
@@ -81,6 +89,7 @@ class Binding:
 
     @property
     def warnings(self) -> list[str]:
+        """A warning for each size flag that no input has a use for."""
         return [
             f"{flag} {size} binds nothing: no input has such a size"
             + (", or it is fixed in the file (see --shape and --resize)" if flag != PAST else "")
@@ -102,9 +111,11 @@ class Binding:
         return shapes
 
     def unknown_symbols(self, axis: Axis) -> list[str]:
+        """Name the symbols that keep an axis open."""
         return [symbol for symbol in parse(axis.name).symbols if symbol not in self.symbols] or [axis.name]
 
     def partial_shape(self, name: str) -> list[int | None]:
+        """Return an input's shape, with None for each open size."""
         return [size for axis, size in self.sizes.items() if axis.input == name]
 
     def _bind_symbols(self, axes: Sequence[Axis]) -> None:
@@ -154,7 +165,8 @@ class Binding:
         return "the default" if flag == BATCH and self._flag_sizes[BATCH] == 1 else f"as for {flag}"
 
     def _learn_from_shape(self, axis: Axis) -> None:
-        text, size = self._meaning(axis.name), self._options.shape[axis.input][axis.index]
+        text = self._meaning(axis.name)
+        size = self._options.shape[axis.input][axis.index]
         if solution := parse(text).solve(size, self._known):
             self.symbols[solution[0]] = Size(*solution, f"--shape {axis.input}")
 

@@ -54,6 +54,7 @@ def demands(node: Node, values: list[Value]) -> list[Demand]:
 
 
 def explain(conflict: Conflict, options: Options) -> CannotFix:
+    """Turn a clash of shapes into an error that names the inputs or the flags behind it."""
     node, values = conflict.node, conflict.operands
     if isinstance(conflict, OutOfBounds) and is_constant(values[0]):
         for name, numbers in options.pin.items():
@@ -90,7 +91,10 @@ def explain(conflict: Conflict, options: Options) -> CannotFix:
 
 
 def too_long(table: str, entries: int, wanted: int, where: str, tokens: int | None = None) -> CannotFix:
-    """`tokens` is the length that was asked for, where positions do not count from 0."""
+    """Make the error for a length beyond a table of positions.
+
+    Give the requested length as `tokens` where positions do not count from 0.
+    """
     excess = wanted - entries
     return CannotFix(
         f"the length is beyond the model's limit: the table {table} has {entries} positions, and {where} needs {wanted}.",

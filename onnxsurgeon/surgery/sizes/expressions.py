@@ -45,12 +45,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class Expression:
+    """A parsed dimension: a bare symbol, or arithmetic on symbols."""
+
     text: str
     symbols: tuple[str, ...]
     tree: ast.expr | None  # None for a bare symbol
 
     def evaluate(self, sizes: Mapping[str, int]) -> int | None:
-        """None while a symbol is unknown, and where the result is no size."""
+        """Return the size, or None if a symbol is unknown or the result is negative or fractional."""
         if not all(symbol in sizes for symbol in self.symbols):
             return None
         if self.tree is None:

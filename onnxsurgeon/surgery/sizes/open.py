@@ -11,6 +11,8 @@ from onnxsurgeon.surgery.sizes.conventions import PAST, TOTAL
 
 
 class OpenSizes(CannotFix):
+    """Some sizes are still open. The advice names the flags that would bind them."""
+
     def __init__(self, binding: Binding, axes: Sequence[Axis]) -> None:
         self._symbols = list(
             dict.fromkeys(s for axis in axes if axis.declared for s in binding.unknown_symbols(axis))

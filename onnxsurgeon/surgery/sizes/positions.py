@@ -12,6 +12,9 @@ from onnxsurgeon.surgery.sizes.conflicts import too_long
 
 
 def check_position_tables(graph: ir.Graph, inputs: Sequence[Input]) -> None:
+    """Compute the indices of each lookup that depends only on integer inputs, and raise CannotFix if one
+    leaves its table.
+    """
     counted = [x for x in inputs if x.role in (Role.MASK, Role.POSITIONS, Role.TOKENS)]
     feeds = sample([*counted, *(x for x in inputs if x.role is Role.CACHE and x.limit)], seed=0)
     given = {value: feeds[x.name] for x in counted for value in graph.inputs if value.name == x.name}

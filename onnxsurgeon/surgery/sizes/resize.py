@@ -38,17 +38,24 @@ Factor = tuple[int, int]  # a size before and after
 
 @dataclass(frozen=True)
 class Record:
+    """A node's inputs and the shape of its result, at the file's own sizes."""
+
     inputs: list[Value | None]
     output: Shape
 
 
 @dataclass(frozen=True)
 class Resize:
+    """What resizing did, and the solution at the file's own sizes."""
+
     before: Solution
     rewritten: list[str]  # the nodes whose constants were changed
 
 
 def resize(solver: Solver, binding: Binding) -> tuple[Solution, Resize]:
+    """Fold the graph at the file's own sizes, and then at the new ones while rewriting the constants that
+    depend on them.
+    """
     options = solver.options
     own_shapes = {name: list(dims) for name, dims in options.shape.items()}
     for axis in binding.contradicted:
@@ -92,11 +99,14 @@ class Follower:
     """Rewrites one node's constants for the axes that have changed in its inputs."""
 
     def __init__(self, rebuilder: Rebuilder, op: Builder) -> None:
-        self.rebuilder, self._op = rebuilder, op
+        self.rebuilder = rebuilder
+        self._op = op
         self._merged: dict[Factor, list[Factor]] = {}  # what changed axes were last merged from
 
     def follow(self, node: Node, record: Record) -> None:
-        x, old = optional(node, 0), record.inputs[0] if record.inputs else None
+        """Adjust the node's constant operands to the sizes that have changed since `record` was made."""
+        x = optional(node, 0)
+        old = record.inputs[0] if record.inputs else None
         if x is None or old is None or rank(x) != rank(old):
             return
         baked = (
@@ -172,7 +182,8 @@ class Follower:
             offset *= was
         dims = []
         for axis, changes in enumerate(landed):
-            factors, position = [], starts[axis]
+            factors = []
+            position = starts[axis]
             for at, (was, now) in changes:
                 factors += [(at // position,) * 2, (was, now)]
                 position = at * was

@@ -37,9 +37,12 @@ TO_THE_END = 2**31 - 1  # a Slice that ends here or later means "all the rest"
 
 
 class CheckedFolder(Folder):
-    """Also looks for what ONNX's inference lets pass, and for what will explain a later clash."""
+    """A folder that also finds the clashes of sizes that ONNX's inference misses, and marks tables that are
+    too short so that a later clash can be explained.
+    """
 
     def operator(self, node: Node) -> Sequence[Value | None]:
+        """Build a node as `Folder` does, with those checks and marks."""
         values = operands(node)
         if node.op_type == "Conv" and demands(node, values):
             raise Conflict(node, "the channels differ")
@@ -69,12 +72,22 @@ class Solution:
 
 
 class Solver:
+    """Finds a size for every axis of every input, and folds the graph at those sizes."""
+
     def __init__(self, source: Source, options: Options, pool: Pool, lower: Lowering) -> None:
         require_known("output", options.outputs, source.output_names)
-        self.source, self.options, self._pool, self._lower = source, options, pool, lower
+        self.source = source
+        self.options = options
+        self._pool = pool
+        self._lower = lower
         self._model = raise_opset(source.numeric)
 
     def solve(self, options: Options | None = None, folder_type: type[Folder] = CheckedFolder) -> Solution:
+        """Fold the graph again and again, learning one open size from each clash, until it folds.
+
+        Each open size is given a prime as a stand-in, so that a clash shows which size it concerns. Raise
+        OpenSizes for a size that neither the flags nor the graph determine.
+        """
         options = options or self.options
         solved: dict[str, Size] = {}
         while True:
@@ -102,6 +115,7 @@ class Solver:
             return found
 
     def fold(self, binding: Binding, shapes: dict[str, Shape], folder_type: type[Folder]) -> Solution:
+        """Fold the graph once, with its inputs at these shapes."""
         op, inputs = Builder(self._pool), self._inputs(shapes)
         pinned = {name: _pinned(inputs[name], numbers) for name, numbers in self.options.pin.items()}
         empty = {

@@ -60,7 +60,10 @@ def scale(value: Value) -> int:
 
 
 def rows(node: Node, scales: Mapping[Value, int] = NO_CHANGE) -> float:
-    """The node's rows, with `scales` in place of some operands' own."""
+    """Predict a node's rows.
+
+    `scales` overrides the scales of some operands, to price a patch before it is applied.
+    """
     if _is_fused_square(node):
         return CELL * size(result(node))
     if _raw_scale(node, scales) <= WORKING_SCALE or _is_relabelling(node):
@@ -81,7 +84,10 @@ def _separate_sums(node: Node) -> int:
 
 
 def joined_parts(x: Value, axis: int) -> int:
-    """The parts of a Concat along that axis, if it makes x. tract multiplies each on its own."""
+    """Count the parts of the Concat that makes x along this axis, or return 1.
+
+    tract multiplies each part separately.
+    """
     if (reshape := made_by(x, "Reshape")) and shape(x)[axis] > 1:
         before = operands(reshape)[0]
         old, new = ([at for at, n in enumerate(shape(value)) if n > 1] for value in (before, x))
@@ -94,19 +100,22 @@ def joined_parts(x: Value, axis: int) -> int:
 
 
 def interface_rows(graph: ir.Graph) -> tuple[float, float]:
+    """Predict the rows for the inputs, and those for the outputs."""
     return INPUT * sum(size(x) for x in graph.inputs if x.uses()), OUTPUT * sum(map(size, graph.outputs))
 
 
 def total_rows(graph: ir.Graph) -> int:
+    """Predict the rows of the whole circuit."""
     return round(sum(interface_rows(graph)) + sum(map(rows, graph)))
 
 
 def logrows(graph: ir.Graph) -> int:
+    """Predict the least `logrows` of the circuit: the base-2 logarithm of its rows rounded up, and at least 15."""
     return math.ceil(math.log2(max(total_rows(graph), 2**15)))
 
 
 def halvings(node: Node) -> int:
-    """k, if the node multiplies by 2^-k. ezkl does that by raising the scale, and loses nothing."""
+    """Return k if the node multiplies by 2^-k, and 0 otherwise. ezkl does that exactly, by raising the scale."""
     factors = [scalar(x) for x in operands(node)] if node.op_type == "Mul" else []
     exponents = [-math.log2(factor) for factor in factors if factor is not None and 0 < factor < 1]
     return int(exponents[0]) if exponents and exponents[0].is_integer() else 0

@@ -71,14 +71,18 @@ def product_of(node: Node) -> Product | None:
             terms = left.split(",")
         case "MatMul":
             a, b = map(rank, factors)
-            batch, rows, columns = OTHER_LETTERS[: max(a, b, 2) - 2], "m" * (a > 1), "n" * (b > 1)
-            terms, kept = [f"{batch}{rows}k"[-a:], f"{batch}k{columns}"[-b:]], batch + rows + columns
+            batch = OTHER_LETTERS[: max(a, b, 2) - 2]
+            rows = "m" * (a > 1)
+            columns = "n" * (b > 1)
+            terms = [f"{batch}{rows}k"[-a:], f"{batch}k{columns}"[-b:]]
+            kept = batch + rows + columns
         case "Gemm":
             terms = ["km" if attribute(node, "transA") else "mk", "nk" if attribute(node, "transB") else "kn"]
             kept = "mn"
         case "Conv" if _is_pointwise(node):
             places = OTHER_LETTERS[: rank(factors[0]) - 2]
-            terms, kept = [f"mk{places}", f"nk{places}"], f"mn{places}"
+            terms = [f"mk{places}", f"nk{places}"]
+            kept = f"mn{places}"
         case _:
             return None
     lengths: dict[str, int] = {}

@@ -14,10 +14,12 @@ LAYER = re.compile(r"(?:^|[/._])((?:h|layers?|blocks?|stages?)[./_]?\d+|embed[a-
 
 
 def proving_bytes(logrows: int) -> int:
+    """Estimate roughly how much memory a proof of this size takes."""
     return int(BYTES_PER_ROW * 2**logrows)
 
 
 def rows_by_operator(graph: ir.Graph) -> Counter[str]:
+    """Add up the predicted rows of each operator."""
     rows = _interface(graph)
     for node in graph:
         rows[node.op_type] += round(cost.rows(node))
@@ -25,8 +27,12 @@ def rows_by_operator(graph: ir.Graph) -> Counter[str]:
 
 
 def rows_by_layer(graph: ir.Graph) -> Counter[str]:
-    """By the layer number in a node's name or its weight's; a node without one goes with the node before it."""
-    rows, layer = _interface(graph), "(first)"
+    """Add up the predicted rows of each layer, which is read from a node's name or its weight's.
+
+    A node without one counts towards the layer before it.
+    """
+    rows = _interface(graph)
+    layer = "(first)"
     for node in graph:
         names = [str(node.name), *(str(x.name) for x in operands(node) if is_constant(x) and size(x) > 1)]
         if match := next(filter(None, map(LAYER.search, names)), None):

@@ -42,12 +42,14 @@ UNREAD = {
 
 
 def objections(graph: ir.Graph, largest_constant: float) -> Iterator[tuple[Node, str]]:
+    """Yield each node that ezkl would refuse or get wrong, with the cause."""
     for node in graph:
         if cause := _to_operator(node) or _to_form(node) or _to_constants(node, largest_constant):
             yield node, cause
 
 
 def type_objection(value: Value) -> str | None:
+    """Return why ezkl cannot hold the value's element type, or None if it can."""
     return None if dtype(value) in TYPES else f"ezkl has no element type {dtype(value).name.lower()}"
 
 
