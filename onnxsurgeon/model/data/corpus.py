@@ -32,17 +32,22 @@ NOT_TEXTS = ("class", "id", "idx", "label", "labels", "target")
 
 
 class Text(NamedTuple):
+    """One sample's text, and where in the data it stands."""
+
     place: str  # such as "line 3", for an error message
     content: str | tuple[str, ...]  # one text, or a pair
 
 
 class Corpus(NamedTuple):
+    """The texts that were found in some data, with remarks for the user."""
+
     where: str
     texts: list[Text]
     remarks: list[str]
 
 
 def read_corpus(data: Any) -> Corpus:
+    """Read texts from a table, a data file, a plain text file or Python values."""
     if is_table(data):
         columns = Columns(data, [])
         return _of_table(columns.table, columns.free, has_label=columns.label is not None)

@@ -17,6 +17,7 @@ HALF_PIXEL, BY_DIRECTION = MARKS
 
 
 def mark(graph: onnx.GraphProto, opset: int) -> None:
+    """Before the opset is raised, tag each Resize whose meaning ONNX's converter would change."""
     for node in all_nodes(graph.node):
         if node.op_type != "Resize" or node.domain:
             continue
@@ -29,6 +30,7 @@ def mark(graph: onnx.GraphProto, opset: int) -> None:
 
 
 def restore(graph: onnx.GraphProto) -> None:
+    """After the opset is raised, give each tagged Resize the attributes that keep its meaning."""
     for node in all_nodes(graph.node):
         if node.op_type == "Resize" and node.doc_string in MARKS:
             _set(node, *MARKS[node.doc_string])

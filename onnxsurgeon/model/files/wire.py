@@ -60,6 +60,8 @@ class TooManyFields(Exception):
 
 
 class Field(NamedTuple):
+    """One protobuf field: its number, and the offsets of its start, its payload and its end."""
+
     number: int
     start: int
     payload: int
@@ -89,6 +91,7 @@ def without_weights(data: Buffer, file_name: str) -> bytes:
 
 
 def external_reference(location: str, offset: int, length: int) -> onnx.TensorProto:
+    """Return the fields of a tensor that say where in a file its data lies."""
     tensor = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
     for key, value in {"location": location, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))

@@ -23,6 +23,7 @@ RunBody = Callable[[onnx.GraphProto, Sequence[Item]], list[Item]]
 
 
 def handles(node: onnx.NodeProto, inputs: Sequence[Item | None]) -> bool:
+    """Tell whether the node is control flow or works on sequences, so that `unroll` must replace it."""
     if node.op_type == "Identity":
         return any(isinstance(item, list) for item in inputs)
     return node.op_type.startswith(("If", "Loop", "Optional", "Scan")) or (
@@ -31,6 +32,7 @@ def handles(node: onnx.NodeProto, inputs: Sequence[Item | None]) -> bool:
 
 
 def unroll(node: onnx.NodeProto, inputs: Sequence[Any], op: Builder, run: RunBody) -> list[Item]:
+    """Replace such a node by plain ones, and return its outputs. `run` builds a subgraph for given arguments."""
     try:
         attrs = {attr.name: onnx.helper.get_attribute_value(attr) for attr in node.attribute}
         match node.op_type:

@@ -22,6 +22,7 @@ IRRELEVANT = ("round_mode", "saturate")
 
 @functools.cache
 def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    """Return an operator's definition at an opset, or None if it does not exist there."""
     return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
 
 
@@ -51,6 +52,7 @@ def has_changed(op_type: str, opset: int) -> bool:
 
 
 def default_attributes(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
+    """Return the attributes of an operator that have a default, by name."""
     return {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type}
 
 

@@ -42,10 +42,12 @@ class Product:
 
     @property
     def summed(self) -> list[str]:
+        """The letters of the axes that are summed over."""
         return [letter for letter in self.lengths if letter not in self.kept]
 
     @property
     def multiplications(self) -> int:
+        """The number of terms in all results together."""
         return math.prod(self.lengths.values())
 
     @property
