@@ -30,6 +30,7 @@ from onnxsurgeon.model.graph.values import (
     describe,
     dtype,
     is_constant,
+    is_float,
     operands,
     rank,
     shape,
@@ -119,6 +120,8 @@ class Folder:
             return [selected]
         if (transform := transform_at_18(node, self.op, self.opset)) is not None:
             return [transform]
+        if _is_floored_float_mod(node, self.opset):
+            return [_floored_remainder(self.op, *values)]
         if _is_narrow_product(node):  # exporters of decision trees write it, and no opset has it
             wide = [self.op.cast(x, DataType.INT32) for x in values]
             return [self.op.cast(self.op.MatMul(*wide), values[0])]
@@ -231,6 +234,23 @@ def _is_narrow_product(node: Node) -> bool:
     types = [dtype(x) for x in operands(node)]
     is_product = node.op_type == "MatMul" and not node.domain and len(types) == 2
     return is_product and types[0] == types[1] and types[0].is_integer() and types[0].bitwidth in (8, 16)
+
+
+def _is_floored_float_mod(node: Node, opset: int) -> bool:
+    """Tell whether the node is a Mod of floats with fmod = 0, which opset 18 allows only for integers."""
+    values = operands(node)
+    if node.domain or node.op_type != "Mod" or len(values) != 2 or attribute(node, "fmod", 0):
+        return False
+    return has_changed("Mod", opset) and is_float(values[0])
+
+
+def _floored_remainder(op: Builder, x: Value, divisor: Value) -> Value:
+    """Build the remainder that has the divisor's sign from the one that has the dividend's."""
+    rest = op.Mod(x, divisor, fmod=1)
+    has_wrong_sign = op.Or(
+        op.And(op.Less(rest, 0), op.Greater(divisor, 0)), op.And(op.Greater(rest, 0), op.Less(divisor, 0))
+    )
+    return op.Where(has_wrong_sign, op.Add(rest, divisor), rest)
 
 
 def _selected_by_constant(node: Node, op: Builder) -> Value | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import fired, model, quick, run, witness
+from helpers import assert_close, fired, model, quick, run, witness
 
 import onnxsurgeon
 from onnxsurgeon.backends.child import BackendFailure
@@ -78,3 +78,14 @@ def test_verification_accepts_it(kind):
 def test_a_quotient_of_rounded_numbers_costs_nothing_more():
     result = quick(graph("float", f"t = Tanh(x) q = Div(t, d) {WAYS['where']} {ENDS}"))
     assert not {"round-quotient-of-floats", "compare-exact-quotients"} & fired(result)
+
+
+@pytest.mark.parametrize(
+    "divisors", [", float[6] d) => (y)", ") => (y) <float[6] d = {2, -3, 8, -2, 3, -4}>"]
+)
+def test_a_floored_remainder_of_floats_has_the_sign_of_its_divisor(divisors):
+    original = model(f"(float[6] x{divisors} {{ y = Mod<fmod = 0>(x, d) }}", opset=28)
+    feeds = {"x": np.float32([-4.25, 7.5, 5, 4.25, -7.5, 8]), "d": np.float32([2, -3, 8, -2, 3, -4])}
+    fixed, expected = quick(original).model, [np.mod(feeds["x"], feeds["d"])]
+    assert_close(run(fixed, **feeds), expected)
+    assert_close(witness(fixed, **feeds).outputs, expected, 0.01)
