@@ -61,22 +61,6 @@ class Operation(ABC):
         """Return the box of each operand from which the same operation computes this box of the result."""
 
 
-class Input(Operation):
-    """Integers that the caller gives. The interpreter passes them in place of an operand's values."""
-
-    def shape(self, y: Tensor) -> Shape:
-        return y.shape
-
-    def bounds(self, y: Tensor) -> Bounds:
-        return y.low, y.high
-
-    def evaluate(self, y: Tensor, values: list[Array], require: Require) -> Array:
-        return values[0]
-
-    def operand_boxes(self, y: Tensor, box: Box) -> list[Box]:
-        return []
-
-
 class Constant(Operation):
     """The integers in `data`."""
 
@@ -207,6 +191,13 @@ class Within(Elementwise):
 
     def evaluate(self, y: Tensor, values: list[Array], require: Require) -> Array:
         return values[0]
+
+
+class Input(Within):
+    """Integers that the caller gives, which must lie within the bounds. The interpreter passes them as if an operand's."""
+
+    def shape(self, y: Tensor) -> Shape:
+        return y.shape
 
 
 class Reduction(Operation):
