@@ -31,7 +31,7 @@ def publishing_the_last_of(count):
 
 
 def positions_in(folder):
-    files = map(onnx.load, folder.glob("*.onnx"))
+    files = [onnx.load(path) for path in folder.glob("*.onnx") if not path.name.startswith("original.")]
     return np.concatenate([onnx.numpy_helper.to_array(x) for file in files for x in file.graph.initializer])
 
 
