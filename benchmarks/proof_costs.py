@@ -1,4 +1,4 @@
-"""Fits the rates in onnxsurgeon/compiler/constraints/layout.py: it proves perceptrons of several sizes in many layouts."""
+"""Fits the rates in onnxsurgeon/compiler/constraints/cost.py, by proving perceptrons of several sizes in many layouts."""
 
 import argparse
 import random
@@ -18,7 +18,7 @@ from onnxsurgeon.backends.child import call
 from onnxsurgeon.compiler.constraints.cost import SECONDS, Rates
 from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
-from onnxsurgeon.compiler.partition.planner import Plan, plans_of_one_part
+from onnxsurgeon.compiler.partition.parts import plans_of_one_part
 from onnxsurgeon.compiler.quantize.calibration import calibrate, observe
 from onnxsurgeon.compiler.quantize.lowering import lower
 from onnxsurgeon.compiler.quantize.parameters import Precision
@@ -29,6 +29,8 @@ from onnxsurgeon.options import Options
 from onnxsurgeon.proving import srs, tasks, writing
 from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.proving.prover import Prover
+from onnxsurgeon.surgery.checks.piecewise import original_at_its_sizes
+from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
 # Rows of the input, the layers' widths, and the bits of a limb.
 MODELS = [
@@ -46,6 +48,8 @@ MODELS = [
 
 @dataclass(frozen=True)
 class Measured:
+    """The costs of one layout, each under the name of the rates that predict it."""
+
     layout: Layout
     SECONDS: float
     BYTES: float
@@ -55,13 +59,15 @@ class Measured:
 
 
 def afresh(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
+    """Run a task in a new worker, and return its CPU seconds and peak bytes."""
     pool.end_idle()
     return call(timed, task, *arguments)
 
 
-def plans(
+def circuits(
     rows: int, widths: tuple[int, ...], limb: int, count: int, scratch: Path
-) -> Iterator[tuple[Plan, Any]]:
+) -> Iterator[tuple[writing.Contents, Any]]:
+    """Yield one perceptron in `count` of its quicker layouts, each with the trace of one input."""
     (path := scratch / "model.onnx").write_bytes(perceptron(rows, widths).SerializeToString())
     samples = [
         {"x": x} for x in np.random.default_rng(0).normal(size=(8, rows, widths[0])).astype(np.float32)
@@ -72,15 +78,20 @@ def plans(
     (trace,) = interpret(program, [encoded(program, samples[0].values())], program.inputs)
     every = list(plans_of_one_part(program, limb))
     usable = [plan for plan in every if plan.seconds < 1.8 * min(other.seconds for other in every)]
-    return ((plan, trace) for plan in random.Random(0).sample(usable, min(count, len(usable))))
+    schema = InputSchema([], [], [], [], {}, [])
+    original = original_at_its_sizes(prepared.surgery)
+    for plan in random.Random(0).sample(usable, min(count, len(usable))):
+        yield writing.Contents(plan, schema, [], [], {}, original, Tolerance(1, {})), trace
 
 
-def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
+def measure(contents: writing.Contents, trace: Any, strings: Path) -> Measured:
+    """Make the key of a circuit of one part and prove it, each in a new process."""
+    inputs = [trace.values[x] for x in contents.plan.program.inputs]
     with tempfile.TemporaryDirectory() as scratch:
-        writing.write(Path(scratch), plan, InputSchema([], [], [], [], {}, []), [], [], str)
+        writing.write(Path(scratch), contents, lambda _: None, str)
         folder = CircuitFolder.open(Path(scratch))
         prover = Prover(folder)
-        trace.values.update(zip(folder.program.inputs, [trace.values[x] for x in plan.program.inputs]))
+        trace.values.update(zip(folder.program.inputs, inputs))
         (artifacts,) = prover.artifacts_by_template(srs.choose(strings, prover.logrows, None, True).content)
         (values,) = prover.values(trace, secrets.token_bytes(), folder.parts)
         with_keys, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)
@@ -91,7 +102,7 @@ def measure(plan: Plan, trace: Any, strings: Path) -> Measured:
 
 
 def fitted(layouts: list[Layout], values: list[float]) -> Rates:
-    """Least squares on the relative errors, without the terms whose rates would be negative."""
+    """Fit rates by least squares on the relative errors, leaving out the terms whose rates would be negative."""
     terms = np.array([(1, *layout.terms) for layout in layouts]) / np.array(values)[:, None]
     used, rates = np.ones(terms.shape[1], bool), np.full(terms.shape[1], -1.0)
     while rates.min() < 0:
@@ -108,8 +119,8 @@ def main() -> None:
     count, found = parser.parse_args().layouts, []
     with tempfile.TemporaryDirectory() as scratch:
         for model in MODELS:
-            for plan, trace in plans(*model, count, Path(scratch)):
-                found.append(measure(plan, trace, Path(scratch)))
+            for contents, trace in circuits(*model, count, Path(scratch)):
+                found.append(measure(contents, trace, Path(scratch)))
                 print(f"{found[-1]} predicted {SECONDS.of(found[-1].layout):.1f} s", flush=True)
     for name in [name for name in vars(found[0]) if name.isupper()]:
         rates = fitted([x.layout for x in found], [getattr(x, name) for x in found])

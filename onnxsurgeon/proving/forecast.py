@@ -1,4 +1,4 @@
-"""What `setup` or `prove` will take, by the fitted rates."""
+"""Predicts the time, memory and disk that `setup` or `prove` will take, from the compiler's cost model."""
 
 import shutil
 from collections.abc import Collection, Container
@@ -11,23 +11,26 @@ from onnxsurgeon.errors import BadInput, byte_text
 from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.proving.workers import cores
 
-START_SECONDS = 0.8  # of the command itself
-ONE_PROOF_USES = 0.9  # of the cores; several side by side use them all
+START_SECONDS = 0.8  # What the command takes to start.
+ONE_PROOF_USES = 0.9  # The share of the cores that one proof keeps busy. Several side by side use them all.
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a run of `setup` or `prove` is predicted to take."""
+
     parts: int
-    templates: int
+    templates: int  # The distinct wirings among the parts. Each needs one key.
     logrows: int
     workers: int
     cpu_seconds: float
-    seconds: float
-    memory: float  # of one worker, in bytes
-    key_bytes: float  # of all proving keys
-    disk: float  # the bytes that this will add
+    seconds: float  # By the clock.
+    memory: float  # Of one worker, in bytes.
+    key_bytes: float  # Of all proving keys.
+    disk: float  # The bytes that this run will add.
 
     def fitting(self, folder: Path) -> Self:
+        """Return this forecast, or raise BadInput if the folder's disk has no room for the run."""
         if self.disk > (free := shutil.disk_usage(folder).free):
             raise BadInput(
                 f"this takes about {byte_text(self.disk)} of disk, and {byte_text(free)} is free.",
@@ -43,8 +46,13 @@ def forecast(
     proves: bool = True,
     done: Container[int] = (),
 ) -> Forecast:
-    """`new_keys` are the templates that still lack theirs, and `done` the parts that have their proofs."""
-    templates, parts = [template.layout for template in folder.manifest.templates], folder.layouts()
+    """Predict a run of `prove`, or of `setup` if `proves` is false.
+
+    `new_keys` are the templates that still lack a key, and `done` the parts that already have their proofs.
+    """
+    templates = [template.layout for template in folder.manifest.templates]
+    parts = folder.layouts()
+    proof_bytes = sum(x.proof_bytes for x in parts) if proves else 0
     work = sum((SECONDS if proves else COMMIT_SECONDS).of(x) for at, x in enumerate(parts) if at not in done)
     work += sum(KEY_SECONDS.of(templates[at]) for at in new_keys)
     busy = max(workers, cores()) if len(parts) > 1 and workers > 1 else max(cores() * ONE_PROOF_USES, 1)
@@ -57,6 +65,5 @@ def forecast(
         seconds=START_SECONDS + work / busy,
         memory=max(BYTES.of(x) for x in templates),
         key_bytes=sum(KEY_BYTES.of(x) for x in templates),
-        disk=sum(KEY_BYTES.of(templates[at]) for at in new_keys)
-        + (sum(x.proof_bytes for x in parts) if proves else 0),
+        disk=sum(KEY_BYTES.of(templates[at]) for at in new_keys) + proof_bytes,
     )

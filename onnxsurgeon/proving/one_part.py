@@ -11,7 +11,8 @@ from onnxsurgeon.compiler.constraints.cost import BYTES
 from onnxsurgeon.compiler.constraints.layout import GateCounts
 from onnxsurgeon.compiler.constraints.packing import PACKED_BITS
 from onnxsurgeon.compiler.ir.program import Program, Tensor
-from onnxsurgeon.compiler.partition.planner import LOGROWS, SPARE_SALTS, USABLE_SHARE
+from onnxsurgeon.compiler.partition.parts import LOGROWS, SPARE_SALTS
+from onnxsurgeon.compiler.partition.planner import USABLE_SHARE
 from onnxsurgeon.errors import CannotFix, byte_text, counted
 from onnxsurgeon.proving.folder import CircuitFolder
 

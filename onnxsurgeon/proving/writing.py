@@ -18,7 +18,7 @@ from onnxsurgeon.compiler.constraints.checker import Facts, check
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Program, Tensor
-from onnxsurgeon.compiler.partition.planner import Part, Plan
+from onnxsurgeon.compiler.partition.parts import Part, Plan
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.field import ELEMENT_BYTES, to_element

@@ -1,7 +1,13 @@
-"""What some tensors ask of a part, estimated before the part is built, and whether that fits."""
+"""The cost model: what a part takes in time, memory and disk.
+
+Every cost is a linear function of a part's `Layout`, with one of the sets of `Rates` below. A part that has been built
+has an exact layout (`layout.GateCounts`). The planner must also decide about parts that it has not built, so
+`CostModel` estimates what each tensor needs, adds that up, and prices the sum by the same rates.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.assembly import Assembly
@@ -12,30 +18,36 @@ from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.constraints.schedule import terms_of
 from onnxsurgeon.compiler.ir.program import Tensor, reads
 
-COMMITTED_CELL = 0.5  # of a slot, which has three cells and their selectors
-SENDING_SLOTS = 4  # per cell, for a copy that can stand in a committed column
-MOST_SLOTS = 2**19  # larger parts are hardly faster per slot, and their keys fill the disk
-MOST_COLUMNS = 32  # more only lengthen a proof
-USUAL_HINTS, USUAL_LINKS = 0.2, 3  # per slot, and per part
+# What a committed cell costs, relative to a slot with its three cells and their selectors.
+COMMITTED_CELL = 0.5
+COPY_SLOTS = 4  # To copy a cell into a hint: one for the difference, and three to check that it is 0.
+ROWS_FOR_ZEROS = 4  # A column of outputs or a table leaves this many rows for the zeros that go with it.
+# In one of several parts. Larger ones are hardly faster per slot, and their keys fill the disk.
+MOST_SLOTS = 2**19
+MOST_COLUMNS = 32  # Of gates, in one of several parts. More only lengthen a proof.
+TYPICAL_HINTS = 0.2  # Hint cells per slot, in a typical part.
+TYPICAL_LINKS = 3  # Link columns of a typical part.
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Per row, fitted by `benchmarks/proof_costs.py`."""
+    """The coefficients of one cost, fitted by `benchmarks/proof_costs.py`. All but `start` are per row."""
 
-    start: float  # once, whatever the rows
+    start: float  # Paid once, whatever the rows.
     base: float
-    per_column: float  # of gates: two operands and a result
+    per_column: float  # A column of gates holds two operands and a result.
     per_block: float
     per_table_block: float
-    per_lookup: float  # one argument for each pair of a column and a table block
+    per_lookup: float  # There is one lookup argument for each pair of a column and a table block.
     per_commitment: float
 
     def of(self, layout: Layout) -> float:
+        """Predict this cost for a part with the given layout."""
         start, *per_row = vars(self).values()
         return float(start + sum(rate * term for rate, term in zip(per_row, layout.terms, strict=True)))
 
 
+# CPU seconds and peak memory of a proof; CPU seconds and size of a proving key; CPU seconds to commit to the constants.
 SECONDS = Rates(0.782, 0.000118, 5.52e-05, 1.94e-05, 0.0, 6.94e-05, 7.46e-05)
 BYTES = Rates(45e6, 5860, 2090, 508, 0, 1900, 1600)
 KEY_SECONDS = Rates(0.129, 0.0, 8.6e-05, 5.81e-05, 1.95e-05, 0.0, 7.75e-05)
@@ -45,101 +57,120 @@ COMMIT_SECONDS = Rates(0.739, 0.0, 0.0, 0.0, 0.0, 0.0, 4.45e-06)
 
 @dataclass(frozen=True)
 class ResourceEstimate:
+    """What some work needs of a part. Estimates add up, and may be fractions, since they can be averages."""
+
     slots: float = 0
-    hints: float = 0  # cells
-    constants: float = 0
-    links: float = 0  # columns
-    tables: float = 0  # blocks, for the tables of functions and embeddings
-    ranges: frozenset[int] = frozenset()  # the lengths of the tables of zeros, which tensors share
+    hints: float = 0  # Cells that the prover supplies and that stay in the part.
+    constants: float = 0  # Cells.
+    sent: float = 0  # Cells that go to other parts. They share columns.
+    links: float = 0  # Further columns that are committed to as links.
+    tables: float = 0  # Blocks that the tables of functions and embeddings fill.
+    ranges: frozenset[int] = frozenset()  # The lengths of the tables for range checks, which tensors share.
 
     def __add__(self, other: "ResourceEstimate") -> "ResourceEstimate":
-        return ResourceEstimate(
-            self.slots + other.slots,
-            self.hints + other.hints,
-            self.constants + other.constants,
-            self.links + other.links,
-            self.tables + other.tables,
-            self.ranges | other.ranges,
-        )
+        pairs = zip(vars(self).values(), vars(other).values())
+        return ResourceEstimate(*(a | b if isinstance(a, frozenset) else a + b for a, b in pairs))
 
-    def scaled(self, elements: float, constants: float) -> "ResourceEstimate":
-        """For a share of the elements, which needs a share of the constants."""
-        return ResourceEstimate(
-            self.slots * elements,
-            self.hints * elements,
-            self.constants * constants,
-            self.links,
-            self.tables * constants,
-            self.ranges,
-        )
+    def scaled(self, share: float, constants: float = 1) -> "ResourceEstimate":
+        """Estimate the same work on a `share` of the elements, which needs the share `constants` of the constants."""
+        rest = replace(self, constants=self.constants * constants, tables=self.tables * constants)
+        return replace(rest, slots=self.slots * share, hints=self.hints * share, sent=self.sent * share)
 
     @property
     def size(self) -> float:
-        """In slots."""
+        """The amount of work as one number, in slots."""
         return self.slots + COMMITTED_CELL * (self.hints + self.constants)
 
 
+SENDING_A_COPY = ResourceEstimate(COPY_SLOTS, sent=1)  # Per cell.
+
+
+@dataclass(frozen=True)
 class CostModel:
-    """For parts of one number of rows, within one budget."""
+    """Estimates and prices parts of 2**logrows rows, whose range checks use limbs of `limb` bits."""
 
-    def __init__(self, limb: int, logrows: int, memory: float) -> None:
-        self.limb, self.logrows, self.rows, self._memory = limb, logrows, usable_rows(logrows), memory
-        self.longest = self.rows - 4  # of a table, or of what a part publishes. The rest is for its zeros
-        self._most_columns = min(MOST_SLOTS >> logrows, MOST_COLUMNS)
+    limb: int
+    logrows: int
+    memory: float  # A part fits if it is estimated to take at most this many bytes.
+    _estimates: dict[Tensor, ResourceEstimate] = field(default_factory=dict)
+    _hints: set[Tensor] = field(default_factory=set)
 
-    def load(self, tensor: Tensor) -> ResourceEstimate:
-        """Apart from what it reads."""
+    @property
+    def rows(self) -> int:
+        """The rows that a part can use."""
+        return usable_rows(self.logrows)
+
+    @property
+    def longest(self) -> int:
+        """The most entries of one table, and the most values that one part can publish."""
+        return self.rows - ROWS_FOR_ZEROS
+
+    def columns(self, cells: float) -> int:
+        """How many columns that many cells take."""
+        return math.ceil(cells / self.rows)
+
+    def computing(self, tensor: Tensor) -> ResourceEstimate:
+        """Estimate what it takes to compute a tensor from its operands, by building its gates on their own."""
+        if tensor in self._estimates:
+            return self._estimates[tensor]
         assembly = Assembly(self.limb, [tensor])
         for x in reads(tensor):
             assembly.place(x, assembly.receive(cell_count(x)))
         assembly.build()
-        load = ResourceEstimate(assembly.gadgets.range_slots, ranges=assembly.gadgets.range_tables)
+        if assembly.gadgets.is_hint(assembly.cells(tensor)):
+            self._hints.add(tensor)
+        total = ResourceEstimate(assembly.gadgets.range_slots, ranges=assembly.gadgets.range_tables)
         for gate in assembly.gadgets.gates:
             count = math.prod(gate.shape)
             if gate.kind in ("secret", *HINTS):
-                load += ResourceEstimate(hints=count)
+                total += ResourceEstimate(hints=count)
             elif gate.kind == "constant":
-                load += ResourceEstimate(constants=count)
+                total += ResourceEstimate(constants=count)
             elif gate.kind == "lookup":
-                load += ResourceEstimate(count, tables=1 / max((self.rows - 1) // len(gate.operands[0]), 1))
+                total += ResourceEstimate(count, tables=1 / max((self.rows - 1) // len(gate.operands[0]), 1))
             elif gate.kind != "received":
-                load += ResourceEstimate(count * terms_of(gate))
-        return load
+                total += ResourceEstimate(count * terms_of(gate))
+        return self._estimates.setdefault(tensor, total)
 
-    def columns(self, cells: float) -> int:
-        return math.ceil(cells / self.rows)
+    def sending(self, tensor: Tensor) -> ResourceEstimate:
+        """Estimate what it adds to the part that computes a tensor to send it to other parts.
 
-    def sending(self, cells: float) -> ResourceEstimate:
-        return ResourceEstimate(SENDING_SLOTS * cells, links=self.columns(cells))
+        A link can hold only cells that the prover supplies. A hint is such a cell already, and merely moves from the
+        part's own columns to the link. Any other cell is copied first.
+        """
+        self.computing(tensor)  # This finds out whether the tensor is a hint.
+        per_cell = ResourceEstimate(hints=-1, sent=1) if tensor in self._hints else SENDING_A_COPY
+        return per_cell.scaled(cell_count(tensor))
 
-    def fits(self, load: ResourceEstimate) -> bool:
-        layout = self._layout(load)
-        return layout.blocks <= self._most_columns and BYTES.of(layout) <= self._memory
+    def layout(self, estimate: ResourceEstimate) -> Layout:
+        """Estimate the layout of a part, with one inner column. The exact layout may use more, if that is cheaper."""
+        table_blocks = math.ceil(estimate.tables + sum(estimate.ranges) / self.rows)
+        lookups = len(estimate.ranges) + math.ceil(estimate.tables)
+        slots = math.ceil(estimate.slots) + 2 * PER_COLUMN * lookups
+        supplied = sum(map(self.columns, (estimate.hints, estimate.constants + 1, estimate.sent)))
+        commitments = supplied + math.ceil(estimate.links) + bool(lookups)  # The random lookups take one.
+        return Layout(self.logrows, 1, slots, self.columns(slots), table_blocks, lookups, commitments)
 
-    def seconds(self, load: ResourceEstimate, twins: int = 1) -> float:
-        """Of one key, and a proof of each of the parts that share it."""
-        return KEY_SECONDS.of(self._layout(load)) + twins * self.proof_seconds(load)
+    def fits(self, estimate: ResourceEstimate) -> bool:
+        """Whether one part can take this work."""
+        layout = self.layout(estimate)
+        return layout.blocks <= self._most_columns and BYTES.of(layout) <= self.memory
 
-    def proof_seconds(self, load: ResourceEstimate) -> float:
-        return SECONDS.of(self._layout(load))
+    def seconds(self, estimate: ResourceEstimate, parts: int = 1, keys: int = 0) -> float:
+        """Predict the CPU time to prove `parts` parts of this size, and to make `keys` proving keys for them."""
+        layout = self.layout(estimate)
+        return keys * KEY_SECONDS.of(layout) + parts * SECONDS.of(layout)
 
-    def full(self) -> ResourceEstimate:
-        """A usual part that takes no more. It is empty if not even the plainest part fits."""
-        ranges = frozenset([2**self.limb])
-        usual = (
-            ResourceEstimate(slots, USUAL_HINTS * slots, links=USUAL_LINKS, constants=1, ranges=ranges)
+    @cached_property
+    def full_part(self) -> ResourceEstimate:
+        """The largest typical part that fits. It is empty if not even the plainest part does."""
+        plainest = ResourceEstimate(self.rows / 2, links=1, ranges=frozenset([2**self.limb]))
+        typical = (
+            replace(plainest, slots=slots, hints=TYPICAL_HINTS * slots, constants=1, links=TYPICAL_LINKS)
             for slots in range(self._most_columns * self.rows - self.rows // 2, 0, -self.rows)
         )
-        return next(
-            filter(self.fits, [*usual, ResourceEstimate(self.rows / 2, links=1, ranges=ranges)]),
-            ResourceEstimate(),
-        )
+        return next(filter(self.fits, [*typical, plainest]), ResourceEstimate())
 
-    def _layout(self, load: ResourceEstimate) -> Layout:
-        table_blocks = math.ceil(load.tables + sum(load.ranges) / self.rows)
-        lookups = len(load.ranges) + math.ceil(load.tables)
-        slots = math.ceil(load.slots) + 2 * PER_COLUMN * lookups
-        committed = self.columns(load.hints) + self.columns(load.constants + 1) + math.ceil(load.links)
-        return Layout(
-            self.logrows, 1, slots, self.columns(slots), table_blocks, lookups, committed + bool(lookups)
-        )
+    @property
+    def _most_columns(self) -> int:
+        return min(MOST_SLOTS >> self.logrows, MOST_COLUMNS)

@@ -1,4 +1,4 @@
-"""How a part lies in ezkl's columns, and what that costs. Time and memory follow columns times rows."""
+"""How a part lies in ezkl's columns. `cost.py` says what such a layout costs."""
 
 import math
 from dataclasses import dataclass
@@ -12,38 +12,40 @@ from onnxsurgeon.compiler.constraints.noise import noise_places
 from onnxsurgeon.compiler.constraints.schedule import schedule
 from onnxsurgeon.compiler.ir.program import Array
 
-PROOF_BYTES_PER_COLUMN = 1500
-SLICE_SLOTS = 2  # that ezkl counts for the Slice by which an operand of a single cell is read
-SINGLE_SLOTS = 2 * SLICE_SLOTS  # for a batch of one gate, which has at most two operands
-INNER_COLUMNS = (1, 2, 3)  # with more, the product gate's degree doubles the evaluation domain
+PROOF_BYTES_PER_COLUMN = 1500  # What a column adds to a proof, as JSON.
+SLICE_SLOTS = 2  # What ezkl counts for the Slice that reads an operand of a single cell.
+SINGLE_SLOTS = 2 * SLICE_SLOTS  # For a batch of one gate, which has at most two operands.
+INNER_COLUMNS = (1, 2, 3)  # With more, the product gate's degree doubles the evaluation domain.
 
 
 @dataclass(unsafe_hash=True)
 class Layout:
-    logrows: int
-    inner_columns: int
-    slots: int  # each holds one gate, or one term of a reduction
-    blocks: int  # a circuit longer than its rows wraps into more columns
-    table_blocks: int
-    lookups: int
-    commitments: int
-    noise: int = 0  # random lookups
-    gates: int = 0  # the slots without any padding
+    """The dimensions of a part in ezkl. Circuit folders store these fields, and their text enters file names."""
+
+    logrows: int  # Each column has 2**logrows rows.
+    inner_columns: int  # The gates that stand side by side in one row of a block.
+    slots: int  # Each holds one gate, or one term of a reduction.
+    blocks: int  # Gates that do not fit the rows wrap into further blocks of columns.
+    table_blocks: int  # Tables wrap in the same way.
+    lookups: int  # The number of tables.
+    commitments: int  # The columns of constants, links and hints.
+    noise: int = 0  # The random lookups that hide the real ones.
+    gates: int = 0  # The slots without any padding.
 
     @property
     def terms(self) -> tuple[int, ...]:
-        """What the rates after `start` multiply."""
+        """The quantities that costs grow with, in the order of the rates after `Rates.start`."""
         columns = self.blocks * self.inner_columns
         counts = 1, columns, self.blocks, self.table_blocks, columns * self.table_blocks, self.commitments
         return tuple(count * 2**self.logrows for count in counts)
 
     @property
     def proof_bytes(self) -> int:
-        """As JSON. A proof grows with the columns, and not with the rows."""
+        """The size of the part's proof as JSON. It grows with the columns, and not with the rows."""
         return PROOF_BYTES_PER_COLUMN * (sum(self.terms) >> self.logrows)
 
     def noise_columns(self, first: int, salts: int) -> list[Array]:
-        """The last of ezkl's inputs, with their cells numbered from `first`."""
+        """Return the columns of the random lookups' indices, ezkl's last inputs. Cells are numbered from `first`."""
         return in_columns(np.arange(first, first + self.noise), longest_column(self.logrows) - salts)
 
 
@@ -73,58 +75,51 @@ def unpadded_slots(wiring: Wiring, layout: Layout) -> int:
 
 @dataclass(frozen=True)
 class GateCounts:
-    """What a part needs of any layout."""
+    """All that a built part's exact layouts depend on, apart from its committed columns."""
 
-    reductions: list[tuple[int, int]]  # how many, of how many terms; any other gate has one term
-    tables: list[tuple[int, int]]  # the entries of each, and its lookups
+    reductions: list[tuple[int, int]]  # The results of each batch of gates, and the terms of one result.
+    tables: list[tuple[int, int]]  # The entries of each table, and the lookups in it.
     published: int
 
     @classmethod
     def of(cls, wiring: Wiring) -> "GateCounts":
+        """Count the gates of a part."""
         batches = schedule(wiring.gates)
         tables = [(len(batch.table), batch.results) for batch in batches if batch.kind == "lookup"]
         return cls([(batch.results, batch.terms) for batch in batches], tables, len(wiring.public))
 
     @property
     def least_logrows(self) -> int:
-        """A table cannot span columns, and nor can the outputs."""
-        return (
-            max([*(entries for entries, _ in self.tables), self.published]) + RESERVED_ROWS + 1
-        ).bit_length()
+        """The fewest rows that will do. A table cannot span columns, and nor can the public values."""
+        longest = max([self.published, *(entries for entries, _ in self.tables)])
+        return (longest + RESERVED_ROWS + 1).bit_length()
 
     def slots(self, inner_columns: int) -> int:
-        """A reduction fills whole rows."""
-        padded = (
-            count * (1 if terms == 1 else terms + -terms % inner_columns) for count, terms in self.reductions
-        )
+        """Bound the slots that the gates take. A reduction is padded to fill whole rows of the inner columns."""
+        padding = sum(count * (-terms % inner_columns) for count, terms in self.reductions if terms > 1)
         single = SINGLE_SLOTS * (1 + sum(count * terms == 1 for count, terms in self.reductions))
-        return sum(padded) + single + self.published + inner_columns * len(self.reductions)
+        gates = sum(map(math.prod, self.reductions))
+        return gates + padding + single + self.published + inner_columns * len(self.reductions)
 
     def layouts(self, logrows: int, columns: int, salts: int) -> list[Layout]:
-        rows, table_blocks, filled = usable_rows(logrows), min(len(self.tables), 1), 0
+        """Return the layout for each number of inner columns. `columns` counts those that the part commits to."""
+        rows = usable_rows(logrows)
+        table_blocks = min(len(self.tables), 1)
+        filled = 0
         for length, _ in self.tables:
             if filled + length >= rows:
-                table_blocks, filled = table_blocks + 1, 0
+                table_blocks += 1
+                filled = 0
             filled += length
-
-        gates = sum(count * terms for count, terms in self.reductions)
+        gates = sum(map(math.prod, self.reductions))
 
         def with_inner(inner: int) -> Layout:
             noise = sum(len(noise_places(count, rows, inner)) for _, count in self.tables)
             slots = self.slots(inner) + noise
-            commitments = columns + math.ceil(noise / (longest_column(logrows) - salts))
-            slots += inner * math.ceil(slots / (rows * inner))  # a reduction repeats a row where it wraps
+            commits = columns + math.ceil(noise / (longest_column(logrows) - salts))
+            slots += inner * math.ceil(slots / (rows * inner))  # A reduction repeats a row where it wraps.
             blocks = (slots + slots // (rows * inner) + 1) // (rows * inner) + 1
-            return Layout(
-                logrows,
-                inner,
-                slots,
-                blocks,
-                table_blocks,
-                len(self.tables),
-                commitments,
-                noise,
-                gates + noise,
-            )
+            lookups = len(self.tables)
+            return Layout(logrows, inner, slots, blocks, table_blocks, lookups, commits, noise, gates + noise)
 
         return list(map(with_inner, INNER_COLUMNS))

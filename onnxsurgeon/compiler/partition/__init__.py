@@ -1,1 +1,1 @@
-"""Passes that cut a program, and the planner that assigns it to parts."""
+"""Splits an integer program into parts that each fit in a worker's memory. Start reading at `planner.plan`."""

@@ -1,7 +1,7 @@
-"""Decides which part computes and which publishes each tensor."""
+"""Decides which part computes each tensor, and which part publishes each output."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,75 +9,69 @@ import numpy as np
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
-from onnxsurgeon.compiler.ir.program import Tensor, reads, sources
-from onnxsurgeon.compiler.partition.slicing import Slicing
+from onnxsurgeon.compiler.ir.program import FREE, Tensor, reads, sources
+from onnxsurgeon.compiler.partition.tiling import CutProgram
 
 
 @dataclass(eq=False)
-class Share:
+class Partition:
+    """The tensors of one part, before its gates are built."""
+
     computed: list[Tensor] = field(default_factory=list)
     published: list[Tensor] = field(default_factory=list)
-    received: dict[Tensor, None] = field(default_factory=dict)
-    load: ResourceEstimate = field(default_factory=ResourceEstimate)  # apart from its links
-
-    def halves(self) -> list["Share"]:
-        middle = len(self.computed) // 2
-        halves = [Share(self.computed[:middle]), Share(self.computed[middle:], self.published)]
-        for half in halves:
-            needs = [*map(reads, half.computed), *map(sources, half.published)]
-            half.received = {x: None for needed in needs for x in needed if x not in half.computed}
-        return halves
+    received: dict[Tensor, None] = field(default_factory=dict)  # An ordered set.
+    estimate: ResourceEstimate = field(default_factory=ResourceEstimate)  # Without the links.
 
 
-class Sharing:
-    """Tiles and slices stand alone, so that their parts are like their twins'. The rest fills parts in turn."""
+def assign(program: CutProgram, model: CostModel) -> list[Partition]:
+    """Assign the program's tensors to partitions, each of which receives only from earlier ones.
 
-    def __init__(self, slicing: Slicing, gauge: CostModel) -> None:
-        self._gauge, self._shares, self._homes = gauge, [Share()], dict[Tensor, Share]()
-        self._unread = Counter(x for step in slicing.steps for reader in step.tensors for x in reads(reader))
-        for tensors, is_alone in slicing.steps:
-            if is_alone:
-                self._stand_alone(tensors)
-            else:
-                for x in tensors:
-                    self._compute(self._with_room(gauge.load(x), reads(x), [x]), x)
-        for piece in (piece for y in slicing.program.outputs for piece in self._pieces(y)):
-            if sum(x.size for x in self._shares[-1].published) + piece.size > gauge.longest:
-                self._shares.append(Share())
-            self._with_room(ResourceEstimate(piece.size), sources(piece), []).published.append(piece)
-        self.shares = [share for share in self._shares if share.computed or share.published]
+    A tile or a slice gets a partition to itself, so that its wiring is the same as that of its siblings. The other
+    tensors, and then the outputs, go in order into the last partition. A new one is opened when that is
+    full, or when it has so many tables that further columns cost more than a new part.
+    """
+    computed = [x for x in program.tensors if x.op not in FREE]
+    groups = {x: group for group in program.groups for x in group}
+    unread = Counter(x for reader in computed for x in reads(reader))
+    partitions = [Partition()]
+    homes: dict[Tensor, Partition] = {}
 
-    def _stand_alone(self, tensors: list[Tensor]) -> None:
-        outside = {x: None for y in tensors for x in reads(y) if x in self._homes}
-        if any(self._homes[x] is self._shares[-1] for x in outside):
-            self._shares.append(Share())
-        self._shares.insert(-1, share := Share(received=outside))
-        for x in tensors:
-            self._compute(share, x)
+    def links(partition: Partition, needed: Sequence[Tensor], made: Sequence[Tensor]) -> ResourceEstimate:
+        """Estimate a partition's links, if it ended with work that reads `needed` and computes `made`."""
+        cells_by_sender = Counter[Partition]()
+        for x in {*partition.received, *needed}:
+            cells_by_sender[homes[x]] += cell_count(x) if homes[x] is not partition else 0
+        sending = (model.sending(x) for x in (*partition.computed, *made) if unread[x] > (x in needed))
+        return sum(sending, ResourceEstimate(links=sum(map(model.columns, cells_by_sender.values()))))
 
-    def _compute(self, share: Share, x: Tensor) -> None:
-        share.computed.append(x)
-        self._homes[x] = share
-        self._unread.subtract(reads(x))
+    def with_room(work: ResourceEstimate, needed: Sequence[Tensor], made: Sequence[Tensor]) -> Partition:
+        """Charge the last partition for some work, or a new one if the work does not fit or is quicker there."""
+        last = partitions[-1]
+        together = last.estimate + work + links(last, needed, made)
+        apart = last.estimate + links(last, [], []), work + links(Partition(), needed, made)
+        if not model.fits(together) or model.seconds(together) > sum(map(model.seconds, apart)):
+            partitions.append(last := Partition())
+        last.estimate += work
+        last.received |= {x: None for x in needed if homes[x] is not last}
+        return last
 
-    def _with_room(self, load: ResourceEstimate, needs: Sequence[Tensor], made: Sequence[Tensor]) -> Share:
-        share = self._shares[-1]
-        if not self._gauge.fits(share.load + load + self._links(share, needs, made)):
-            self._shares.append(share := Share())
-        share.load += load
-        share.received |= {x: None for x in needs if self._homes[x] is not share}
-        return share
-
-    def _links(self, share: Share, needs: Sequence[Tensor], made: Sequence[Tensor]) -> ResourceEstimate:
-        """If the share ended with what is made."""
-        by_sender = Counter[Share]()
-        for x in {*share.received, *needs}:
-            by_sender[self._homes[x]] += cell_count(x) if self._homes[x] is not share else 0
-        sent = [x for x in (*share.computed, *made) if self._unread[x] > (x in needs)]
-        received = ResourceEstimate(links=sum(map(self._gauge.columns, by_sender.values())))
-        return received + self._gauge.sending(sum(map(cell_count, sent)))
-
-    def _pieces(self, output: Tensor) -> Iterator[Tensor]:
-        step = self._gauge.longest
-        for first in range(0, output.size, step):
-            yield ProgramBuilder().take([output], np.arange(first, min(first + step, output.size)))
+    for x in computed:
+        if x not in groups:
+            homes[x] = with_room(model.computing(x), reads(x), [x])
+            homes[x].computed.append(x)
+            unread.subtract(reads(x))
+        elif x is groups[x][-1]:  # All that the group reads has its partition by now.
+            needed = [y for member in groups[x] for y in reads(member)]
+            own = Partition(groups[x], received={y: None for y in needed if y in homes})
+            if any(homes[y] is partitions[-1] for y in own.received):
+                partitions.append(Partition())
+            partitions.insert(-1, own)  # The last partition stays open.
+            homes |= dict.fromkeys(own.computed, own)
+            unread.subtract(needed)
+    for output in program.outputs:
+        for first in range(0, output.size, model.longest):
+            piece = ProgramBuilder().take([output], np.arange(first, min(first + model.longest, output.size)))
+            if sum(x.size for x in partitions[-1].published) + piece.size > model.longest:
+                partitions.append(Partition())
+            with_room(ResourceEstimate(piece.size), sources(piece), []).published.append(piece)
+    return [partition for partition in partitions if partition.computed or partition.published]

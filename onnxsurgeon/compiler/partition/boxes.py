@@ -1,4 +1,4 @@
-"""A box is some positions on each axis of a tensor. Computing a box takes a box of each operand."""
+"""Arithmetic on boxes. A box selects elements of a tensor by listing some positions on each of its axes."""
 
 import functools
 import itertools
@@ -8,29 +8,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import broadcast_box
 from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Shape, Tensor, compact
-from onnxsurgeon.encoding import Encoding
-
-
-def whole(shape: Shape) -> Box:
-    return tuple(map(np.arange, shape))
 
 
 def shape_of(box: Box) -> Shape:
+    """Return the shape of a tensor that holds just this box."""
     return tuple(map(len, box))
 
 
 def size_of(box: Box) -> int:
+    """Return the number of elements in a box."""
     return math.prod(map(len, box))
 
 
 def union(a: Box, b: Box) -> Box:
+    """Return the smallest box that holds both."""
     return tuple(x if x is y else np.union1d(x, y) for x, y in zip(a, b))
 
 
 def elements_in(array: Array, box: Box) -> Array:
-    """An array that broadcasts stays as small. A run of positions gives a view, so weights are not copied."""
+    """Crop an array to a box, except on axes that broadcast. Consecutive positions give a view, and not a copy."""
     for axis, kept in enumerate(broadcast_box(box, array.shape)):
         is_run = kept[-1] - kept[0] + 1 == len(kept)
         array = array[*[slice(None)] * axis, slice(kept[0], kept[-1] + 1) if is_run else kept]
@@ -38,19 +37,19 @@ def elements_in(array: Array, box: Box) -> Array:
 
 
 def positions(box: Box, shape: Shape) -> Array:
-    """Of its elements in the flattened tensor."""
+    """Return where each element of the box lies in the flattened tensor."""
     offsets = (kept * math.prod(shape[axis + 1 :]) for axis, kept in enumerate(box))
     return np.asarray(functools.reduce(np.add.outer, offsets, np.zeros((), np.int64)))
 
 
 def windows(length: int, count: int) -> list[Array]:
-    """At most so many. The last overlaps its neighbour, so that it has the others' shape."""
+    """Cover an axis with at most `count` windows of one width. The last may overlap its neighbour."""
     width = math.ceil(length / count)
     return [np.arange(width) + min(first, length - width) for first in range(0, length, width)]
 
 
 def cut(shape: Shape, axis: int, count: int) -> Iterator[Box]:
-    """About so many boxes of one shape. The other axes are cut only where this one is too short."""
+    """Cover a tensor with about `count` boxes of one shape. Other axes are cut only if this one is too short."""
     by_axis = {}
     for own in sorted(range(len(shape)), key=lambda other: other != axis):
         by_axis[own] = windows(shape[own], count)
@@ -59,14 +58,14 @@ def cut(shape: Shape, axis: int, count: int) -> Iterator[Box]:
 
 
 def cut_counts(most: int) -> Iterator[int]:
-    """Those that are worth trying: 1 to 8, and then 12, 16, 24, 32 and so on."""
+    """Yield the numbers of pieces that are worth trying: 1 to 8, then 12, 16, 24, 32 and so on, and last `most`."""
     large = (factor << doublings for doublings in itertools.count(2) for factor in (3, 4))
     yield from itertools.takewhile(lambda count: count < most, itertools.chain(range(1, 9), large))
     yield most
 
 
 def source_boxes(operand: Tensor, box: Box) -> Iterator[tuple[Tensor, Box]]:
-    """Of the computed tensors that these elements come from."""
+    """Yield each computed tensor that this box of an operand comes from, with the box of it that is read."""
     if operand.op not in FREE:
         yield operand, box
     elif operand.op == "take":
@@ -77,8 +76,9 @@ def source_boxes(operand: Tensor, box: Box) -> Iterator[tuple[Tensor, Box]]:
 
 
 def origins(take: Tensor, box: Box) -> Iterator[tuple[Tensor, Array, Array]]:
-    """For each operand that fills some of the box: where in the box, and from which of its own positions."""
-    taken, first = elements_in(take.stored, box).astype(np.int64), 0
+    """Yield each operand that fills some of a box of a take, a mask of where, and the positions that it supplies."""
+    taken = elements_in(take.stored, box).astype(np.int64)
+    first = 0
     for source in take.operands:
         if (is_own := (first <= taken) & (taken < first + source.size)).any():
             yield source, is_own, taken[is_own] - first
@@ -86,9 +86,25 @@ def origins(take: Tensor, box: Box) -> Iterator[tuple[Tensor, Array, Array]]:
 
 
 def cropped(tensor: Tensor, box: Box, operands: list[Tensor]) -> Tensor:
-    """With the bounds of the whole, so that all boxes of one shape get the same gates."""
-    data, encoding = None if tensor.data is None else elements_in(tensor.data, box), tensor.encoding
-    if encoding is not None:
+    """Return the operation that computes one box. It keeps the bounds of the whole, so equal boxes get equal gates."""
+    data = None if tensor.data is None else elements_in(tensor.data, box)
+    if (encoding := tensor.encoding) is not None:
         scale, zero = (compact(elements_in(x, box)) for x in (encoding.scale, encoding.zero))
-        encoding = Encoding(scale, zero, encoding.order_of)
+        encoding = replace(encoding, scale=scale, zero=zero)
     return replace(tensor, operands=tuple(operands), shape=shape_of(box), data=data, encoding=encoding)
+
+
+def window(builder: ProgramBuilder, x: Tensor, box: Box) -> Tensor:
+    """Add a tensor that holds one box of `x`. A constant is not deduplicated, so that chance cannot change a wiring."""
+    if x.op == "constant":
+        return builder.append(cropped(x, box, []))
+    return builder.take([x], positions(box, x.shape))
+
+
+def joined(builder: ProgramBuilder, pieces: list[tuple[Tensor, Box]], shape: Shape) -> Tensor:
+    """Add a take that puts a tensor together from pieces, each of which holds the box that it is paired with."""
+    held = np.concatenate([positions(box, shape).ravel() for _, box in pieces])
+    taken = np.full(math.prod(shape), -1)
+    taken[held] = np.arange(len(held))
+    assert taken.min() >= 0, "an element that no piece computes would go unchecked"
+    return builder.take([x for x, _ in pieces], taken.reshape(shape))

@@ -1,183 +1,234 @@
-"""Finds the runs of tensors that are best cut into slices of one shape, as a norm is by tokens and attention by heads.
+"""Finds the segments of a program: runs of tensors that are best cut into slices together.
 
-A slice computes a window of the run's last tensor, and all that this needs of the others. So little crosses between
-parts, and all slices share a key.
+A norm is sliced by tokens, for example, and attention by heads. The last tensor of a segment is its root. Each slice
+computes one window of the root, and whatever that window needs of the segment's other members. Few values then cross
+between parts, and all slices can share a key.
 """
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.operations import operand_boxes
-from onnxsurgeon.compiler.ir.program import FREE, Box, Program, Tensor, reads, sources
-from onnxsurgeon.compiler.partition import boxes
-from onnxsurgeon.compiler.partition.boxes import size_of
-from onnxsurgeon.compiler.partition.needs import Needs, Wanted, covers, elements_of, is_selected
+from onnxsurgeon.compiler.ir.program import FREE, Box, Tensor, reads, sources
+from onnxsurgeon.compiler.partition.boxes import cut, cut_counts, shape_of, size_of, source_boxes, union
+from onnxsurgeon.compiler.partition.tiling import CutProgram
 
-OVERLAP = 1.3  # times its elements, that all slices together may compute of a tensor
-TRIFLE = 1 / 16  # of a column, which each slice may compute again
-USUAL_FILL = 0.8  # of a part that takes whole tensors
-LEAST_SLICE = 1 / 64  # of a column, for the last tensor. A finer cut would not make a part smaller
-MORE_SLICES = 3  # times as many as would do are tried
-MOST_MEMBERS = 100  # which bounds the search
+MOST_OVERLAP = 1.3  # All slices together may compute this many times the elements of a member.
+TRIFLE = 1 / 16  # A member that takes less than this share of a column may be computed again by every slice.
+TYPICAL_FILL = 0.8  # How full a part gets when it takes whole tensors.
+# The least share of a column for a window of the root. A finer cut makes no part smaller.
+LEAST_SLICE = 1 / 64
+MORE_SLICES = 3  # The search tries up to this many times the fewest slices that fit.
+MOST_MEMBERS = 100  # This bounds the time that the search takes.
+SELECTION_COLUMNS = 2  # The columns of slots that a slice may spend on selecting its window of an operand.
+
+Boxes = dict[int, Box]  # The box of one tensor that each slice needs, by the slice's number.
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    members: list[Tensor]  # each before those that it reads
-    windows: list[Box]  # of the first, one per slice
+class Segment:
+    """Some tensors, and how to slice them. A tensor that stays whole is a segment without windows."""
 
-    @classmethod
-    def uncut(cls, x: Tensor) -> "Stage":
-        return cls([x], [boxes.whole(x.shape)])
-
-    @property
-    def root(self) -> Tensor:
-        return self.members[0]
+    members: list[Tensor]  # The root comes first, and each member before those that it reads.
+    windows: list[Box]  # One of the root for each slice.
+    gain: float = 0  # The seconds saved, beside filling parts with the whole tensors.
+    has_room: bool = False  # A slice has room for all tensors that could join, if its links are not counted.
+    is_complete: bool = False  # It has room for them with its links.
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    stage: Stage
-    gain: float  # in seconds
-    has_room: bool  # for all that could join it, but for its links
-    is_complete: bool  # and for those too
+@dataclass
+class Needs:
+    """The boxes that the slices of a segment need, worked out from the root backwards."""
+
+    wanted: dict[Tensor, Boxes]  # Of the members and the computed tensors that they read; at first, the root.
+    members: dict[Tensor, Boxes] = field(default_factory=dict)
+    outside: dict[Tensor, Boxes] = field(default_factory=dict)  # Of operands that other parts compute any of.
+
+    def include(self, member: Tensor) -> None:
+        """Add a member. Its readers within the segment must have been added before."""
+        self.members[member] = self.wanted[member]
+        self.outside = {x: y for x, y in self.outside.items() if not all(map(self.members.get, sources(x)))}
+        computed = [(at, x) for at, x in enumerate(member.operands) if sources(x)]
+        for number, box in self.members[member].items():
+            boxes = operand_boxes(member, box)
+            for at, operand in computed:
+                _widen(self.outside.setdefault(operand, {}), number, boxes[at])
+                for source, needed in source_boxes(operand, boxes[at]):
+                    _widen(self.wanted.setdefault(source, {}), number, needed)
 
 
-class Stages:
-    """Works from the outputs back. A tensor can join a stage once all its readers have their place."""
+def find_segments(program: CutProgram, model: CostModel) -> list[Segment]:
+    """Put each computed tensor in one segment, and return the segments with each after those that it reads.
 
-    def __init__(self, program: Program, tiles: Collection[Tensor], gauge: CostModel) -> None:
-        computed, full = [x for x in program.tensors if x.op not in FREE], gauge.full()
-        self._computed, self._tiles, self._gauge = computed, tiles, gauge
-        self._slot_seconds = gauge.seconds(full) / (USUAL_FILL * full.size)
-        self._published = {x for y in program.outputs for x in sources(y)}
-        self._loads = {x: gauge.load(x) for x in computed if x not in tiles}
-        self._readers: dict[Tensor, list[Tensor]] = {x: [] for x in computed}
-        for reader in computed:
-            for x in reads(reader):
-                self._readers[x].append(reader)
-        # A check that no output waits for would hold up what it reads, so those come last.
-        awaited = set(self._published)
-        for x in reversed(computed):
-            awaited.update(reads(x) if x in awaited else ())
-        self._checks_last = sorted(computed, key=lambda x: x not in awaited)
-        self._numbers = {x: at for at, x in enumerate(self._checks_last)}
-        self._placed: set[Tensor] = set()
-        self._better_whole: set[Tensor] = set()
+    The search is greedy and works from the outputs backwards. The latest tensor that has no segment yet becomes a
+    root, and takes the segment that gains most.
+    """
+    computed = [x for x in program.tensors if x.op not in FREE]
+    published = {x for y in program.outputs for x in sources(y)}
+    awaited = set(published)
+    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for reader in reversed(computed):
+        awaited.update(reads(reader) if reader in awaited else ())
+        for x in reads(reader):
+            readers[x].append(reader)
+    # A tensor cannot join a segment before its readers have theirs. So checks that no output awaits are placed first.
+    ranks = {x: at for at, x in enumerate(sorted(computed, key=lambda x: x not in awaited))}
+    search = _Search(model, {x for group in program.groups for x in group}, published, readers, ranks)
+    found: list[Segment] = []
+    for root in reversed(ranks):
+        if root not in search.placed:
+            found.insert(0, search.best(root) or Segment([root], []))
+            search.placed.update(found[0].members)
+    # Return to the program's order, as far as what the segments read allows.
+    turns = {x: at for at, x in enumerate(computed)}
+    for segment in found:
+        turn = max(turns[x] for member in segment.members for x in (member, *reads(member)))
+        turns |= dict.fromkeys(segment.members, turn)
+    return sorted(found, key=lambda segment: turns[segment.members[0]])
 
-    def in_order(self) -> list[Stage]:
-        """As the program has them, where what they read allows."""
-        found: list[Stage] = []
-        for root in reversed(self._checks_last):
-            if root not in self._placed:
-                found.insert(0, self._best(root) or Stage.uncut(root))
-                self._placed.update(found[0].members)
-        turns = {x: at for at, x in enumerate(self._computed)}
-        for stage in found:
-            turn = max(turns[x] for member in stage.members for x in (member, *reads(member)))
-            turns |= dict.fromkeys(stage.members, turn)
-        return sorted(found, key=lambda stage: turns[stage.root])
 
-    def _best(self, root: Tensor) -> Stage | None:
-        if not self._can_be_cut(root) or root in self._better_whole:
+def is_selectable(operand: Tensor, boxes: Boxes, model: CostModel) -> bool:
+    """Whether it is cheap for each slice to receive all of these boxes, and to select its own by a constant."""
+    is_alike = len(boxes) > 1 and len(set(map(shape_of, boxes.values()))) == 1
+    return is_alike and _elements(boxes) < min(len(boxes) * operand.size, SELECTION_COLUMNS * model.rows + 1)
+
+
+@dataclass
+class _Search:
+    model: CostModel
+    tiles: set[Tensor]
+    published: set[Tensor]
+    readers: dict[Tensor, list[Tensor]]
+    ranks: dict[Tensor, int]  # The tensor of the highest rank is the first to get its segment.
+    placed: set[Tensor] = field(default_factory=set)  # The tensors that have their segment.
+    better_whole: set[Tensor] = field(default_factory=set)  # These are not tried as roots again.
+
+    def best(self, root: Tensor) -> Segment | None:
+        """Find the segment of this root that gains most, or None if the root is better left whole."""
+        if not self._can_be_cut(root) or root in self.better_whole:
             return None
-        uncut = self._grown(root, [boxes.whole(root.shape)])
-        if uncut is None or not uncut.is_complete:
+        whole = self._grown(root, [tuple(map(np.arange, root.shape))])
+        if whole is None or not whole.is_complete:
             axes = [axis for axis, length in enumerate(root.shape) if length > 1]
             candidates = (found for axis in axes for found in self._along(root, axis))
             best = max(candidates, key=lambda found: found.gain, default=None)
-            if best and (uncut is None or best.gain > 0):
-                return best.stage
-        self._better_whole.update(uncut.stage.members if uncut else ())
+            if best and (whole is None or best.gain > 0):
+                return best
+        self.better_whole.update(whole.members if whole else ())
         return None
 
     def _can_be_cut(self, x: Tensor) -> bool:
-        return x.op != "input" and x not in self._tiles and not _unpacks(x)
+        return x.op != "input" and x not in self.tiles and not _unpacks_a_tile(x)
 
-    def _along(self, root: Tensor, axis: int) -> Iterator[_Candidate]:
-        most = self._loads[root].size / (LEAST_SLICE * self._gauge.rows)
-        for count in boxes.cut_counts(root.size):
+    def _along(self, root: Tensor, axis: int) -> Iterator[Segment]:
+        """Yield the best segment for each number of windows along the axis that is worth trying."""
+        most = self.model.computing(root).size / (LEAST_SLICE * self.model.rows)
+        for count in cut_counts(root.size):
             if count > most:
                 return
-            first = next(boxes.cut(root.shape, axis, count))
-            if count == 1 or not self._gauge.fits(self._per_slice(root, {0: first}, 1)):
-                continue
-            if found := self._grown(root, list(boxes.cut(root.shape, axis, count))):
+            first = {0: next(cut(root.shape, axis, count))}
+            is_possible = count > 1 and self.model.fits(self._computing(root, first, 1))
+            if is_possible and (found := self._grown(root, list(cut(root.shape, axis, count)))):
                 yield found
-                if found.has_room:
-                    most = min(most, MORE_SLICES * count)
+                most = min(most, MORE_SLICES * count) if found.has_room else most
 
-    def _grown(self, root: Tensor, windows: list[Box]) -> _Candidate | None:
-        """With the members that gain most."""
-        gauge, needs, count = self._gauge, Needs(root, windows), len(windows)
-        own, sent, unsliced, gains = ResourceEstimate(), 0.0, 0.0, dict[int, float]()
-        has_room = True
+    def _grown(self, root: Tensor, windows: list[Box]) -> Segment | None:
+        """Add members, the latest first, until a slice is full. Then keep as many of them as gain most."""
+        model = self.model
+        needs = Needs({root: dict(enumerate(windows))})
+        computing = sending = ResourceEstimate()
+        as_whole = 0.0  # The seconds that the members would take if they were not sliced.
+        slot_seconds = model.seconds(model.full_part, keys=1) / (TYPICAL_FILL * model.full_part.size)
+        gains: dict[int, float] = {}  # By the number of members.
         for x in self._joining(root, needs):
-            own += self._per_slice(x, needs.members[x], count)
-            sent += elements_of(needs.members[x]) / count if self._is_sent(x, needs) else 0
-            unsliced += self._loads[x].size * self._slot_seconds
-            if not (has_room := gauge.fits(own)):
+            as_whole += model.computing(x).size * slot_seconds
+            computing += self._computing(x, needs.members[x], len(windows))
+            if self._is_sent(x, needs):
+                sending += model.sending(x).scaled(_elements(needs.members[x]) / x.size / len(windows))
+            if not model.fits(computing):
                 break
-            received = self._receiving(needs, count)
-            if received and gauge.fits(load := own + received + gauge.sending(sent)):
-                gains[len(needs.members)] = unsliced - gauge.seconds(load, count)
+            receiving = self._receiving(needs, len(windows))
+            if receiving and model.fits(one_slice := computing + receiving + sending):
+                gains[len(needs.members)] = as_whole - model.seconds(one_slice, len(windows), keys=1)
         if not gains:
             return None
-        if is_complete := len(needs.members) in gains:  # no part is needed for the rest
-            gains[len(needs.members)] += gauge.seconds(ResourceEstimate(links=2))
+        if is_complete := len(needs.members) in gains:  # This saves the part that would take the rest.
+            gains[len(needs.members)] += model.seconds(ResourceEstimate(links=2), keys=1)
         length = max(gains, key=gains.__getitem__)
-        return _Candidate(Stage(list(needs.members)[:length], windows), gains[length], has_room, is_complete)
+        return Segment([*needs.members][:length], windows, gains[length], model.fits(computing), is_complete)
 
     def _joining(self, root: Tensor, needs: Needs) -> Iterator[Tensor]:
-        """Includes one tensor after the other, the latest first."""
+        """Include in `needs` one tensor after the other that may join the segment, and yield each."""
         waiting = {root}
         while waiting and len(needs.members) < MOST_MEMBERS:
-            waiting.remove(x := max(waiting, key=self._numbers.__getitem__))
+            waiting.remove(x := max(waiting, key=self.ranks.__getitem__))
             if x is root or self._may_join(x, needs):
                 needs.include(x)
                 waiting.update(filter(needs.wanted.__contains__, reads(x)))
                 yield x
 
     def _may_join(self, x: Tensor, needs: Needs) -> bool:
-        wanted = needs.wanted[x]
-        if not all(y in needs.members or y in self._placed for y in self._readers[x]):
+        boxes = needs.wanted[x]
+        if not all(y in needs.members or y in self.placed for y in self.readers[x]):
             return False
-        if not self._can_be_cut(x):
-            return _unpacks(x) and [size_of(box) for box in wanted.values()] == [x.size]
-        is_trifle = self._loads[x].size < TRIFLE * self._gauge.rows and not self._is_sent(x, needs)
-        if elements_of(wanted) > OVERLAP * x.size and not is_trifle:
-            return False
-        return covers(wanted, x)  # an element that no slice computed would not be checked
+        if not self._can_be_cut(x):  # A slice can still unpack a tile if it alone reads it, and all of it.
+            return _unpacks_a_tile(x) and list(map(size_of, boxes.values())) == [x.size]
+        is_trifle = self.model.computing(x).size < TRIFLE * self.model.rows and not self._is_sent(x, needs)
+        # An element that no slice computed would go unchecked.
+        return (is_trifle or _elements(boxes) <= MOST_OVERLAP * x.size) and _cover(boxes, x)
 
     def _is_sent(self, x: Tensor, needs: Needs) -> bool:
-        return x in self._published or any(y not in needs.members for y in self._readers[x])
+        return x in self.published or any(y not in needs.members for y in self.readers[x])
 
-    def _per_slice(self, x: Tensor, wanted: Wanted, count: int) -> ResourceEstimate:
-        """On average."""
-        operands = zip(x.operands, operand_boxes(x, next(iter(wanted.values()))))
+    def _computing(self, x: Tensor, boxes: Boxes, slices: int) -> ResourceEstimate:
+        """Estimate what the average slice takes to compute its box of `x`."""
+        operands = zip(x.operands, operand_boxes(x, next(iter(boxes.values()))))
         constants = [size_of(box) / y.size for y, box in operands if y.op == "constant" and y.size > 1]
-        shares = elements_of(wanted) / x.size, max(constants, default=1) * len(wanted)
-        return self._loads[x].scaled(*(share / count for share in shares))
+        of_constants = max(constants, default=1) * len(boxes) / slices
+        return self.model.computing(x).scaled(_elements(boxes) / x.size / slices, of_constants)
 
-    def _receiving(self, needs: Needs, count: int) -> ResourceEstimate | None:
-        """None if an operand would come partly from members, which would leave the slices unlike."""
-        gauge, slots, links = self._gauge, 0, dict[Tensor, float]()
-        for operand, wanted in needs.outside.items():
+    def _receiving(self, needs: Needs, slices: int) -> ResourceEstimate | None:
+        """Estimate what the average slice takes to receive its operands.
+
+        Returns None if only some of an operand would come from members, since the slices would then differ.
+        """
+        slots = 0
+        links: dict[Tensor, float] = {}
+        for operand, boxes in needs.outside.items():
             if any(x in needs.members for x in sources(operand)):
                 return None
-            gets_all = is_selected(operand, wanted, gauge.rows)
-            slots += elements_of(wanted) if gets_all else 0
+            gets_all = is_selectable(operand, boxes, self.model)
+            slots += _elements(boxes) if gets_all else 0
             for x in filter(needs.wanted.__contains__, sources(operand)):
-                if x in self._tiles:  # which has a link of its own, while other tensors may share one
-                    links[x] = gauge.columns(cell_count(x)) * (
-                        1 if gets_all else len(needs.wanted[x]) / count
-                    )
+                if x in self.tiles:  # A tile has links of its own, while other tensors may share one.
+                    share = 1 if gets_all else len(needs.wanted[x]) / slices
+                    links[x] = share * self.model.columns(cell_count(x))
                 else:
-                    links[x] = (x.size if gets_all else elements_of(needs.wanted[x]) / count) / gauge.rows
+                    links[x] = (x.size if gets_all else _elements(needs.wanted[x]) / slices) / self.model.rows
         return ResourceEstimate(slots, links=1 + sum(links.values()))
 
 
-def _unpacks(x: Tensor) -> bool:
+def _unpacks_a_tile(x: Tensor) -> bool:
     return x.op == "shift" and x.operands[0].op == "sums"
+
+
+def _elements(boxes: Boxes) -> int:
+    return sum(map(size_of, boxes.values()))
+
+
+def _cover(boxes: Boxes, x: Tensor) -> bool:
+    """Whether each element of `x` lies in some box. Only the axes that some box cuts are looked at."""
+    axes = [axis for axis, n in enumerate(x.shape) if any(len(box[axis]) < n for box in boxes.values())]
+    is_covered = np.zeros([x.shape[axis] for axis in axes], bool)
+    for box in boxes.values():
+        is_covered[np.ix_(*(box[axis] for axis in axes))] = True
+    return bool(is_covered.all())
+
+
+def _widen(boxes: Boxes, number: int, box: Box) -> None:
+    boxes[number] = union(boxes[number], box) if number in boxes else box

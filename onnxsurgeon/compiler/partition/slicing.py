@@ -1,172 +1,179 @@
-"""Rewrites a program so that each slice of a stage has tensors of its own."""
+"""The slicing pass: it rewrites a program so that each slice of a segment has tensors of its own."""
 
 import math
-from collections import ChainMap, Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
+from onnxsurgeon.compiler.constraints.cost import SENDING_A_COPY, CostModel, ResourceEstimate
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import operand_boxes
-from onnxsurgeon.compiler.ir.program import Array, Box, Program, Tensor, reads, sources
-from onnxsurgeon.compiler.partition import boxes
-from onnxsurgeon.compiler.partition.needs import Needs, Wanted, is_selected
-from onnxsurgeon.compiler.partition.segments import Stage
-
-Piece = tuple[Tensor, Array]  # and the positions of its elements in the tensor that it stands for
+from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Tensor, reads, sources
+from onnxsurgeon.compiler.partition.boxes import cropped, joined, origins, positions, shape_of, size_of
+from onnxsurgeon.compiler.partition.segments import Boxes, Needs, Segment, find_segments, is_selectable
+from onnxsurgeon.compiler.partition.tiling import CutProgram
 
 
-class Step(NamedTuple):
-    tensors: list[Tensor]
-    is_alone: bool  # in its part, as a tile or a slice is
+def slice_segments(program: CutProgram, model: CostModel) -> CutProgram:
+    """Cut each segment that `find_segments` chooses into its slices.
+
+    Requires: a tiled program, whose groups are its tiles.
+    Ensures: the result gives the same outputs and refuses the same inputs. Its groups are the tiles and the slices.
+    """
+    tiles = {x for (x,) in program.groups}
+    tile_readers = Counter(x for tile in tiles for x in reads(tile))
+    slicer = _Slicer(model)
+    for segment in find_segments(program, model):
+        root = segment.members[0]
+        if segment.windows:
+            slicer.cut(segment)
+        elif root in tiles:
+            slicer.isolate([slicer.keep(root, max(map(tile_readers.__getitem__, reads(root)), default=1))])
+        else:
+            slicer.keep(root, readers=1)
+    for y in program.outputs:
+        slicer.gather(y, readers=1)
+    inputs, outputs = (list(map(slicer.new, tensors)) for tensors in (program.inputs, program.outputs))
+    computed = (x for x in (*slicer.renewed.values(), *slicer.isolated) if x.op not in FREE)
+    return CutProgram(**vars(slicer.builder.program(inputs, outputs, computed)), groups=slicer.groups)
 
 
-class Slicing:
-    """`program` computes the same as the one given, and `steps` hold its computed tensors in order."""
+@dataclass
+class _Slicer:
+    """Builds the new program. A member of a segment becomes a take that joins the pieces which the slices compute."""
 
-    def __init__(
-        self, whole: Program, tiles: Collection[Tensor], stages: list[Stage], gauge: CostModel
-    ) -> None:
-        self._ints, self._gauge = ProgramBuilder(), gauge
-        self._joined: dict[Tensor, Tensor] = {}  # what stands for each of the given tensors
-        self._gathered: dict[Tensor, Tensor] = {}  # the same, in fewer links
-        self._alone: set[Tensor] = set()
-        self._tile_readers = Counter(x for tile in tiles for x in reads(tile))
-        self.steps: list[Step] = []
-        for stage in stages:
-            if len(stage.windows) > 1:
-                self._slice(stage)
-            else:
-                self._keep(stage.root, stage.root in tiles)
-        for y in whole.outputs:
-            self._gather(y, readers=1)
-        inputs, outputs = (list(map(self._renewed, tensors)) for tensors in (whole.inputs, whole.outputs))
-        self.program = self._ints.program(inputs, outputs, [x for step in self.steps for x in step.tensors])
+    model: CostModel
+    builder: ProgramBuilder = field(default_factory=ProgramBuilder)
+    renewed: dict[Tensor, Tensor] = field(default_factory=dict)  # The new tensor for each old one.
+    gathered: dict[Tensor, Tensor] = field(default_factory=dict)  # The same elements, from fewer parts.
+    groups: list[list[Tensor]] = field(default_factory=list)
+    isolated: set[Tensor] = field(default_factory=set)  # The tensors of all groups.
 
-    def _keep(self, x: Tensor, is_tile: bool) -> None:
-        readers = max((self._tile_readers[y] for y in reads(x) if is_tile), default=1)
-        is_forced = self._reads_too_many(replace(x, operands=tuple(map(self._as_made, x.operands))))
-        for y in x.operands:
-            self._gather(y, math.inf if is_forced else readers)
-        self._joined[x] = self._ints.append(replace(x, operands=tuple(map(self._renewed, x.operands))))
-        self._add([self._joined[x]], is_tile)
-
-    def _reads_too_many(self, x: Tensor) -> bool:
-        senders, gauge = len(self._alone.intersection(reads(x))), self._gauge
-        return senders > 1 and not gauge.fits(gauge.load(x) + ResourceEstimate(links=senders + 1))
-
-    def _add(self, tensors: list[Tensor], is_alone: bool) -> None:
-        self.steps.append(Step(tensors, is_alone))
-        self._alone.update(tensors if is_alone else ())
-
-    def _as_made(self, x: Tensor) -> Tensor:
-        return self._taken_from(self._joined, x)
-
-    def _renewed(self, x: Tensor) -> Tensor:
-        return self._taken_from(ChainMap(self._gathered, self._joined), x)
-
-    def _taken_from(self, new: Mapping[Tensor, Tensor], x: Tensor) -> Tensor:
+    def new(self, x: Tensor, gathered: bool = True) -> Tensor:
+        """Return the new tensor for an old one. Unless `gathered` is false, it reads gathered copies where they exist."""
         if x.op == "take":
-            return self._ints.take([self._taken_from(new, y) for y in x.operands], x.elements)
-        return self._ints.append(x) if x.op == "constant" else new[x]
+            return self.builder.take([self.new(y, gathered) for y in x.operands], x.elements)
+        if x.op == "constant":
+            return self.builder.append(x)
+        return self.gathered[x] if gathered and x in self.gathered else self.renewed[x]
 
-    def _gather(self, operand: Tensor, readers: float) -> None:
-        """A link takes a whole column. So where many parts would read many slices, a few parts gather these first."""
+    def isolate(self, group: list[Tensor]) -> None:
+        """Give these tensors a part of their own."""
+        self.groups.append(group)
+        self.isolated.update(group)
+
+    def keep(self, x: Tensor, readers: float) -> Tensor:
+        """Add a tensor whole. `readers` is the number of parts that would gain if its operands were gathered."""
+        direct = replace(x, operands=tuple(self.new(y, gathered=False) for y in x.operands))
+        senders = len(self.isolated.intersection(reads(direct)))
+        if senders > 1 and not self.model.fits(self.model.computing(x) + ResourceEstimate(links=senders + 1)):
+            readers = math.inf  # The tensor has no room for that many links, so gathering is worth any price.
+        for y in x.operands:
+            self.gather(y, readers)
+        self.renewed[x] = self.builder.append(replace(x, operands=tuple(map(self.new, x.operands))))
+        return self.renewed[x]
+
+    def cut(self, segment: Segment) -> None:
+        """Add the slices of a segment."""
+        needs = Needs({segment.members[0]: dict(enumerate(segment.windows))})
+        for member in segment.members:
+            needs.include(member)
+        slices = [_Slice(self.builder) for _ in segment.windows]
+        for operand, boxes in needs.outside.items():
+            self._hand_out(operand, boxes, [slices[at] for at in boxes])
+        for member in reversed(segment.members):
+            own = sorted(needs.members[member].items())
+            pieces = [(slices[at].compute(member, box), box) for at, box in own]
+            self.renewed[member] = joined(self.builder, pieces, member.shape)
+        for one in slices:
+            self.isolate(one.computed)
+
+    def _hand_out(self, operand: Tensor, boxes: Boxes, slices: list["_Slice"]) -> None:
+        """Give each slice its box of an operand that other parts compute.
+
+        Slices that read different cells of one link would differ in their wiring, and could not share a key. So unless
+        each box comes in links of its own, every slice receives all boxes and selects one.
+        """
+        kept = [positions(box, operand.shape).ravel() for box in boxes.values()]
+        direct = self.new(operand, gathered=False)
+        windows = [self.builder.take([direct], own) for own in kept]
+        read = [x for window in windows for x in sources(window)]
+        have_own_links = len(set(read)) == len(read) and self.isolated.issuperset(read)
+        if is_selectable(operand, boxes, self.model) and not have_own_links:
+            self.gather(operand, len(slices))
+            every = self.builder.take([self.new(operand)], np.stack(kept, -1))
+            windows = [one.select(every, at) for at, one in enumerate(slices)]
+        for one, window, own in zip(slices, windows, kept):
+            one.pieces[operand] = window, own
+
+    def gather(self, operand: Tensor, readers: float) -> None:
+        """Copy the pieces of an operand into fewer parts, if that saves its readers more time than it costs.
+
+        A link takes a whole column however few cells it holds, so it is dear to read from many slices.
+        """
         for x in sources(operand):
-            while fewer := self._in_fewer_links(self._renewed(x), readers):
-                self._gathered[x] = fewer
+            while fewer := self._in_fewer_links(self.new(x), readers):
+                self.gathered[x] = fewer
 
-    def _in_fewer_links(self, joined: Tensor, readers: float) -> Tensor | None:
-        """None if that would cost more than it saves the readers."""
-        gauge, pieces = self._gauge, joined.operands if joined.op == "take" else ()
-        for count in range(gauge.columns(joined.size), len(pieces) // 2 + 1):
+    def _in_fewer_links(self, x: Tensor, readers: float) -> Tensor | None:
+        model = self.model
+        pieces = x.operands if x.op == "take" else ()
+        for count in range(model.columns(x.size), len(pieces) // 2 + 1):
             step = math.ceil(len(pieces) / count)
             cells = step * pieces[0].size
-            links = ResourceEstimate(links=step * gauge.columns(pieces[0].size))
-            load = ResourceEstimate(cells, ranges=frozenset([2**gauge.limb])) + links + gauge.sending(cells)
-            if gauge.fits(load):
-                saved = gauge.proof_seconds(links) - gauge.proof_seconds(
-                    ResourceEstimate(links=gauge.columns(cells))
-                )
-                if saved <= 0 or readers * saved < gauge.proof_seconds(load):
+            before = ResourceEstimate(links=step * model.columns(pieces[0].size))
+            copying = (ResourceEstimate(1, ranges=frozenset([2**model.limb])) + SENDING_A_COPY).scaled(cells)
+            if model.fits(before + copying):
+                saved = model.seconds(before) - model.seconds(ResourceEstimate(sent=cells))
+                if saved <= 0 or readers * saved < model.seconds(before + copying):
                     return None
                 copies = [self._copy(pieces[at : at + step]) for at in range(0, len(pieces), step)]
-                return self._ints.take(copies, joined.elements)
+                return self.builder.take(copies, x.elements)
         return None
 
     def _copy(self, pieces: Sequence[Tensor]) -> Tensor:
-        row = self._ints.take(pieces, np.arange(sum(x.size for x in pieces)))
-        copy = self._ints.append(Tensor("add", (row, self._ints.constant(0)), row.shape, row.low, row.high))
-        self._add([copy], is_alone=False)
-        return copy
-
-    def _slice(self, stage: Stage) -> None:
-        needs = Needs(stage.root, stage.windows)
-        for member in stage.members:
-            needs.include(member)
-        slices = [_Slice(self._ints) for _ in stage.windows]
-        for operand, wanted in needs.outside.items():
-            self._hand_out(operand, wanted, [slices[at] for at in wanted])
-        for member in reversed(stage.members):
-            pieces = [slices[at].compute(member, box) for at, box in sorted(needs.members[member].items())]
-            taken, first = np.full(member.size, -1), 0
-            for piece, positions in pieces:
-                taken[positions], first = np.arange(first, first + piece.size), first + piece.size
-            assert taken.min() >= 0  # or an element would go unchecked
-            self._joined[member] = self._ints.take([x for x, _ in pieces], taken.reshape(member.shape))
-        for one in slices:
-            self._add(one.computed, is_alone=True)
-
-    def _hand_out(self, operand: Tensor, wanted: Wanted, slices: list["_Slice"]) -> None:
-        """Slices that read other cells of one link would have other wires, and so other keys."""
-        ints, positions = self._ints, [boxes.positions(box, operand.shape).ravel() for box in wanted.values()]
-        made = self._as_made(operand)
-        windows = [ints.take([made], kept) for kept in positions]
-        if is_selected(operand, wanted, self._gauge.rows) and not self._have_own_links(windows):
-            self._gather(operand, len(slices))
-            every = ints.take([self._renewed(operand)], np.stack(positions, -1))
-            windows = [one.select(every, at) for at, one in enumerate(slices)]
-        for one, window, kept in zip(slices, windows, positions):
-            one.pieces[operand] = window, kept
-
-    def _have_own_links(self, windows: list[Tensor]) -> bool:
-        read = [x for window in windows for x in sources(window)]
-        return len(set(read)) == len(read) and self._alone.issuperset(read)
+        """Add 0 to the pieces. Unlike a take, the sum is computed by one part, which can then send it."""
+        row = self.builder.take(pieces, np.arange(sum(x.size for x in pieces)))
+        operands = row, self.builder.constant(0)
+        return self.builder.append(Tensor("add", operands, row.shape, row.low, row.high))
 
 
+@dataclass
 class _Slice:
-    def __init__(self, ints: ProgramBuilder) -> None:
-        self._ints = ints
-        self.computed: list[Tensor] = []
-        self.pieces: dict[Tensor, Piece] = {}
+    """Builds one slice. For an old tensor, `pieces` holds what the slice has of it, and those elements' positions."""
+
+    builder: ProgramBuilder
+    computed: list[Tensor] = field(default_factory=list)
+    pieces: dict[Tensor, tuple[Tensor, Array]] = field(default_factory=dict)
 
     def select(self, windows: Tensor, own: int) -> Tensor:
-        """One of the columns. The choice is a constant, so it is no part of the shape."""
-        operands = windows, self._ints.constant(np.eye(windows.shape[1], 1, -own, int))
-        return self._made(Tensor("matmul", operands, (windows.shape[0], 1), windows.low, windows.high))
+        """Pick one column by a product with zeros and a one. These are constants, so the wiring is the same for all."""
+        operands = windows, self.builder.constant(np.eye(windows.shape[1], 1, -own, int))
+        return self._add(Tensor("matmul", operands, (windows.shape[0], 1), windows.low, windows.high))
 
-    def compute(self, member: Tensor, box: Box) -> Piece:
+    def compute(self, member: Tensor, box: Box) -> Tensor:
+        """Compute a box of a member from this slice's pieces of its operands."""
         operands = list(map(self._operand, member.operands, operand_boxes(member, box)))
-        made = self._made(boxes.cropped(member, box, operands))
-        self.pieces[member] = made, boxes.positions(box, member.shape).ravel()
-        return self.pieces[member]
+        self.pieces[member] = self._add(cropped(member, box, operands)), positions(box, member.shape).ravel()
+        return self.computed[-1]
 
-    def _made(self, x: Tensor) -> Tensor:
-        self.computed.append(self._ints.append(x))
+    def _add(self, x: Tensor) -> Tensor:
+        self.computed.append(self.builder.append(x))
         return x
 
     def _operand(self, x: Tensor, box: Box) -> Tensor:
         if x.op == "constant":
-            return self._ints.append(x if boxes.size_of(box) == x.size else boxes.cropped(x, box, []))
+            return self.builder.append(x if size_of(box) == x.size else cropped(x, box, []))
         if x in self.pieces:
-            piece, positions = self.pieces[x]
-            return self._ints.take([piece], np.searchsorted(positions, boxes.positions(box, x.shape)))
-        taken, pieces = np.zeros(boxes.shape_of(box), np.int64), list[Tensor]()
-        for source, is_own, found in boxes.origins(x, box):
-            piece, positions = self.pieces.get(source) or (self._ints.append(source), np.arange(source.size))
-            taken[is_own] = sum(y.size for y in pieces) + np.searchsorted(positions, found)
+            piece, kept = self.pieces[x]
+            return self.builder.take([piece], np.searchsorted(kept, positions(box, x.shape)))
+        # What remains is a take of members and constants.
+        taken = np.zeros(shape_of(box), np.int64)
+        pieces: list[Tensor] = []
+        for source, is_own, found in origins(x, box):
+            piece, kept = self.pieces.get(source) or (self.builder.append(source), np.arange(source.size))
+            taken[is_own] = sum(y.size for y in pieces) + np.searchsorted(kept, found)
             pieces.append(piece)
-        return self._ints.take(pieces, taken)
+        return self.builder.take(pieces, taken)

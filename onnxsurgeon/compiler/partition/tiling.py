@@ -1,135 +1,147 @@
-"""Cuts large products and long tables into tiles of one shape, so that their parts can share a key."""
+"""The tiling pass: it cuts large layers and long tables into tiles of equal size, whose parts can share a key."""
 
 import bisect
 import functools
 import itertools
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.gadgets import MOST_ZEROS
 from onnxsurgeon.compiler.constraints.noise import padding_of
-from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
+from onnxsurgeon.compiler.constraints.packing import packing_of
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import operand_boxes
-from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Program, Tensor, numbered
-from onnxsurgeon.compiler.partition.boxes import cropped, cut_counts, positions, windows
+from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, numbered
+from onnxsurgeon.compiler.partition.boxes import cropped, cut_counts, joined, window, windows
 
-OWN_PART_COLUMNS = 7  # that a layer must fill, for that to outweigh the cost of one more part
-SUM_SLOTS = 3  # beyond its terms: for the bias, the copy and its zero
-MORE_TILES = 1.35  # times as many, if they divide the columns: what follows can then be cut alike
-HEAD = 64  # columns, in most models
-
-
-class Tiling:
-    """`program` computes the same as the one given. Each of its `tiles` is to have a part to itself."""
-
-    def __init__(self, whole: Program, gauge: CostModel) -> None:
-        self._ints, self._gauge = ProgramBuilder(), gauge
-        self.tiles: set[Tensor] = set()
-        new: dict[Tensor, Tensor] = {}
-        for tensor in whole.tensors:
-            self._ints.origin, operands = tensor.origin, [new[x] for x in tensor.operands]
-            if tensor.op == "take":
-                new[tensor] = self._ints.take(operands, tensor.elements)
-            else:
-                new[tensor] = self._tiled(replace(tensor, operands=tuple(operands)))
-        inputs, outputs = ([new[x] for x in tensors] for tensors in (whole.inputs, whole.outputs))
-        self.program = self._ints.program(inputs, outputs, [new[x] for x in new if x.op not in FREE])
-
-    def _tiled(self, tensor: Tensor) -> Tensor:
-        gauge = self._gauge
-        if (
-            tensor.op == "lookup"
-            and tensor.operands[0].shape[0] + padding_of(tensor.operands[0]) >= gauge.rows
-        ):
-            return self._by_entries(*tensor.operands)
-        if tensor.op == "linear":
-            load = gauge.load(tensor) + ResourceEstimate(links=gauge.columns(tensor.operands[0].size) + 1)
-            if load.size > OWN_PART_COLUMNS * gauge.rows or not gauge.fits(load):
-                return self._by_sums(tensor)
-        return self._ints.append(tensor)
-
-    def _by_sums(self, layer: Tensor) -> Tensor:
-        """Its products go to parts of their own, which need no lookup. Other parts unpack their sums."""
-        ints, packing = self._ints, packing_of(layer)
-        boxes: list[Box] = list(itertools.product(*self._windows(layer, packing)))
-        operands = (map(self._window, layer.operands, operand_boxes(layer, box)) for box in boxes)
-        sums = [ints.sums(x, weights, bias, packing.bits) for x, weights, bias in operands]
-        self.tiles.update(sums)
-        taken, unpacked = np.zeros(layer.shape, np.int64), list[Tensor]()
-        for box, tile in zip(boxes, sums):
-            taken[np.ix_(*box)] = numbered(tile.shape, len(unpacked) * tile.size)
-            unpacked.append(ints.append(replace(cropped(layer, box, [tile]), op="shift")))
-        return ints.take(unpacked, taken)
-
-    def _windows(self, layer: Tensor, packing: Packing) -> tuple[list[Array], list[Array]]:
-        """Down and across, for the least time. Only tiles that read the same rows are sure to share a key."""
-        gauge, (rows, columns), terms = self._gauge, layer.shape, layer.operands[0].shape[1]
-        unpacking = gauge.load(self._unpacking_of_one_cell(layer, packing))
-
-        def load(height: int, cells: int) -> ResourceEstimate:
-            links = gauge.columns(height * terms) + gauge.columns(height * cells)
-            return ResourceEstimate(
-                height * cells * (terms + SUM_SLOTS), constants=cells * (terms + 1), links=links
-            )
-
-        def overflows(height: int, cells: int) -> bool:
-            sums = height * cells
-            unpacked = (
-                unpacking.scaled(sums, 1) + gauge.sending(sums * packing.lanes) + ResourceEstimate(links=1)
-            )
-            fit = gauge.fits(load(height, cells)) and gauge.fits(unpacked)
-            return not fit or sums >= min(MOST_ZEROS, gauge.rows / 2)
-
-        grids = [(math.inf, rows, math.ceil(columns / packing.lanes))]
-        for down in cut_counts(rows):
-            height, widths = math.ceil(rows / down), range(1, packing.shape(layer.shape)[1] + 1)
-            if cells := bisect.bisect(widths, False, key=functools.partial(overflows, height)):
-                across = _dividing(columns, math.ceil(len(widths) / cells))
-                tile = load(height, math.ceil(columns / across / packing.lanes))
-                grids.append((down * gauge.seconds(tile, across), down, across))
-        _, down, across = min(grids)
-        return windows(rows, down), windows(columns, across)
-
-    @staticmethod
-    def _unpacking_of_one_cell(layer: Tensor, packing: Packing) -> Tensor:
-        sums = replace(layer, op="sums", shape=(1, packing.lanes), shift=packing.bits)
-        return replace(layer, op="shift", shape=sums.shape, operands=(sums,))
-
-    def _by_entries(self, table: Tensor, index: Tensor) -> Tensor:
-        """Every block of entries is looked up, whatever the index. One that does not hold it gives a row of zeros."""
-        ints, entries = self._ints, table.shape[0]
-        height = math.ceil(entries / math.ceil(entries / (self._gauge.longest - padding_of(table))))
-        index = ints.within(index, 0, entries - 1)
-        zeros, found = ints.expand(ints.constant(0), (1, *table.shape[1:])), []
-        for first in range(0, entries, height):
-            local = ints.plus(index, -first)
-            inside = ints.sub(ints.is_not_negative(local), ints.is_not_negative(ints.plus(local, -height)))
-            block = self._after(zeros, table, np.arange(first, first + height) % entries)
-            operands = block, ints.mul(inside, ints.plus(local, 1))
-            found.append(ints.make("lookup", operands, index.shape + table.shape[1:], block.low, block.high))
-            if self._gauge.fits(
-                self._gauge.load(found[-1]) + self._gauge.sending(found[-1].size) + ResourceEstimate(links=1)
-            ):
-                self.tiles.add(found[-1])
-        total = functools.reduce(ints.add, found)
-        return ints.within(total, 0, 2 ** table.high.bit_length() - 1) if table.low >= 0 else total
-
-    def _after(self, zeros: Tensor, table: Tensor, entries: Array) -> Tensor:
-        if table.op == "constant":  # which may be too large to number
-            return self._ints.constant(np.concatenate([zeros.stored, table.stored[entries]]))
-        return self._ints.join([zeros, self._ints.take([table], numbered(table.shape)[entries])], 0)
-
-    def _window(self, x: Tensor, box: Box) -> Tensor:
-        if x.op == "constant":
-            return self._ints.append(cropped(x, box, []))
-        return self._ints.take([x], positions(box, x.shape))
+# A layer that fills more columns saves more in a part without lookups than that part costs.
+OWN_PART_COLUMNS = 7
+# What a packed sum takes beyond its terms: for the bias, the copy that is sent, and the copy's check.
+SUM_SLOTS = 3
+MORE_TILES = 1.35  # This many times the fewest tiles are accepted, if they divide a layer's columns evenly.
+HEAD_WIDTH = 64  # The columns of an attention head, in most models.
 
 
-def _dividing(columns: int, least: int) -> int:
-    """Of the counts that divide them, that with the most even width, as heads have."""
+@dataclass(frozen=True)
+class CutProgram(Program):
+    """A program in which some groups of tensors, the tiles and the slices, are each to have a part to themselves."""
+
+    groups: list[list[Tensor]]  # Each is in the program's order.
+
+
+def tile(program: Program, model: CostModel) -> CutProgram:
+    """Cut each large layer, and each lookup in a table that is longer than a column, into tiles.
+
+    Requires: a program that has not been cut.
+    Ensures: the result gives the same outputs and refuses the same inputs. Each of its groups is one tile.
+    """
+    builder = ProgramBuilder()
+    tiles: list[Tensor] = []
+    new: dict[Tensor, Tensor] = {}
+    for old in program.tensors:
+        builder.origin = old.origin
+        x = replace(old, operands=tuple(new[y] for y in old.operands))
+        if x.op == "take":
+            new[old] = builder.take(x.operands, x.elements)
+        elif x.op == "lookup" and x.operands[0].shape[0] + padding_of(x.operands[0]) >= model.rows:
+            new[old] = _tile_lookup(builder, x, model, tiles)
+        elif x.op == "linear" and _is_large(x, model):
+            new[old] = _tile_layer(builder, x, model, tiles)
+        else:
+            new[old] = builder.append(x)
+    inputs, outputs = ([new[x] for x in tensors] for tensors in (program.inputs, program.outputs))
+    tiled = builder.program(inputs, outputs, [new[x] for x in new if x.op not in FREE])
+    return CutProgram(**vars(tiled), groups=[[x] for x in tiles])
+
+
+def _is_large(layer: Tensor, model: CostModel) -> bool:
+    alone = model.computing(layer) + ResourceEstimate(links=model.columns(layer.operands[0].size) + 1)
+    return alone.size > OWN_PART_COLUMNS * model.rows or not model.fits(alone)
+
+
+def _alone(x: Tensor, model: CostModel) -> ResourceEstimate:
+    """Estimate a part that receives one link, computes `x`, and sends it on."""
+    return ResourceEstimate(links=1) + model.computing(x) + model.sending(x)
+
+
+def _tile_layer(builder: ProgramBuilder, layer: Tensor, model: CostModel, tiles: list[Tensor]) -> Tensor:
+    """Compute a layer as a grid of packed sums, which are added to `tiles`, and a shift of each that unpacks it.
+
+    Only the shifts need lookups, and they go to other parts. A part without any lookup is proved in half the time.
+    """
+    boxes = list(itertools.product(*map(windows, layer.shape, _best_grid(layer, model))))
+    bits = packing_of(layer).bits
+    for box in boxes:
+        x, weights, bias = map(functools.partial(window, builder), layer.operands, operand_boxes(layer, box))
+        tiles.append(builder.sums(x, weights, bias, bits))
+    shifts = [replace(cropped(layer, box, [x]), op="shift") for box, x in zip(boxes, tiles[-len(boxes) :])]
+    return joined(builder, [(builder.append(x), box) for x, box in zip(shifts, boxes)], layer.shape)
+
+
+def _best_grid(layer: Tensor, model: CostModel) -> tuple[int, int]:
+    """Choose how many tiles to have down and across, for the least time.
+
+    Only tiles that read the same rows are sure to share a key, so each row of the grid is charged for one.
+    """
+    rows, columns = layer.shape
+    terms = layer.operands[0].shape[1]
+    packing = packing_of(layer)
+    one_cell = replace(layer, op="sums", shape=(1, packing.lanes), shift=packing.bits)
+    shift = replace(layer, op="shift", shape=one_cell.shape, operands=(one_cell,))
+    unpacking = _alone(shift, model)
+
+    def estimate(height: int, cells: int) -> ResourceEstimate:
+        links = model.columns(height * terms) + model.columns(height * cells)
+        slots = height * cells * (terms + SUM_SLOTS)
+        return ResourceEstimate(slots, constants=cells * (terms + 1), links=links)
+
+    def is_too_large(height: int, cells: int) -> bool:
+        """A tile must fit, and so must its unpacking. It also publishes one zero for each of its sums."""
+        fits = model.fits(estimate(height, cells)) and model.fits(unpacking.scaled(height * cells))
+        return not fits or height * cells >= min(MOST_ZEROS, model.rows / 2)
+
+    widths = range(1, packing.shape(layer.shape)[1] + 1)
+    grids = [(math.inf, rows, len(widths))]
+    for down in cut_counts(rows):
+        height = math.ceil(rows / down)
+        if widest := bisect.bisect(widths, False, key=functools.partial(is_too_large, height)):
+            across = _even_count(columns, math.ceil(len(widths) / widest))
+            one_tile = estimate(height, math.ceil(columns / across / packing.lanes))
+            grids.append((down * model.seconds(one_tile, across, keys=1), down, across))
+    return min(grids)[1:]
+
+
+def _even_count(columns: int, least: int) -> int:
+    """Prefer a count of tiles that divides the columns along attention heads, so that later slices line up with it."""
     counts = [count for count in range(least, int(least * MORE_TILES) + 1) if columns % count == 0]
-    return max(counts, key=lambda count: math.gcd(columns // count, HEAD), default=least)
+    return max(counts, key=lambda count: math.gcd(columns // count, HEAD_WIDTH), default=least)
+
+
+def _tile_lookup(builder: ProgramBuilder, lookup: Tensor, model: CostModel, tiles: list[Tensor]) -> Tensor:
+    """Compute a lookup as a sum of lookups in blocks of its table. Those that fit a part are added to `tiles`.
+
+    The index is secret, so every block is read. Each block starts with an entry of zeros, which is the one that is
+    read if the index lies in another block.
+    """
+    table, index = lookup.operands
+    entries = table.shape[0]
+    height = math.ceil(entries / math.ceil(entries / (model.longest - padding_of(table))))
+    index = builder.within(index, 0, entries - 1)
+    zeros = builder.expand(builder.constant(0), (1, *table.shape[1:]))
+    found = []
+    for first in range(0, entries, height):
+        local = builder.plus(index, -first)
+        from_start, from_end = (builder.is_not_negative(builder.plus(local, -by)) for by in (0, height))
+        kept = np.arange(first, first + height) % entries
+        if table.op == "constant":  # It may be too large to number its elements.
+            block = builder.constant(np.concatenate([zeros.stored, table.stored[kept]]))
+        else:
+            block = builder.join([zeros, builder.take([table], numbered(table.shape)[kept])], 0)
+        operands = block, builder.mul(builder.sub(from_start, from_end), builder.plus(local, 1))
+        found.append(builder.make("lookup", operands, lookup.shape, block.low, block.high))
+    tiles += [x for x in found if model.fits(_alone(x, model))]
+    total = functools.reduce(builder.add, found)
+    return builder.within(total, 0, 2 ** table.high.bit_length() - 1) if table.low >= 0 else total

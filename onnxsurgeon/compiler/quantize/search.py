@@ -10,7 +10,8 @@ import numpy as np
 from onnxsurgeon import limits
 from onnxsurgeon.compiler.constraints.cost import BYTES
 from onnxsurgeon.compiler.ir.program import Array
-from onnxsurgeon.compiler.partition.planner import SLOW_PLAN_SECONDS, NoFit, Plan, plan
+from onnxsurgeon.compiler.partition.parts import Plan
+from onnxsurgeon.compiler.partition.planner import SLOW_PLAN_SECONDS, NoFit, plan
 from onnxsurgeon.compiler.quantize.accuracy import Examiner, Outcome
 from onnxsurgeon.compiler.quantize.lowering import Lowered, lower
 from onnxsurgeon.compiler.quantize.parameters import Precision

@@ -16,7 +16,7 @@ from helpers import assert_close, model, normal, refusal, run, with_weights
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix, Rejected
-from onnxsurgeon.compiler.partition.tiling import Tiling
+from onnxsurgeon.compiler.partition import tiling
 
 pytestmark = pytest.mark.xdist_group("parts")
 IDS = np.array([[0, 299, 150, 7]])
@@ -149,12 +149,12 @@ def test_a_cut_inside_an_operator_changes_no_result(name):
 
 def test_compile_notices_a_cut_that_changes_the_result(monkeypatch, tmp_path):
     text, shape, weights = CUTS["product"]
-    original, window = with_weights(model(text), w=normal(*weights["w"])), Tiling._window
+    original, window = with_weights(model(text), w=normal(*weights["w"])), tiling.window
 
-    def reversed_rows(tiling, x, box):
-        return window(tiling, x, box if x.op == "constant" else (box[0][::-1], *box[1:]))
+    def reversed_rows(builder, x, box):
+        return window(builder, x, box if x.op == "constant" else (box[0][::-1], *box[1:]))
 
-    monkeypatch.setattr(Tiling, "_window", reversed_rows)
+    monkeypatch.setattr(tiling, "window", reversed_rows)
     said = refusal(CannotFix, onnxsurgeon.compile, original, tmp_path, normal(8, *shape), memory=SMALL_MEMORY)
     assert "is not the one that was measured" in said and not list(tmp_path.iterdir())
 

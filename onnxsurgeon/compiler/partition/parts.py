@@ -1,0 +1,121 @@
+"""Builds the gates of each part and the links between the parts, which gives a plan with exact layouts.
+
+A link is a column of cells that one part sends and others receive. Each of their proofs commits to that column, and
+the verifier checks that the commitments are equal. Random salts at the end of the column keep its values secret.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from onnxsurgeon import limits
+from onnxsurgeon.backends.columns import longest_column, usable_rows
+from onnxsurgeon.compiler.constraints.assembly import Assembly
+from onnxsurgeon.compiler.constraints.cost import BYTES, KEY_SECONDS, SECONDS, CostModel
+from onnxsurgeon.compiler.constraints.gates import Range, Wiring, flat, in_columns
+from onnxsurgeon.compiler.constraints.layout import GateCounts, Layout, is_addressable
+from onnxsurgeon.compiler.constraints.packing import cell_count
+from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor
+from onnxsurgeon.compiler.partition.assignment import Partition
+
+LOGROWS = range(10, limits.LOGROWS + 1)  # The sizes that a part can have.
+# A column has one salt for each proof that opens it, and these. Its commitment uses up one of them.
+SPARE_SALTS = 3
+
+
+@dataclass(frozen=True)
+class Part:
+    """One circuit, which gets a proof of its own. Parts with equal wiring have one template, and share a key."""
+
+    wiring: Wiring
+    layout: Layout
+    constants: Callable[[], Array]  # Computes their values, which a plan that is only priced never needs.
+    ranges: list[Range]  # The bounds that the checker must find enforced.
+    secrets: list[Tensor]  # The program's inputs that enter here.
+    sends: list[Tensor]
+    received: list[int]  # Links, which are numbered through all parts.
+    sent: list[int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A program, cut as its parts need it, and those parts. Each part receives only from earlier ones."""
+
+    program: Program
+    parts: list[Part]
+    salts: int  # Per committed column.
+
+    @property
+    def seconds(self) -> float:
+        """The predicted CPU time of a proof."""
+        return sum(SECONDS.of(part.layout) for part in self.parts)
+
+    @property
+    def seconds_with_keys(self) -> float:
+        """The predicted CPU time of the keys and one proof. Parts of equal layout are taken to share a key."""
+        return self.seconds + sum(map(KEY_SECONDS.of, {part.layout for part in self.parts}))
+
+    @property
+    def memory(self) -> float:
+        """The predicted bytes that it takes to prove the largest part."""
+        return max(BYTES.of(part.layout) for part in self.parts)
+
+
+def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
+    """Yield the whole program as one part, in every layout. There is none if it has too many cells for ezkl."""
+    assembly = Assembly(limb, [x for x in program.tensors if x.op not in FREE])
+    assembly.build()
+    uncut = assembly.finish([], [], program.outputs, usable_rows(LOGROWS[-1]))
+    counts = GateCounts.of(uncut)
+    salts = 1 + SPARE_SALTS
+    for logrows in range(max(counts.least_logrows, LOGROWS.start), LOGROWS.stop):
+        room = longest_column(logrows) - salts
+        constants, hidden = (in_columns(flat(cells), room) for cells in (uncut.constants, uncut.hidden))
+        wiring = replace(uncut, constants=constants, hidden=hidden)
+        for layout in counts.layouts(logrows, len(wiring.columns), salts):
+            if is_addressable(wiring, layout, salts):
+                part = Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [], [])
+                yield Plan(program, [part], salts)
+
+
+def link(program: Program, partitions: list[Partition], model: CostModel, memory: float) -> Plan | None:
+    """Build a part for each partition, in its quickest layout within `memory`, or its quickest if none is within.
+
+    Returns None if the salts, a table or the outputs do not fit the model's rows, or a part has too many cells.
+    """
+    senders = {x: partition for partition in partitions for x in partition.computed}
+    receivers = Counter(sender for one in partitions for sender in {senders[x] for x in one.received})
+    salts = max(receivers.values(), default=0) + 1 + SPARE_SALTS
+    if (room := longest_column(model.logrows) - salts) < salts:
+        return None
+    crossing = {x for partition in partitions for x in partition.received}
+    lengths: list[int] = []  # Of each link.
+    starts: dict[Tensor, int] = {}  # Where each sent tensor begins, as if the links were full and end to end.
+    parts = []
+    for partition in partitions:
+        assembly = Assembly(model.limb, partition.computed)
+        received: dict[int, Array] = {}  # The part's cells for each link that it receives.
+        for x in partition.received:
+            first, start = divmod(starts[x], room)
+            links = range(first, first + math.ceil((start + cell_count(x)) / room))
+            received |= {at: assembly.receive(lengths[at]) for at in links if at not in received}
+            assembly.place(x, flat([received[at] for at in links])[start : start + cell_count(x)])
+        assembly.build()
+
+        sends = [x for x in partition.computed if x in crossing]
+        starts |= zip(sends, itertools.accumulate(map(cell_count, sends), initial=len(lengths) * room))
+        sent = dict(enumerate(in_columns(assembly.supplied(sends), room), len(lengths)))
+        lengths += map(len, sent.values())
+
+        wiring = assembly.finish(list(received.values()), list(sent.values()), partition.published, room)
+        counts = GateCounts.of(wiring)
+        layouts = counts.layouts(model.logrows, len(wiring.columns), salts)
+        layout = min(layouts, key=lambda x: (BYTES.of(x) > memory, SECONDS.of(x)))
+        if counts.least_logrows > model.logrows or not is_addressable(wiring, layout, salts):
+            return None
+        secrets = [x for x in partition.computed if x.op == "input"]
+        part = Part(wiring, layout, assembly.constants, assembly.ranges, secrets, sends, [*received], [*sent])
+        parts.append(part)
+    return Plan(program, parts, salts)
