@@ -12,6 +12,7 @@ from onnxsurgeon import limits
 from onnxsurgeon.model.files import wire
 from onnxsurgeon.model.files.load import Source, has_later_types, raise_opset, without_annotations
 from onnxsurgeon.model.files.protos import all_tensors
+from onnxsurgeon.model.files.saturation import make_weights_unsigned
 from onnxsurgeon.model.files.weights import Weights
 
 PAGE_BYTES = 4096  # external weights start on a page, so that backends can map them
@@ -75,6 +76,7 @@ def save_repaired(source: Source, path: Path) -> None:
     proto = without_annotations(source.numeric)
     if has_later_types(proto):  # such as Equal on floats at opset 10, which PyTorch writes
         proto = without_annotations(raise_opset(proto))
+    make_weights_unsigned(proto.graph)
     stored = [t for t in all_tensors(proto.graph) if t.data_location == onnx.TensorProto.EXTERNAL]
     _save_external(proto, [(stub, source.weights.tensor(stub)) for stub in stored], path, path.name)
 

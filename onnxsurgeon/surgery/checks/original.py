@@ -19,6 +19,7 @@ from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.roles import Input, Role
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.load import Source
+from onnxsurgeon.model.files.saturation import saturating_products
 from onnxsurgeon.model.files.save import save_repaired
 from onnxsurgeon.model.graph.values import Array
 
@@ -55,6 +56,8 @@ class Original:
 
         Raise DoesNotRun if no sample has ever succeeded.
         """
+        if self._path == self._source.path and saturating_products(self._source.model.graph):
+            self.use_repaired(self.description)
         while True:
             found = self._surviving(samples)
             failures = [got for got in found if isinstance(got, str)]
