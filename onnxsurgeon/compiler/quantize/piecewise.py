@@ -60,7 +60,9 @@ def fit(function: Function, low: int, high: int, columns: int, seen: Array) -> L
     is_valid = np.isfinite(values)
     is_edge = np.flatnonzero((is_valid[1:] != is_valid[:-1]) | (keys[1:] % span == 0))
     fixed = np.unique([0, len(keys) - 1, *is_edge, *is_edge + 1])
-    knots = _thinned(keys, np.nan_to_num(values), fixed, max(MOST_KNOTS, KNOTS_PER_COLUMN * columns))
+    most, close = max(MOST_KNOTS, KNOTS_PER_COLUMN * columns, 2 * len(fixed)), CLOSE
+    while len(knots := _thinned(keys, np.nan_to_num(values), fixed, close, most)) > most:
+        close *= 4  # Every line gives up some accuracy, so that none is left far off.
     return Lines(low, span, keys[knots], values[knots])
 
 
@@ -123,20 +125,21 @@ def _sampled(function: Callable[[Array], Array], keys: Array) -> tuple[Array, Ar
     return keys, np.concatenate([y for _, y in found])[firsts]
 
 
-def _thinned(keys: Array, values: Array, knots: Array, most: int) -> Array:
+def _thinned(keys: Array, values: Array, knots: Array, close: float, most: int) -> Array:
     """The indices of the points to keep, by the method of Douglas and Peucker.
 
-    Starting from `knots`, each line that is too far from the points is split at the furthest one.
+    Starting from `knots`, each line that is further than `close` from a point is split at the furthest one.
+    This stops early once there are more than `most`.
     """
     points = np.arange(len(keys))
-    while len(knots) < most and len(points):
+    while len(knots) <= most and len(points):
         line = np.minimum(np.searchsorted(knots, points, "right"), len(knots) - 1)
         left, right = knots[line - 1], knots[line]
         way = (keys[points] - keys[left]) / (keys[right] - keys[left])
         errors = np.abs(values[left] + (values[right] - values[left]) * way - values[points])
         order = np.argsort(-errors, kind="stable")
-        order = order[errors[order] > CLOSE]
-        furthest = order[np.sort(np.unique(line[order], return_index=True)[1])][: most - len(knots)]
+        order = order[errors[order] > close]
+        furthest = order[np.sort(np.unique(line[order], return_index=True)[1])]
         knots = np.union1d(knots, points[furthest])
         points = points[np.isin(line, line[furthest])]
     return knots

@@ -29,3 +29,13 @@ def test_the_program_stays_within_two_steps_and_refuses_where_the_function_has_n
         expected = function(np.full(2, point), np.arange(2))
         assert (trace.refusal is None) == np.isfinite(expected).all()
         assert trace.refusal or np.abs(trace.values[y] - expected).max() <= 2
+
+
+def test_a_function_that_needs_too_many_knots_loses_accuracy_evenly():
+    def function(x, column):
+        return np.where(x == 12345, 0, 2**24 * np.log2(x + 2.0))
+
+    lines = piecewise.fit(function, 0, HIGHEST, 1, np.array([12345]))
+    points = np.int64([12344, 12345, 12346, *2 ** np.linspace(0, 40, 500)])
+    assert len(lines.keys) <= piecewise.MOST_KNOTS
+    assert np.abs(np.interp(points, lines.keys, lines.values) - function(points, 0)).max() < 2**24 * 1e-3
