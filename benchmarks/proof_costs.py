@@ -24,6 +24,7 @@ from onnxsurgeon.compiler.quantize.lowering import lower
 from onnxsurgeon.compiler.quantize.parameters import Precision
 from onnxsurgeon.compiler.quantize.preparation import prepare
 from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.load import load
 from onnxsurgeon.options import Options
 from onnxsurgeon.proving import srs, tasks, writing
@@ -78,7 +79,7 @@ def circuits(
     (trace,) = interpret(program, [encoded(program, samples[0].values())], program.inputs)
     every = list(plans_of_one_part(program, limb))
     usable = [plan for plan in every if plan.seconds < 1.8 * min(other.seconds for other in every)]
-    schema = InputSchema([], [], [], [], {}, [])
+    schema = InputSchema([], [], [], [], {}, [], LabelMap())
     original = original_at_its_sizes(prepared.surgery)
     for plan in random.Random(0).sample(usable, min(count, len(usable))):
         yield writing.Contents(plan, schema, [], [], {}, original, Tolerance(1, {})), trace
