@@ -22,10 +22,8 @@ def require_equivalent(measured: Program, written: Program, inputs: Sequence[Seq
     and from just beyond them are tried too.
     """
     extremes = list(_extreme_integers(measured, encoded(measured, inputs[0])))
-    before, after = (
-        interpret(program, [*(encoded(program, x) for x in inputs), *extremes], program.outputs)
-        for program in (measured, written)
-    )
+    before = interpret(measured, [*(encoded(measured, x) for x in inputs), *extremes], measured.outputs)
+    after = interpret(written, [*(encoded(written, x) for x in inputs), *extremes], written.outputs)
     for first, second in zip(before, after, strict=True):
         if (first.refusal is None) != (second.refusal is None):
             raise _differs(f"only one of them refuses an input: {first.refusal or second.refusal}")
@@ -45,7 +43,5 @@ def _extreme_integers(program: Program, usual: list[Array]) -> Iterator[list[Arr
 
 
 def _differs(how: str) -> CannotFix:
-    return CannotFix(
-        f"the circuit that would be written is not the one that was measured: {how}.",
-        "This is a fault of onnxsurgeon; please report it.",
-    )
+    advice = "This is a fault of onnxsurgeon; please report it."
+    return CannotFix(f"the circuit that would be written is not the one that was measured: {how}.", advice)

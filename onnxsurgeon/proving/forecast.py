@@ -32,10 +32,8 @@ class Forecast:
     def fitting(self, folder: Path) -> Self:
         """Return this forecast, or raise BadInput if the folder's disk has no room for the run."""
         if self.disk > (free := shutil.disk_usage(folder).free):
-            raise BadInput(
-                f"this takes about {byte_text(self.disk)} of disk, and {byte_text(free)} is free.",
-                "Free some space.",
-            )
+            message = f"this takes about {byte_text(self.disk)} of disk, and {byte_text(free)} is free."
+            raise BadInput(message, "Free some space.")
         return self
 
 

@@ -131,9 +131,7 @@ class Key(Record, frozen=True):
                 "Do not trust this key. Ask for one that `onnxsurgeon setup` made from the public SRS.",
             )
         settings = [template.parsed() for template in self.templates]
-        if not all(
-            part.template < len(settings) and part.fits(settings[part.template]) for part in self.parts
-        ):
+        if not all(x.template < len(settings) and x.fits(settings[x.template]) for x in self.parts):
             raise ValueError("a part does not fit its template")
         elements = sum(port.size for port in self.outputs + self.public_inputs)
         if sum(part.published for part in self.parts) != elements or elements > limits.PUBLIC_ELEMENTS:
@@ -183,15 +181,12 @@ def read(source: Source, kind: type[R]) -> R:
             raise Rejected(f"{what} is larger than the limit of {byte_text(limits.PROOF_BYTES)}.")
         version = msgspec.json.decode(content, type=_Versioned).format_version
         if version != FORMAT_VERSION:
-            raise Rejected(
-                f"{what} has format version {version}, and this release reads {FORMAT_VERSION}.",
-                "Upgrade onnxsurgeon.",
-            )
+            message = f"{what} has format version {version}, and this release reads {FORMAT_VERSION}."
+            raise Rejected(message, "Upgrade onnxsurgeon.")
         return msgspec.json.decode(content, type=kind)
     except (msgspec.MsgspecError, RecursionError, UnicodeError, TypeError) as error:
-        raise Rejected(
-            f"{what} is damaged, or is no {noun} of onnxsurgeon's: {error}.", "Get the file again."
-        ) from None
+        advice = "Get the file again."
+        raise Rejected(f"{what} is damaged, or is no {noun} of onnxsurgeon's: {error}.", advice) from None
 
 
 def _content(source: Source) -> bytes:

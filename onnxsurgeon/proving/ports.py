@@ -37,17 +37,12 @@ def described(port: Port, labels: Sequence[str], names: Sequence[str]) -> Port:
 def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
     """Decode the ports' integers, which follow each other in one flat array, into the model's numbers by name."""
     pieces = np.split(integers, np.cumsum([port.size for port in ports]))
-    return {
-        port.name: _encoding(port).decode(piece.reshape(port.shape), port.type)
-        for port, piece in zip(ports, pieces)
-    }
+    return {x.name: _encoding(x).decode(piece.reshape(x.shape), x.type) for x, piece in zip(ports, pieces)}
 
 
 def spelt(ports: Sequence[Port], values: dict[str, Array]) -> dict[str, Array]:
     """Return the values with strings in place of their indices."""
-    return values | {
-        port.name: np.asarray(np.array(port.names)[values[port.name]]) for port in ports if port.names
-    }
+    return values | {x.name: np.asarray(np.array(x.names)[values[x.name]]) for x in ports if x.names}
 
 
 def _encoding(port: Port) -> Encoding:

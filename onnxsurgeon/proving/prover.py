@@ -81,9 +81,7 @@ class Prover:
 
     def templates_without_keys(self, srs: reference.Srs) -> list[int]:
         """Return the numbers of the templates whose proving keys this machine has yet to make."""
-        files = (
-            TemplateFiles(self.home, template.name, srs.content) for template in self._manifest.templates
-        )
+        files = (TemplateFiles(self.home, x.name, srs.content) for x in self._manifest.templates)
         return [at for at, own in enumerate(files) if not own.has_keys]
 
     def set_up(self, srs: reference.Srs, workers: Workers) -> Generator[int]:

@@ -57,10 +57,8 @@ class Settings(Struct):
         gates = self.total_assignments // rows + self.run_args.num_inner_cols
         tables = self.total_dynamic_col_size // rows + 1
         columns = gates * tables + self.total_const_size // rows + len(self.module_sizes.polycommit)
-        if (
-            columns > limits.COLUMNS
-            or max(self.max_dynamic_input_len, *self.model_instance_shapes[0]) >= rows
-        ):
+        longest = max(self.max_dynamic_input_len, *self.model_instance_shapes[0])
+        if columns > limits.COLUMNS or longest >= rows:
             raise ValueError("a template's settings are larger than any part's")
         if max(self.module_sizes.polycommit) > longest_column(self.run_args.logrows):
             raise ValueError("an input of a template has more than one commitment")

@@ -69,10 +69,8 @@ def stored(home: Path, kind: Kind, logrows: int) -> Srs | None:
         return None
     srs = Srs(kind, path.read_bytes())
     if kind == "public" and srs.verifier_points != PUBLIC_POINTS:
-        raise BadInput(
-            f"{path} is not the public SRS: it is damaged, or another SRS was put in its place.",
-            "Delete it, and run `onnxsurgeon setup` again.",
-        )
+        message = f"{path} is not the public SRS: it is damaged, or another SRS was put in its place."
+        raise BadInput(message, "Delete it, and run `onnxsurgeon setup` again.")
     return srs
 
 

@@ -65,19 +65,14 @@ def accepted(proof: Proof, key: Key, trial_srs: bool) -> Array:
     """
     require_extra("ezkl", "ezkl")
     if key.srs == "trial" and not trial_srs:
-        raise Rejected(
-            "the key is from a trial SRS, whose maker can forge proofs.",
-            "Ask for a key from the public SRS, or pass --trial-srs to try things out.",
-        )
+        advice = "Ask for a key from the public SRS, or pass --trial-srs to try things out."
+        raise Rejected("the key is from a trial SRS, whose maker can forge proofs.", advice)
     if proof.model != key.digest:
-        raise Rejected(
-            f"the proof was made for another key than {key.digest}.",
-            "Use the key from the `setup` that the prover used.",
-        )
+        advice = "Use the key from the `setup` that the prover used."
+        raise Rejected(f"the proof was made for another key than {key.digest}.", advice)
     if len(proof.parts) != len(key.parts):
-        raise Rejected(
-            f"the proof has {counted(len(proof.parts), 'part')}, and the key lists {len(key.parts)}."
-        )
+        found = counted(len(proof.parts), "part")
+        raise Rejected(f"the proof has {found}, and the key lists {len(key.parts)}.")
     links: dict[int, bytes] = {}
     published = []
     for number, (part, listed) in enumerate(zip(proof.parts, key.parts)):

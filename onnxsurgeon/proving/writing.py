@@ -26,21 +26,9 @@ from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.model.files.save import SplitModel, save, sha256
 from onnxsurgeon.options import Progress
+from onnxsurgeon.proving import folder
 from onnxsurgeon.proving.arrays import ArrayReader, ArrayWriter
-from onnxsurgeon.proving.folder import (
-    FORMAT_VERSION,
-    KEY,
-    KEYS,
-    MANIFEST,
-    Manifest,
-    StoredPart,
-    StoredTemplate,
-    StoredTensor,
-    read_manifest,
-    read_program,
-    sealed,
-    set_key_aside,
-)
+from onnxsurgeon.proving.folder import KEY, KEYS, MANIFEST, StoredPart, StoredTemplate, StoredTensor
 from onnxsurgeon.proving.formats import Port
 from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
@@ -75,7 +63,7 @@ def write(
     """
     plan = contents.plan
     try:
-        earlier = read_manifest(path)
+        earlier = folder.read_manifest(path)
     except (OSError, ValueError, BadInput):
         earlier = None
     numbers = {tensor: at for at, tensor in enumerate(plan.program.tensors)}
@@ -87,8 +75,8 @@ def write(
             stored = writer.stored(contents.schema.stored()), writer.stored(tensors)
             tolerance, ranges = writer.stored(contents.tolerance), writer.stored(contents.ranges)
         name = arrays.rename(arrays.with_name(f"{sha256(arrays)[:16]}.arrays")).name
-        manifest = Manifest(
-            FORMAT_VERSION,
+        manifest = folder.Manifest(
+            folder.FORMAT_VERSION,
             name,
             contents.outputs,
             contents.public_inputs,
@@ -103,11 +91,11 @@ def write(
             ranges=ranges,
         )
         progress("running the circuit as it is written")
-        manifest = sealed(manifest)
-        check_program(read_program(manifest, ArrayReader(draft.with_name(name))))
+        manifest = folder.sealed(manifest)
+        check_program(folder.read_program(manifest, ArrayReader(draft.with_name(name))))
         draft.write_bytes(msgspec.json.encode(manifest))
         if manifest != earlier and (path / KEY).exists():
-            set_key_aside(path)
+            folder.set_key_aside(path)
     if earlier is not None and manifest != earlier:
         for name in earlier.files - manifest.files:
             (path / Path(name).name).unlink(missing_ok=True)
@@ -116,7 +104,7 @@ def write(
 
 
 def _write_parts(
-    plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, folder: Path, progress: Progress
+    plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, directory: Path, progress: Progress
 ) -> tuple[list[StoredTemplate], list[Raw]]:
     """Check and store each part, and write an ONNX file for each template.
 
@@ -132,7 +120,7 @@ def _write_parts(
         facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.received])
         links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
         if (wiring := bytes(writer.stored(part.wiring))) not in templates:
-            name = _write_model(part, plan.salts, folder)
+            name = _write_model(part, plan.salts, directory)
             templates[wiring] = StoredTemplate(name, part.layout, Raw(wiring))
         elements = np.frombuffer(b"".join(map(to_element, constants)), np.uint8).reshape(-1, ELEMENT_BYTES)
         secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
@@ -141,22 +129,22 @@ def _write_parts(
     return list(templates.values()), parts
 
 
-def _write_model(part: Part, salts: int, folder: Path) -> str:
+def _write_model(part: Part, salts: int, directory: Path) -> str:
     """Write the ONNX file of the part's template, and return its name: a digest, which covers the layout too."""
     model = emit(part.wiring, part.layout, salts)
     require_same(part.wiring, model)
     model.doc_string = str(part.layout)
     content = model.SerializeToString(deterministic=True)
     name = hashlib.sha256(content).hexdigest()[:16]
-    (folder / f"{name}.onnx").write_bytes(content)
+    (directory / f"{name}.onnx").write_bytes(content)
     return name
 
 
-def _write_original(model: SplitModel, folder: Path) -> list[str]:
+def _write_original(model: SplitModel, directory: Path) -> list[str]:
     """Write the original model, and return the names of its files, the model's first. Each holds a digest."""
-    save(model, draft := folder / "original", draft.name)
-    path = draft.rename(folder / f"original.{sha256(draft)[:16]}.onnx")
-    return [path.name, *(weights.name for weights in folder.glob("original.*.data"))]
+    save(model, draft := directory / "original", draft.name)
+    path = draft.rename(directory / f"original.{sha256(draft)[:16]}.onnx")
+    return [path.name, *(weights.name for weights in directory.glob("original.*.data"))]
 
 
 def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:

@@ -30,9 +30,8 @@ class Unsound(CannotFix):
     """A part could not be shown to be sound, so it must not be written."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"the circuit would not be sound: {cause}.", "This is a fault of onnxsurgeon; please report it."
-        )
+        advice = "This is a fault of onnxsurgeon; please report it."
+        super().__init__(f"the circuit would not be sound: {cause}.", advice)
 
 
 class Bounds(NamedTuple):
@@ -188,6 +187,7 @@ class _Analysis:
         """
         total, bias = addition.operands
         bits = addition.lane_bits
+        half = 2 ** (bits - 1)
         product = self._by_cells.get(_key("dot", total)) or self._by_cells[_key("mul", total)]
         x, weights = (cells if product.kind == "dot" else cells[..., None] for cells in product.operands)
         if np.any(self._span(weights)) or np.any(self._span(bias)):
@@ -196,9 +196,7 @@ class _Analysis:
         low = high = 0
         remaining = [self.low[weights], self.low[bias]]
         while any(np.any(packed) for packed in remaining):
-            factors, addends = (
-                (packed + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1) for packed in remaining
-            )
+            factors, addends = ((packed + half) % 2**bits - half for packed in remaining)
             gains, losses = (side(factors, 0).sum(-1) for side in (np.maximum, np.minimum))
             low = min(low, (addends + least * gains + most * losses).min())
             high = max(high, (addends + most * gains + least * losses).max())

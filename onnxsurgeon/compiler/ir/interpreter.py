@@ -70,14 +70,11 @@ class _Batch:
         for sample in self._false_assertions.keys() - self._refusals.keys():
             raise InvalidProgram(self._false_assertions[sample])
         kept = {x: self._for_each_sample(values[x]) for x in keep}
-        return [
-            Trace(
-                {x: np.array(value[sample], np.int64) for x, value in kept.items()},
-                self._refusals.get(sample),
-                sample in self._uncalibrated,
-            )
-            for sample in range(len(self._samples))
-        ]
+        traces = []
+        for sample in range(len(self._samples)):
+            own = {x: np.array(value[sample], np.int64) for x, value in kept.items()}
+            traces.append(Trace(own, self._refusals.get(sample), sample in self._uncalibrated))
+        return traces
 
     def _within_bounds(self, y: Tensor, values: Array) -> Array:
         """Refuse the samples that leave checked bounds, and note those that leave asserted ones."""

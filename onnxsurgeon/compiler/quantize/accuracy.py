@@ -83,10 +83,8 @@ class Examiner:
         worst = max(faults, key=lambda x: (x.error.share > share, x.has_other_label, x.error), default=None)
         probes = ((at, x) for at, x in enumerate(self.calibration.probes, len(samples)) if at not in refusals)
         probe_errors = [self.tolerance.error(found[at], x.expected, {}).share for at, x in probes]
-        unmasked = (
-            at for at in accepted if not any(mark.any() for mark in self.ignored.get(at, {}).values())
-        )
-        pairs = [(found[at], samples[at].expected) for at in unmasked]
+        masked = {at for at, marks in self.ignored.items() if any(mark.any() for mark in marks.values())}
+        pairs = [(found[at], samples[at].expected) for at in accepted if at not in masked]
         risks = [
             _percentile_99([x.error.share for x in faults]),
             _quantile(probe_errors, USUAL_PROBES),
@@ -108,9 +106,8 @@ class Examiner:
         program, feeds = lowered.program, self.calibration.samples[sample].feeds
         live = set(program.tensors)
         values = {value: x for value, x in lowered.values.items() if x.integers in live and value.producer()}
-        (trace,) = interpret(
-            program, [encoded(program, feeds.values())], {x.integers for x in values.values()}
-        )
+        keep = {x.integers for x in values.values()}
+        (trace,) = interpret(program, [encoded(program, feeds.values())], keep)
         (expected,) = self.calibration.runner.attempts([feeds], {str(at): x for at, x in enumerate(values)})
         assert not isinstance(expected, str)  # It ran on this sample for the statistics.
         for (value, x), reference in zip(values.items(), expected.values()):
@@ -123,21 +120,14 @@ class Examiner:
     def _run(self, lowered: Lowered, inputs: Sequence[Probe]) -> tuple[list[Tensors], dict[int, str]]:
         """For each input the outputs and the judged inner tensors, and for those that are refused the reason."""
         program, live = lowered.program, set(lowered.program.tensors)
-        inner = {
-            name: x
-            for name, value in self.calibration.judged.values.items()
-            if (x := lowered.values.get(value)) and x.integers in live
-        }
+        judged = {name: lowered.values.get(value) for name, value in self.calibration.judged.values.items()}
+        inner = {name: x for name, x in judged.items() if x and x.integers in live}
         keep = {*program.outputs, *(x.integers for x in inner.values())}
         traces = interpret(program, [encoded(program, x.feeds.values()) for x in inputs], keep)
         outputs = zip(self.calibration.outputs.items(), program.outputs, lowered.encodings)
-        stacked = {
-            name: encoding.decode(np.stack([x.values[y] for x in traces]), dtype(value).numpy())
-            for (name, value), y, encoding in outputs
-        }
-        stacked |= {
-            name: y.numbers(np.stack([x.values[y.integers] for x in traces])) for name, y in inner.items()
-        }
+        integers = {y: np.stack([x.values[y] for x in traces]) for y in keep}
+        stacked = {name: own.decode(integers[y], dtype(value).numpy()) for (name, value), y, own in outputs}
+        stacked |= {name: y.numbers(integers[y.integers]) for name, y in inner.items()}
         found = [{name: np.asarray(y[at]) for name, y in stacked.items()} for at in range(len(traces))]
         return found, {at: x.refusal for at, x in enumerate(traces) if x.refusal}
 
@@ -151,11 +141,8 @@ class Examiner:
         return Fault(sample, error, False)
 
     def _score_error(self, got: Tensors, expected: Tensors) -> float:
-        errors = (
-            np.abs(got[name] - y) / np.maximum(SCORE_MAGNITUDE, FAR_SCORE_SHARE * np.abs(y))
-            for name in self.calibration.judged.scores.keys() & got.keys()
-            for y in [expected[name]]
-        )
+        pairs = ((got[name], expected[name]) for name in self.calibration.judged.scores.keys() & got.keys())
+        errors = (np.abs(x - y) / np.maximum(SCORE_MAGNITUDE, FAR_SCORE_SHARE * np.abs(y)) for x, y in pairs)
         return max((float(x.max(initial=0, where=np.isfinite(x))) for x in errors), default=0.0)
 
     def _ranking_error(self, got: Tensors, expected: Tensors) -> float:
@@ -168,10 +155,9 @@ def _channel_floors(calibration: Calibration, answers: Answers, share: float) ->
     unlike = {}
     for name, value in calibration.outputs.items():
         found = [x.expected[name] for x in calibration.samples]
-        is_judged = found[0].dtype.kind == "f" and not _is_comparable(
-            name, circuit_interval(value).peak, found
-        )
-        if is_judged and (axis := tolerances.unlike_axis(found)) is not None:
+        if found[0].dtype.kind != "f" or _is_comparable(name, circuit_interval(value).peak, found):
+            continue
+        if (axis := tolerances.unlike_axis(found)) is not None:
             unlike[name] = found, axis
     if not unlike:
         return {}
@@ -179,13 +165,10 @@ def _channel_floors(calibration: Calibration, answers: Answers, share: float) ->
     reruns = calibration.runner.attempts(inputs, {name: calibration.outputs[name] for name in unlike})
     floors = {}
     for name, (found, axis) in unlike.items():
-        noise = [
-            np.maximum(
-                np.abs(y - answers.expected[at][name]),
-                0 if isinstance(rerun, str) else np.abs(y - rerun[name]),
-            )
-            for at, (y, rerun) in enumerate(zip(found, reruns))
-        ]
+        noise = []
+        for at, (y, rerun) in enumerate(zip(found, reruns)):
+            when_nudged = 0 if isinstance(rerun, str) else np.abs(y - rerun[name])
+            noise.append(np.maximum(np.abs(y - answers.expected[at][name]), when_nudged))
         for at, marks in answers.ignored.items():
             noise[at] = np.where(marks.get(name, False), 0, noise[at])
         floors[name] = tolerances.channel_floors(found, noise, axis, share)

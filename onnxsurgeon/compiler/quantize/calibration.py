@@ -132,7 +132,8 @@ def calibrate(
     wanted = model.outputs | judged.values
     runner, (own, held_out), expected = _measured(_runner(prepared, scratch), samples, wanted, checks)
     movable = {name: x for name, x in observed.items() if name in stated or samples[0][name].dtype != bool}
-    found = _explored(runner, list(map(Probe, samples, expected)), wanted, judged, movable, stated)
+    answered = list(map(Probe, samples, expected))
+    found = _explored(runner, answered, wanted, judged, movable, stated)
     anchors = runner.measure([dict(enumerate(found.anchors))], {})[0][0] if found.anchors else {}
 
     inputs, roles = model.inputs, {x.name: x for x in model.original_inputs}
@@ -146,18 +147,12 @@ def calibrate(
         {inputs[name]: columns for name, columns in {**observed, **found.columns}.items()},
         checks,
     )
+    probes = [Probe(x.feeds, runner.renamed(x.expected, wanted)) for x in found.probes]
+    # A model has a label map if it was exported with the operators of ai.onnx.ml, or was fixed from such a one.
+    numerics = plan.NEURAL if model.label_map is None else plan.TABULAR
+    embeddings = {inputs[x.input]: Statistics.of(x.table()[None]) for x in lookups if x.input in inputs}
     return Calibration(
-        runner,
-        judged,
-        model.outputs,
-        list(map(Probe, samples, expected)),
-        [Probe(x.feeds, runner.renamed(x.expected, wanted)) for x in found.probes],
-        # A model has a label map if it was exported with the operators of ai.onnx.ml, or was fixed from such a one.
-        plan.NEURAL if model.label_map is None else plan.TABULAR,
-        calibrated,
-        held_out,
-        anchors,
-        {inputs[x.input]: Statistics.of(x.table()[None]) for x in lookups if x.input in inputs},
+        runner, judged, model.outputs, answered, probes, numerics, calibrated, held_out, anchors, embeddings
     )
 
 

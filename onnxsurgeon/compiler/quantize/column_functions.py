@@ -22,16 +22,7 @@ from onnxsurgeon.model.graph.evaluate import IN_NUMPY, array
 from onnxsurgeon.model.graph.export import Names
 from onnxsurgeon.model.graph.simplify import simplify
 from onnxsurgeon.model.graph.traits import Trait, has
-from onnxsurgeon.model.graph.values import (
-    dtype,
-    is_constant,
-    is_float,
-    operands,
-    rank,
-    result,
-    shape,
-    upstream,
-)
+from onnxsurgeon.model.graph.values import dtype, is_constant, is_float, operands, rank, result, shape
 from onnxsurgeon.surgery.model import StaticModel
 
 SIGNS = ("detect_negative", "detect_positive")  # The attributes of IsInf.
@@ -131,7 +122,7 @@ def _found(model: StaticModel) -> dict[Value, tuple[ColumnFunction, str]]:
     features = {x for x in model.graph.inputs if 1 <= rank(x) <= 2}
     arguments: dict[Value, Value] = {}  # what each value is a function of
     causes: dict[Value, Node] = {}
-    for node in upstream(model.graph.outputs, is_constant):
+    for node in values.upstream(model.graph.outputs, is_constant):
         y, computed = result(node), [x for x in operands(node) if not is_constant(x)]
         starts = {arguments.get(x, x) for x in computed}
         cause = next((causes[x] for x in computed if x in causes), None)
@@ -141,16 +132,12 @@ def _found(model: StaticModel) -> dict[Value, tuple[ColumnFunction, str]]:
             arguments[y] = start
             if cause or _needs_table(node):
                 causes[y] = cause or node
-    ends = [
-        y for y in causes if y.is_graph_output() or any(result(z) not in causes for z in values.readers(y))
-    ]
-    tests = upstream(ends, lambda x: is_float(x) or x not in causes)  # which stay in the graph
+    read_outside = {y for y in causes if any(result(z) not in causes for z in values.readers(y))}
+    ends = [y for y in causes if y.is_graph_output() or y in read_outside]
+    tests = values.upstream(ends, lambda x: is_float(x) or x not in causes)  # which stay in the graph
     ends += [x for node in tests for x in operands(node) if x in causes]
-    return {
-        y: (_function(arguments[y], y), values.describe(causes[y]))
-        for y in dict.fromkeys(ends)
-        if is_float(y)
-    }
+    results = filter(is_float, dict.fromkeys(ends))
+    return {y: (_function(arguments[y], y), values.describe(causes[y])) for y in results}
 
 
 def _passes_features_on(node: Node, features: set[Value]) -> bool:
@@ -172,9 +159,8 @@ def _is_by_column(node: Node, argument: Value) -> bool:
     if node.op_type == "Gather" and not (is_constant(given[0]) and rank(given[0]) == 1):
         return False
     constants = [x for x in _elementwise_operands(node.op_type, given) if is_constant(x)]
-    return (values.size(y), shape(y)[-1:]) == (values.size(argument), shape(argument)[-1:]) and all(
-        not values.is_large(x) and compact(array(x)).ndim <= 1 for x in constants
-    )
+    is_alike = (values.size(y), shape(y)[-1:]) == (values.size(argument), shape(argument)[-1:])
+    return is_alike and all(not values.is_large(x) and compact(array(x)).ndim <= 1 for x in constants)
 
 
 def _needs_table(node: Node) -> bool:
@@ -195,7 +181,7 @@ def _elementwise_operands(op_type: str, given: list[Value]) -> list[Value]:
 
 
 def _function(argument: Value, y: Value) -> ColumnFunction:
-    nodes = upstream([y], lambda x: x is argument or is_constant(x))
+    nodes = values.upstream([y], lambda x: x is argument or is_constant(x))
     steps = [_Step(x.op_type, str(x.name), operands(x), values.attributes(x), result(x)) for x in nodes]
     return ColumnFunction(argument, steps)
 

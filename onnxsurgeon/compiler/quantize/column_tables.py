@@ -52,9 +52,8 @@ def _fitted(
     @np.errstate(all="ignore")
     def in_steps(integers: Array, columns: Array) -> Array:
         encoding = Encoding(np.take(scales, columns, mode="wrap"), np.array(0), order_of)
-        found = (function(encoding.decode(integers), columns) - np.take(offsets, columns)) / np.take(
-            steps, columns
-        )
+        numbers = function(encoding.decode(integers), columns)
+        found = (numbers - np.take(offsets, columns)) / np.take(steps, columns)
         return np.where((found >= 1) & (found <= 2**width - 2), found, np.nan)
 
     return piecewise.fit(in_steps, low, high, len(steps), np.array(seen, np.int64))

@@ -308,9 +308,8 @@ class Arithmetic:
         integers, offset = self._at_unit(x, unit := compact(np.asarray(scale * 2.0**-shift)))
         addend = np.rint(offset / unit) + (target.zero_point << shift) + (1 << shift) // 2
         encoding = Encoding(compact(np.asarray(scale)), np.array(target.zero_point))
-        rounded = self.builder.shift(
-            self.builder.plus(integers, addend), shift, target.width, encoding=encoding
-        )
+        raised = self.builder.plus(integers, addend)
+        rounded = self.builder.shift(raised, shift, target.width, encoding=encoding)
         return Fixed.encoded(rounded, encoding)
 
     def _at_unit(self, x: Fixed, unit: Array) -> tuple[Tensor, Array]:

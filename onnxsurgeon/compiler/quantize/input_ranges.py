@@ -91,12 +91,10 @@ class InputColumns:
         is_flag = self.is_constant & self.is_whole & (strides >= LEAST_FLAG_STRIDE)
         widened = np.maximum(own, np.minimum(STRIDES_IN_RANGE * strides, widest or 1))
         reach = power_above(np.where(self.is_quiet, np.maximum(widened, 2 * is_flag), own))
-        return replace(
-            self,
-            range=replace(self.range, low=-reach, high=reach),
-            variation=np.minimum(np.minimum(self.variation, STRIDES_IN_VARIATION * strides), reach),
-            is_whole=self.is_whole & (is_flag | ~self.is_constant),
-        )
+        bounds = replace(self.range, low=-reach, high=reach)
+        variation = np.minimum(np.minimum(self.variation, STRIDES_IN_VARIATION * strides), reach)
+        is_whole = self.is_whole & (is_flag | ~self.is_constant)
+        return replace(self, range=bounds, variation=variation, is_whole=is_whole)
 
     def with_stated(self, stated: Mapping[int, Bounds]) -> "InputColumns":
         """Give these columns the bounds that --range states."""
@@ -127,15 +125,12 @@ def observed_columns(samples: Array, is_missing: Array | None = None) -> InputCo
         shared = _reach(peaks.max(1, keepdims=True))
         reach = np.where(SHARED_RANGE * reach > shared, shared, reach)
     is_constant = ~deviations.any(0)
-    return InputColumns(
-        InputRange(axis, -reach, reach, np.zeros(len(reach), bool)),
-        variation=np.where(
-            is_constant, np.where(largest > 0, largest, np.inf), _quantile_of_positive(deviations, 0.5)
-        ),
-        is_whole=(columns % 1 == 0).filled(True).all((0, 2)),
-        is_constant=is_constant,
-        is_quiet=is_constant | ((peaks > 0).mean(0) <= QUIET_SHARE),
-    )
+    is_quiet = is_constant | ((peaks > 0).mean(0) <= QUIET_SHARE)
+    is_whole = (columns % 1 == 0).filled(True).all((0, 2))
+    usual_deviation = _quantile_of_positive(deviations, 0.5)
+    variation = np.where(is_constant, np.where(largest > 0, largest, np.inf), usual_deviation)
+    bounds = InputRange(axis, -reach, reach, np.zeros(len(reach), bool))
+    return InputColumns(bounds, variation, is_whole, is_constant, is_quiet)
 
 
 def _reach(peaks: Array) -> Array:

@@ -5,16 +5,9 @@ from dataclasses import dataclass
 from onnx_ir import Node, Value
 
 from onnxsurgeon.compiler.quantize.primitives import RANKED
+from onnxsurgeon.model.graph import values as graph
 from onnxsurgeon.model.graph.traits import Trait, has
-from onnxsurgeon.model.graph.values import (
-    describe,
-    is_constant,
-    is_float,
-    made_by,
-    operands,
-    result,
-    upstream,
-)
+from onnxsurgeon.model.graph.values import is_constant, is_float, made_by, operands, result, upstream
 from onnxsurgeon.surgery.model import StaticModel
 
 
@@ -23,9 +16,8 @@ class Judged:
     """Each dictionary is by a description that an error message can use."""
 
     deciding: dict[str, Value]  # The floats behind a label, since a few labels can be right by luck.
-    scores: dict[
-        str, Value
-    ]  # What an output's sigmoid or softmax reads, since near 0 or 1 it hides any error.
+    # What an output's sigmoid or softmax reads, since near 0 or 1 it hides any error.
+    scores: dict[str, Value]
     ranked: dict[str, Value]  # The scores by which a TopK chooses, since near ties change the whole choice.
 
     @classmethod
@@ -38,12 +30,8 @@ class Judged:
         reached = [*outputs, *(x for node in last for x in _computed(node))]
         saturating = filter(None, (made_by(y, "Exp", "Sigmoid", "Tanh") for y in reached))
         scores = {_read_by(node): operands(node)[0] for node in saturating if _saturates(node)}
-        ranked = {
-            f"what {x.meta[RANKED]} ranks": x
-            for node in upstream(outputs, is_constant)
-            for x in _computed(node)
-            if RANKED in x.meta and is_float(x)
-        }
+        read = (x for node in upstream(outputs, is_constant) for x in _computed(node))
+        ranked = {f"what {x.meta[RANKED]} ranks": x for x in read if RANKED in x.meta and is_float(x)}
         return cls(deciding, scores, ranked)
 
     @property
@@ -74,4 +62,4 @@ def _computed(node: Node) -> list[Value]:
 
 
 def _read_by(node: Node) -> str:
-    return f"what {describe(node)} reads"
+    return f"what {graph.describe(node)} reads"

@@ -36,17 +36,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 LONGEST_TABLE_BITS = 14  # An evenly spaced table has at most 2^14 entries.
 LENIENT_BITS = 2  # A table may pass its result's range by this many bits, which often saves a range check.
 
-TRIAL_POINTS = (
-    2003  # Lines are tried at this many points. It is a prime, so that they do not fall on the entries.
-)
+# Lines are tried at this many points. It is a prime, so that they do not fall on the entries.
+TRIAL_POINTS = 2003
 CLOSE_STEPS = 1.5  # In and near the usual range, a line should be within this many steps of the function.
 BENT_STEPS = 16  # A line that is further off than this is *bent*, and an argument on it is refused.
 BENT_MARGIN = 3  # Bent lines must lie this many times their own extent away from the usual range.
 MOST_BENT = 2**10  # With more bent lines no spacing would do better, and calibration measures the error.
 
-INTERPOLATION_SLOTS = (
-    14  # A line costs this many slots for each element, with the wider rounding that follows.
-)
+# A line costs this many slots for each element, with the wider rounding that follows.
+INTERPOLATION_SLOTS = 14
 CLAMP_SLOTS = 40  # Clamping the index to where the function is not flat costs this many for each element.
 LEAST_SAVING = 512  # A clamp must save this many entries beyond that cost.
 
@@ -122,17 +120,15 @@ def tabulate(
     if (index.high - last + first) >> between > LEAST_SAVING + CLAMP_SLOTS * index.size:
         clamped = arithmetic.positive_part(builder.plus(index, -first))
         if last < index.high:
-            clamped = builder.sub(
-                clamped, arithmetic.positive_part(builder.plus(index, -last)), (0, last - first)
-            )
+            beyond = arithmetic.positive_part(builder.plus(index, -last))
+            clamped = builder.sub(clamped, beyond, (0, last - first))
         x = Fixed.of(clamped, x.scale, x.offset + (lowest + first) * x.scale)
         return tabulate(arithmetic, function, x, target, seen, limb)
     is_bent = _bent_lines(steps_at, between, index.high)
     if _comes_near(np.flatnonzero(is_bent), usual / 2**between):
         lines = piecewise.fit(lambda at, _: steps_at(at) + limit, 0, index.high, 1, usual.astype(np.int64))
-        return Fixed.of(
-            piecewise.interpolate(builder, lines, index, limit.bit_length()), scale, -limit * scale
-        )
+        raised = piecewise.interpolate(builder, lines, index, limit.bit_length())
+        return Fixed.of(raised, scale, -limit * scale)
     entries = steps_at(np.arange((index.high >> between) + (2 if between else 1)) << between)
     return Fixed.of(_looked_up(builder, entries, is_bent, index, between, limit), scale / 2**between)
 
@@ -210,8 +206,6 @@ def _comes_near(bent: Array, usual: Array) -> bool:
     Toward 0, all of a logarithm's lines are bent. Its usual range must then start a few times as far from 0 as they end.
     """
     below, above = bent[bent < usual[0] - 1], bent[bent > usual[1]]
-    return bool(
-        len(below) + len(above) < len(bent)
-        or usual[0] - below.max(initial=-(2**62)) < BENT_MARGIN * len(below)
-        or above.min(initial=2**62) - usual[1] < BENT_MARGIN * len(above)
-    )
+    is_near_below = usual[0] - below.max(initial=-(2**62)) < BENT_MARGIN * len(below)
+    is_near_above = above.min(initial=2**62) - usual[1] < BENT_MARGIN * len(above)
+    return bool(len(below) + len(above) < len(bent) or is_near_below or is_near_above)

@@ -152,9 +152,8 @@ class _Lowering:
     def _ratio(self, y: Value, dividend: Value, divisor: Value, operand: Operand) -> Fixed:
         a, unlike = self._arithmetic.expand(operand(dividend), shape(y)), self._unlike(divisor)
         target = self._parameters(y, Channels.BULK if self._unlike(y) else Channels.ALIKE, extra_bits=1)
-        finest = (
-            np.asarray(unlike.least if unlike else self._seen[divisor].smallest) / 2**self._precision.bits
-        )
+        smallest = np.asarray(unlike.least if unlike else self._seen[divisor].smallest)
+        finest = smallest / 2**self._precision.bits
         return inverses.ratio(self._arithmetic, a, operand(divisor), target, finest, _is_signed(divisor))
 
     def _linear(self, node: Node, operand: Operand) -> Fixed:
@@ -172,9 +171,8 @@ class _Lowering:
         if target.scale.ndim > 1:
             target = _shared_by_rows(target, shape(y))
         typical = float(self._seen[x].row_size.value)
-        product = weights.linear(
-            arithmetic, rows, array(matrix), addend, target, typical, self._precision.limb
-        )
+        limb = self._precision.limb
+        product = weights.linear(arithmetic, rows, array(matrix), addend, target, typical, limb)
         self._wide[y] = self._narrow[y] = arithmetic.reshape(product, shape(y))
         return arithmetic.affine(self._wide[y], addend=-bias)
 
@@ -192,9 +190,8 @@ class _Lowering:
         if y in self._plan.ordinals.operands:
             x, encoding = self._ordinals.of(argument), Encoding.by_order(np.float32)
         else:
-            (x,), unit = self._arithmetic.centred(
-                [operand(argument)], axis=-2 if rank(argument) > 1 else None
-            )
+            row_axis = -2 if rank(argument) > 1 else None
+            (x,), unit = self._arithmetic.centred([operand(argument)], axis=row_axis)
             encoding = Encoding(unit, np.array(0))
         seen = self._seen[argument], self._seen[y]
         found = column_tables.tabulate(self._builder, function, x, encoding, *seen, self._precision.bits)

@@ -16,26 +16,15 @@ from onnxsurgeon.compiler.quantize.fixed import NEGLIGIBLE, Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.parameters import Precision
 from onnxsurgeon.compiler.quantize.weights import quantized
 from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.model.graph import values as graph
 from onnxsurgeon.model.graph.evaluate import array, moved
 from onnxsurgeon.model.graph.reductions import less_its_maximum, reduced_axes
 from onnxsurgeon.model.graph.traits import Trait, has
-from onnxsurgeon.model.graph.values import (
-    Fact,
-    attribute,
-    axis_of,
-    describe,
-    is_constant,
-    is_float,
-    operands,
-    rank,
-    result,
-    shape,
-)
+from onnxsurgeon.model.graph.values import axis_of, is_constant, is_float, operands, result, shape
 
 SIGN_SLOTS = 5  # Finding a sign costs this many slots for each element, which a table for Relu saves.
-LEAF_BITS = (
-    30  # A tree's leaves get this many bits, since their sums decide a label and are rounded only once.
-)
+# A tree's leaves get this many bits, since their sums decide a label and are rounded only once.
+LEAF_BITS = 30
 
 # Gives the form, exact or requantized, in which a node reads a value.
 Operand = Callable[[Value], Fixed]
@@ -46,9 +35,8 @@ class Operators:
 
     def __init__(self, arithmetic: Arithmetic, precision: Precision) -> None:
         self._arithmetic, self._builder, self._precision = arithmetic, arithmetic.builder, precision
-        self.checks: list[
-            Tensor
-        ] = []  # Lookups stay even if unread, since a failed one is how a rule refuses.
+        # Lookups stay even if unread, since a failed one is how a rule refuses.
+        self.checks: list[Tensor] = []
 
     def lower(self, node: Node, operand: Operand) -> Fixed:
         """Return the result of a node, which reads its operands through `operand`."""
@@ -60,7 +48,7 @@ class Operators:
             return self._reduction(node, operand(operands(node)[0]))
         given = list(map(operand, operands(node)))
         shifted = less_its_maximum(result(node)) if given[0].scale.ndim or given[0].offset.ndim else None
-        if shifted and list(shifted[1]) == [rank(result(node)) - 1]:
+        if shifted and list(shifted[1]) == [graph.rank(result(node)) - 1]:
             return self._below_maximum(given[0])
         if node.op_type == "Concat":
             return self._concat(given, axis_of(node))
@@ -100,7 +88,7 @@ class Operators:
             case "Relu":
                 return self._relu(x)
             case "LeakyRelu":
-                slope = attribute(node, "alpha", 0.01)
+                slope = graph.attribute(node, "alpha", 0.01)
                 return arithmetic.subtract(self._relu(x), arithmetic.affine(self._relu(negative(x)), slope))
             case "Abs":
                 return arithmetic.absolute(x)
@@ -137,13 +125,10 @@ class Operators:
     def _concat(self, parts: list[Fixed], axis: int) -> Fixed:
         """A constant part, such as padding, takes its neighbour's scale if it can, so that nothing must be aligned later."""
         like = next((x for x in parts if x.scale.any()), parts[0])
+        from_end = axis - len(like.shape)
+        varies = any(x.shape[from_end:][:1] > (1,) for x in (like.scale, like.offset) if x.ndim >= -from_end)
 
         def matched(part: Fixed) -> Fixed:
-            varies = any(
-                x.shape[axis - len(like.shape) :][:1] > (1,)
-                for x in (like.scale, like.offset)
-                if x.ndim >= len(like.shape) - axis
-            )
             if part.scale.any() or varies or not like.scale.all():
                 return part
             steps = np.broadcast_to((part.offset - like.offset) / like.scale, part.shape)
@@ -210,10 +195,9 @@ class Operators:
         y = Fixed.of(found, table.scale, table.offset)
         if node.op_type == "GatherElements":
             return y
-        others, own = shape(data)[:axis] + shape(data)[axis + 1 :], range(rank(indices))
-        return arithmetic.moved(
-            [y], lambda a: np.moveaxis(a.reshape(shape(indices) + others), own, [axis + i for i in own])
-        )
+        others, own = shape(data)[:axis] + shape(data)[axis + 1 :], range(graph.rank(indices))
+        places = [axis + i for i in own]
+        return arithmetic.moved([y], lambda a: np.moveaxis(a.reshape(shape(indices) + others), own, places))
 
     def _stored(self, numbers: Array, bits: int | None = None) -> Fixed:
         floats = numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False)
@@ -224,7 +208,7 @@ class Operators:
         return self._stored(np.broadcast_to(x.offset, x.shape)) if x.is_constant else x
 
 
-@Fact
+@graph.Fact
 def _follows_a_decision(x: Value) -> bool:
     """Whether a comparison of floats leads to this value, as it does to the index of a tree's leaf."""
     node = x.producer()
@@ -241,6 +225,5 @@ def _move(node: Node, elements: Array) -> Array:
 
 
 def _unknown(node: Node) -> CannotFix:
-    return CannotFix(
-        f"{describe(node)} has no integer form as it stands.", "Drop the --skip that left it so."
-    )
+    advice = "Drop the --skip that left it so."
+    return CannotFix(f"{graph.describe(node)} has no integer form as it stands.", advice)

@@ -32,9 +32,8 @@ class OrdinalPlan:
 
     inputs: set[Value]
     only_compared: set[Value]  # The inputs, whole ones too, with which the model computes nothing.
-    operands: dict[
-        Value, list[Value]
-    ]  # What each comparison or column function of ordinals reads, by its result.
+    # What each comparison or column function of ordinals reads, by its result.
+    operands: dict[Value, list[Value]]
 
     def conditions_of(self, y: Value) -> list[Value]:
         """Return the conditions and the positions by which the operands of y's node were chosen."""
@@ -72,9 +71,8 @@ def plan_ordinals(
             computed_with |= own
         computed_with.update(*(origins.get(x, ()) for x in operands(node) if x not in _data(node)))
     only_compared = compared.difference(computed_with, *(origins.get(y, ()) for y in outputs))
-    entering = {
-        x for x in (compared if compares_exactly else only_compared) if dtype(x).numpy().name in DROPPED_BITS
-    }
+    candidates = compared if compares_exactly else only_compared
+    entering = {x for x in candidates if dtype(x).numpy().name in DROPPED_BITS}
 
     ordered = set(entering)
 
@@ -82,12 +80,8 @@ def plan_ordinals(
         return all(x in ordered or is_constant(x) for x in values)
 
     for node in nodes:
-        if (
-            (y := result(node)) in origins
-            and is_float(y)
-            and node.op_type != "Cast"
-            and are_ordered(_data(node))
-        ):
+        y = result(node)
+        if y in origins and is_float(y) and node.op_type != "Cast" and are_ordered(_data(node)):
             ordered.add(y)
     read = {result(node): operands(node) for node in nodes if has(node, Trait.COMPARES)}
     read |= {y: [x] for y, x in arguments.items() if dtype(x) == DataType.FLOAT}
@@ -101,9 +95,8 @@ class Ordinals:
 
     arithmetic: Arithmetic
     exact: Callable[[Value], Fixed]  # Gives a value that is no ordinal, such as a condition or a position.
-    checks: list[
-        Tensor
-    ]  # Each lookup is added here, since it refuses an index even if nothing reads its result.
+    # Each lookup is added here, since it refuses an index even if nothing reads its result.
+    checks: list[Tensor]
     _known: dict[Value, Tensor] = field(default_factory=dict)
 
     def input(self, value: Value) -> Tensor:

@@ -18,9 +18,8 @@ from onnxsurgeon.model.graph import values as graph
 from onnxsurgeon.model.graph.traits import Trait, has
 from onnxsurgeon.model.graph.values import is_constant, is_float, operands, result, upstream
 
-JUMP_BITS = (
-    10  # An input that is compared or rounded gets these further bits, since a small error makes a jump.
-)
+# An input that is compared or rounded gets these further bits, since a small error makes a jump.
+JUMP_BITS = 10
 LABEL_BITS = 4  # The scores that decide a small model's label get these further bits.
 MOST_GAIN_BITS = 12  # No tensor gets more than these for the errors that its readers magnify.
 MANY_DECADES = 8  # Values span many decades if the smallest lie this many bits below the usual ones.
@@ -69,29 +68,22 @@ class LoweringPlan:
     has_unlike_channels: bool  # Whether the channels of an input or an output differ greatly in size.
     table_arguments: Mapping[Value, Value]  # For each value that a lookup table gives, the table's argument.
     ordinals: OrdinalPlan
-    nodes: list[Node] = field(
-        default_factory=list
-    )  # Those to lower, in order. A table stands for its whole chain.
-    needed: set[Value] = field(
-        default_factory=set
-    )  # The values that those nodes read as numbers, and the outputs.
+    # Those to lower, in order. A table stands for its whole chain.
+    nodes: list[Node] = field(default_factory=list)
+    # The values that those nodes read as numbers, and the outputs.
+    needed: set[Value] = field(default_factory=set)
     table_indices: set[Value] = field(default_factory=set)  # The values among them that index a table.
-    gain_bits: dict[Value, int] = field(
-        default_factory=dict
-    )  # Further bits, since a reader magnifies errors.
-    range_bits: dict[Value, int] = field(
-        default_factory=dict
-    )  # Further bits, since the smallest values count.
+    # Further bits, since a reader magnifies errors.
+    gain_bits: dict[Value, int] = field(default_factory=dict)
+    # Further bits, since the smallest values count.
+    range_bits: dict[Value, int] = field(default_factory=dict)
 
     def origin(self, node: Node) -> str:
         """Return how a refusal names the node. A rule's check is a Gather from a table of one entry."""
         if (y := result(node)) in self.model.column_functions:
             return self.model.column_functions[y].origin
-        if (
-            node.op_type == "Gather"
-            and graph.shape(operands(node)[0]) == (1,)
-            and node.name in self.model.checks
-        ):
+        reads_one_entry = node.op_type == "Gather" and graph.shape(operands(node)[0]) == (1,)
+        if reads_one_entry and node.name in self.model.checks:
             return f"{node.name}: that {self.model.checks[str(node.name)]}"
         return graph.describe(node)
 
@@ -174,11 +166,8 @@ def _gain_bits(plan: LoweringPlan, reader: Node, x: Value) -> int:
         return seen.bits_below_usual
     if reader.op_type == "Sqrt":
         return seen.bits_below_usual // 2 + inherited
-    if (
-        has(reader, Trait.COMPARES)
-        or has(reader, Trait.ROUNDS)
-        or reader.op_type in ("ArgMax", "ArgMin", "Sign")
-    ):
+    jumps = has(reader, Trait.COMPARES) or has(reader, Trait.ROUNDS)
+    if jumps or reader.op_type in ("ArgMax", "ArgMin", "Sign"):
         return JUMP_BITS if _is_from_input(x) else plan.numerics.label_bits
     is_before_label = plan.numerics.label_bits and reader.op_type in ("MatMul", "Relu", "Where")
     return inherited if passes_on(reader) or is_before_label else 0

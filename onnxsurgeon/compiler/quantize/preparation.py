@@ -31,12 +31,8 @@ class Prepared:
 
 def prepare(source: Source, options: Options) -> Prepared:
     """Run the passes of `fix` that a circuit needs, without a decoder's cache and around the column functions."""
-    needless = [
-        rule.name
-        for rule in all_rules()
-        if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY)
-        and rule.name not in (*STILL_USEFUL, *options.enable)
-    ]
+    optional = (rule.name for rule in all_rules() if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY))
+    needless = [name for name in optional if name not in (*STILL_USEFUL, *options.enable)]
     options = replace(options, skip=[*options.skip, *needless], enable=[*options.enable, *ALSO_USEFUL])
     surgery = Surgery(source, options, to_compile=True).run(until=fold)
     if caches := [] if options.outputs else cache_outputs(surgery.model):

@@ -9,21 +9,10 @@ from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.compiler.quantize.bound_products import bound_product_as_matmul
 from onnxsurgeon.model.analysis.ranges import interval
+from onnxsurgeon.model.graph import values
 from onnxsurgeon.model.graph.builder import Builder, Pool
 from onnxsurgeon.model.graph.evaluate import array, scalar
-from onnxsurgeon.model.graph.values import (
-    attribute,
-    axis_of,
-    describe,
-    is_constant,
-    made_by,
-    operands,
-    optional,
-    rank,
-    result,
-    shape,
-    size,
-)
+from onnxsurgeon.model.graph.values import attribute, axis_of, operands, rank, result, shape, size
 from onnxsurgeon.surgery.engine.rewrite import Rewriter
 from onnxsurgeon.surgery.engine.rule import Purpose, Replacement, rule
 
@@ -63,12 +52,9 @@ def convolution(node: Node, op: Builder) -> Replacement:
 
     The rule plain-conv has already removed any dilation.
     """
-    x, weights, bias = operands(node)[0], operands(node)[1], optional(node, 2)
-    (batch, filters, *spatial), kernel, groups = (
-        shape(result(node)),
-        shape(weights)[2:],
-        attribute(node, "group", 1),
-    )
+    x, weights, bias = operands(node)[0], operands(node)[1], values.optional(node, 2)
+    batch, filters, *spatial = shape(result(node))
+    kernel, groups = shape(weights)[2:], attribute(node, "group", 1)
     pads = np.reshape(attribute(node, "pads", [0, 0] * len(kernel)), (2, -1)).T
     for axis, (before, after) in enumerate(pads, start=2):
         x = _padded(op, x, axis, before, after)
@@ -88,7 +74,7 @@ def convolution(node: Node, op: Builder) -> Replacement:
 @primitive("Pad")
 def zero_padding(node: Node, op: Builder) -> Replacement:
     """Spell padding as a Concat with zeros. A rule has already turned every other mode into this one."""
-    x, axes = operands(node)[0], optional(node, 3)
+    x, axes = operands(node)[0], values.optional(node, 3)
     pads = array(operands(node)[1]).reshape(2, -1).T
     for axis, (before, after) in zip(array(axes) if axes else range(rank(x)), pads):
         x = _padded(op, x, axis, before, after)
@@ -131,7 +117,7 @@ def einsum(node: Node, op: Builder) -> Replacement:
 def weights_on_the_right(node: Node, op: Builder) -> Replacement:
     """Transpose a product whose weights are on the left, since a linear layer takes them on the right."""
     a, b = operands(node)
-    if is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
+    if values.is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
         return op.move_axis(op.MatMul(op.move_axis(b, -1, -2), op.move_axis(a, -1, -2)), -1, -2)
     return None
 
@@ -140,11 +126,11 @@ def weights_on_the_right(node: Node, op: Builder) -> Replacement:
 def repeated_rows_once(node: Node, op: Builder) -> Replacement:
     """Multiply before rows are repeated, as they are in a file that an earlier release fixed."""
     a, b = operands(node)
-    gather = made_by(a, "Gather")
+    gather = values.made_by(a, "Gather")
     if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:
         return None
     rows, indices = operands(gather)
-    if not is_constant(indices) or rank(indices) != 1 or size(indices) <= shape(rows)[-2]:
+    if not values.is_constant(indices) or rank(indices) != 1 or size(indices) <= shape(rows)[-2]:
         return None
     return op.take(op.MatMul(rows, b), -2, array(indices))
 
@@ -163,13 +149,12 @@ def top_k(node: Node, op: Builder) -> Replacement:
     """Spell a TopK by ranks. An entry's rank is the number of entries that come before it."""
     axis = axis_of(node, -1)
     x = op.move_axis(operands(node)[0], axis, -1)
-    length, x.meta[RANKED] = shape(x)[-1], describe(node)
+    length, x.meta[RANKED] = shape(x)[-1], values.describe(node)
     column, row = op.reshape(x, [-1, length, 1]), op.reshape(x, [-1, 1, length])
     pair = (row, column) if attribute(node, "largest", 1) else (column, row)
-    is_ahead = op.Where(
-        op.const(np.tri(length, k=-1, dtype=bool)),
-        *(op.cast(compared, DataType.INT64) for compared in (op.GreaterOrEqual(*pair), op.Greater(*pair))),
-    )
+    is_earlier = op.const(np.tri(length, k=-1, dtype=bool))
+    comparisons = op.GreaterOrEqual(*pair), op.Greater(*pair)
+    is_ahead = op.Where(is_earlier, *(op.cast(compared, DataType.INT64) for compared in comparisons))
     places = op.Equal(op.ReduceSum(is_ahead, [2]), np.arange(shape(result(node))[axis]))
     chosen = op.ReduceSum(op.Mul(column, op.cast(places, x)), [1])
     return [op.move_axis(op.reshape(chosen, [*shape(x)[:-1], -1]), -1, axis), None]
@@ -196,9 +181,9 @@ def unguarded(node: Node, op: Builder) -> Replacement:
     A rule adds that test because ezkl would round the epsilon away. Here the epsilon goes into the function's table.
     """
     choice, *others = operands(node)
-    if (guard := made_by(choice, "Where")) is None:
+    if (guard := values.made_by(choice, "Where")) is None:
         return None
     condition, x, _ = operands(guard)
-    test = made_by(condition, "Greater", "GreaterOrEqual")
+    test = values.made_by(condition, "Greater", "GreaterOrEqual")
     is_guard = test and test.inputs[0] is x and scalar(test.inputs[1]) == 0 and shape(x) == shape(choice)
     return op.like(node, x, *others) if is_guard and interval(x).low > 0 else None

@@ -62,17 +62,14 @@ class Explorer:
         """Settle each column's range, and then make up anchors and probes."""
         session = _Session(self)
         strides = {name: session.strides(name, x, self.runs // len(observed)) for name, x in observed.items()}
-        columns = {
-            name: x.with_strides(strides[name]).with_stated(stated.get(name, {}))
-            for name, x in observed.items()
-        }
+        widened = {name: x.with_strides(strides[name]) for name, x in observed.items()}
+        columns = {name: x.with_stated(stated.get(name, {})) for name, x in widened.items()}
         anchors = [x for name, own in columns.items() for x in session.anchors(name, own, strides[name])]
         count = min(self.runs // 4, MOST_PROBES) // 3
         moved, blends = session.moved(columns, count), session.blends(columns, count)
         near = session.near_decisions(columns, [*moved, *blends], min(count, self.runs // (2 * HALVINGS)))
-        return Exploration(
-            columns, [x.feeds for x in anchors], [*anchors[:MOST_PROBES], *moved, *blends, *near]
-        )
+        probes = [*anchors[:MOST_PROBES], *moved, *blends, *near]
+        return Exploration(columns, [x.feeds for x in anchors], probes)
 
 
 class _Session:
@@ -160,10 +157,8 @@ class _Session:
     def _effect(self, name: str, axis: int, group: Array, octave: int, start: Probe) -> float:
         """How far a move of 2^octave changes the results, in their usual magnitudes. It is infinite if they fail."""
         for end in self._answered([_changed(start.feeds, name, axis, group, 1, 2.0**octave)]):
-            changes = (
-                np.abs(end.expected[y] - start.expected[y]).max() / (usual or 1)
-                for y, usual in self._explorer.judged.items()
-            )
+            judged = self._explorer.judged
+            changes = (np.abs(end.expected[y] - start.expected[y]).max() / (judged[y] or 1) for y in judged)
             return float(max(changes, default=0))
         return np.inf
 
@@ -204,6 +199,5 @@ def _changed(
 
 def _blend(a: Tensors, b: Tensors, way: float, inputs: Mapping[str, InputColumns]) -> Tensors:
     """Numbers lie that far on the way from a to b. Any other input, such as a category or a mask, is a's."""
-    return a | {
-        name: np.asarray((1 - way) * a[name] + way * b[name]).astype(a[name].dtype) for name in inputs
-    }
+    blended = {name: np.asarray((1 - way) * a[name] + way * b[name]).astype(a[name].dtype) for name in inputs}
+    return a | blended

@@ -21,9 +21,8 @@ from onnxsurgeon.options import Progress
 
 BITS = range(6, 25)  # The widths of a usual tensor that the search may choose.
 FIRST_BITS = 11  # It starts here, which suits most small models.
-LIMBS = range(
-    9, 15
-)  # A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
+# A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
+LIMBS = range(9, 15)
 USUAL_LIMB = 13  # Accuracy is tried with limbs of up to this many bits, before the quickest limb is chosen.
 FREE_SHARE = 1.1  # Further bits count as free if a proof then takes at most this many times as long,
 FREE_SECONDS = 0.2  # and this many seconds more.
@@ -167,9 +166,8 @@ class Search:
                 tried = self._plans(more, memory)[:1]
             except CannotFix:  # So many bits no longer fit the integers.
                 return True
-            free.extend(
-                best := [(x, own) for x, own in tried if own.seconds <= limit and len(own.parts) == 1]
-            )
+            best = [(x, own) for x, own in tried if own.seconds <= limit and len(own.parts) == 1]
+            free.extend(best)
             return not best
 
         if bits < BITS[-1] and not is_slower(bits + 1):
@@ -185,25 +183,20 @@ class Search:
                     f"a proof of this model would be larger than the limit of {byte_text(limits.PROOF_BYTES)}.",
                     "Choose smaller sizes, or fewer --outputs.",
                 )
-        return CannotFix(
-            f"no split of this model fits in {byte_text(memory)}.",
-            f"The least that would do is about --memory {enough / 1e6:.0f}MB.",
-        )
+        advice = f"The least that would do is about --memory {enough / 1e6:.0f}MB."
+        return CannotFix(f"no split of this model fits in {byte_text(memory)}.", advice)
 
     def _blame(self) -> CannotFix:
         """Says what went wrong at the precision that came closest, and advises only what would get past that."""
         outcomes = {x: outcome for x, outcome in self._outcomes.items() if isinstance(outcome, Outcome)}
         if not outcomes:
             return next(error for error in self._outcomes.values() if isinstance(error, CannotFix))
-        precision = min(
-            outcomes, key=lambda x: (len(outcomes[x].refusals.keys() - self._may_refuse), outcomes[x].error)
-        )
+        refused = {x: outcome.refusals.keys() - self._may_refuse for x, outcome in outcomes.items()}
+        precision = min(outcomes, key=lambda x: (len(refused[x]), outcomes[x].error))
         outcome, start = outcomes[precision], f"no precision up to {BITS[-1]} bits meets the tolerance"
-        for at in sorted(outcome.refusals.keys() - self._may_refuse):
-            return CannotFix(
-                f"{start}: sample {at} is refused, as {outcome.refusals[at]}.",
-                "If such inputs need no proof, leave them out of the data.",
-            )
+        for at in sorted(refused[precision]):
+            advice = "If such inputs need no proof, leave them out of the data."
+            return CannotFix(f"{start}: sample {at} is refused, as {outcome.refusals[at]}.", advice)
         if (fault := outcome.fault) is None:
             return CannotFix(f"{start} in a circuit that fits the memory.", "Raise --memory.")
         culprit = self._examiner.culprit(self._lowered(precision), fault.sample)
@@ -213,9 +206,8 @@ class Search:
         else:
             cause = f"{fault.error}, and the tolerance is {share_text(self._examiner.tolerance.share)}"
             advice = self._advice_on(outcome.error)
-        return CannotFix(
-            f"{start}: on sample {fault.sample}, {cause}{f'; {culprit}' if culprit else ''}.", advice
-        )
+        where = f"; {culprit}" if culprit else ""
+        return CannotFix(f"{start}: on sample {fault.sample}, {cause}{where}.", advice)
 
     def _advice_on(self, error: float) -> str:
         if self._examiner.calibration.has_stated_ranges:
