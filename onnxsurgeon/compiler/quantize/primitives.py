@@ -94,7 +94,7 @@ def einsum(node: Node, op: Builder) -> Replacement:
 
     The rule plain-einsum has left each letter once in a term, and in no term alone unless it is kept.
     """
-    left, kept = attribute(node, "equation").split("->")
+    left, kept = attribute(node, "equation").replace(" ", "").split("->")
     (term, y), *others = pairs = list(zip(left.split(","), operands(node)))
     lengths = {letter: n for letters, x in pairs for letter, n in zip(letters, shape(x))}
 
