@@ -33,6 +33,7 @@ class BadInput(SurgeonError):
 
 
 def shape_text(shape: Sequence[object]) -> str:
+    """Write a shape as 1x3x16, or as a list if a size has a name."""
     sizes = [str(size) for size in shape]
     if all(size.isdecimal() or size in "N?" for size in sizes):
         return "x".join(sizes) or "scalar"
@@ -40,6 +41,7 @@ def shape_text(shape: Sequence[object]) -> str:
 
 
 def byte_text(count: float) -> str:
+    """Write a number of bytes in decimal units, from kB to TB."""
     unit, name = next(
         ((10**e, name) for e, name in ((12, "TB"), (9, "GB"), (6, "MB")) if count >= 10**e), (10**3, "kB")
     )
@@ -47,16 +49,19 @@ def byte_text(count: float) -> str:
 
 
 def share_text(share: float) -> str:
+    """Write a share as a percentage."""
     return f"{100 * share:,.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def listed(names: Iterable[str], most: int = 6) -> str:
+    """Join the first few names with commas, and count the rest."""
     every = list(names)
     rest = f" and {len(every) - most} more" if len(every) > most else ""
     return ", ".join(every[:most]) + rest
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, in the plural if need be."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -69,6 +74,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    """Refuse the first name that is not among the known ones, and suggest the nearest."""
     choices = list(known)
     for name in names:
         if name not in choices:

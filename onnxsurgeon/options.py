@@ -103,6 +103,7 @@ class Budget:
 
 
 def share(tolerance: float) -> float:
+    """Return a tolerance as it is, and refuse one that is not between 0 and 1."""
     if not 0 < tolerance < 1:
         raise BadInput(
             f"--tolerance cannot be {tolerance}.", "Give a share between 0 and 1, such as 0.02 for 2%."

@@ -10,6 +10,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class File:
+    """A model's file, with the digests that identify it."""
+
     path: str | None  # None for a model that was passed or returned in memory
     sha256: str
     bytes: int
@@ -19,6 +21,8 @@ class File:
 
 @dataclass(frozen=True)
 class Size:
+    """The number that a symbolic dimension got, and where that came from."""
+
     name: str
     size: int
     source: str
@@ -26,6 +30,8 @@ class Size:
 
 @dataclass(frozen=True)
 class Tensor:
+    """An input or an output of the fixed model."""
+
     name: str
     type: str
     shape: Sequence[int | str]
@@ -33,6 +39,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class RuleUse:
+    """A rule that fired, with how often it did and what it relies on."""
+
     name: str
     count: int
     safety: str  # exact, conditional or approximate
@@ -43,6 +51,8 @@ class RuleUse:
 
 @dataclass(frozen=True)
 class Check:
+    """One step of the verification, whether it ran or was skipped."""
+
     name: str
     ran: bool
     detail: str
@@ -65,6 +75,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Report:
+    """What `fix` did to a model. `--report` writes it as JSON."""
+
     original: File
     result: File
     target: str

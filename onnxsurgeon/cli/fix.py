@@ -20,13 +20,21 @@ def fix(
     model: Model,
     *,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="OUT", help="Default: MODEL's stem + .fixed.onnx.")
+        Path | None,
+        Option(
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="Write to this file instead of NAME.fixed.onnx beside the model.",
+        ),
     ] = None,
     chosen: Chosen,
     data: Data = None,
     label: Label = None,
     tokenizer: Tokenizer = None,
-    no_verify: Annotated[bool, Option("--no-verify", help="Do not run the result.")] = False,
+    no_verify: Annotated[
+        bool, Option("--no-verify", help="Do not compare the result with the original.")
+    ] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")] = None,
 ) -> None:
     """Write a static model that the target accepts and that computes the same.

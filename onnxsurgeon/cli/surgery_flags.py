@@ -16,26 +16,32 @@ Chosen = Callable[[Sequence[str]], Options]  # given the model's outputs, whose 
 
 def _options(
     output_names: Sequence[str],
-    batch: Annotated[int | None, Option(metavar="N", help="Batch size. Default: 1.")] = None,
-    seq: Annotated[int | None, Option(metavar="N", help="New tokens.")] = None,
-    past: Annotated[int | None, Option(metavar="N", help="Cached tokens; 0 is allowed.")] = None,
+    batch: Annotated[int | None, Option(metavar="N", help="The batch size, which is 1 by default.")] = None,
+    seq: Annotated[int | None, Option(metavar="N", help="The number of new tokens.")] = None,
+    past: Annotated[
+        int | None, Option(metavar="N", help="The number of cached tokens, which may be 0.")
+    ] = None,
     encoder_seq: Annotated[
-        int | None, Option(metavar="N", help="The encoder's length, in a decoder.")
+        int | None, Option(metavar="N", help="The length of the encoder's output that a decoder reads.")
     ] = None,
     dim: Annotated[
-        list[str] | None, Option(metavar="NAME=N", help="Any symbol, by its name. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME=N", help="Give a size to the dimension of this name. May be repeated."),
     ] = None,
     shape: Annotated[
-        list[str] | None, Option(metavar="INPUT=1x3x16x16", help="One input's shape. Repeatable.")
+        list[str] | None,
+        Option(metavar="INPUT=1x3x16x16", help="Set the shape of one input. May be repeated."),
     ] = None,
     pin: Annotated[
-        list[str] | None, Option(metavar="INPUT=VALUE", help="Make an input a constant. Repeatable.")
+        list[str] | None, Option(metavar="INPUT=VALUE", help="Make an input a constant. May be repeated.")
     ] = None,
     outputs: Annotated[
         list[str] | None, Option(metavar="A,B", help="Keep these outputs, in this order.")
     ] = None,
     target: Target = "ezkl",
-    last_token: Annotated[bool, Option("--last-token", help="Logits for the last position only.")] = False,
+    last_token: Annotated[
+        bool, Option("--last-token", help="Compute logits for the last position only.")
+    ] = False,
     embeddings_outside: Annotated[
         bool,
         Option(
@@ -49,9 +55,11 @@ def _options(
     simplify: Annotated[
         bool, Option("--simplify", help="Run onnx-simplifier before the rules. Needs the extra `simplify`.")
     ] = False,
-    skip: Annotated[list[str] | None, Option(metavar="RULE", help="Leave a rule out. Repeatable.")] = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="RULE", help="Leave a rule out. May be repeated.")
+    ] = None,
     enable: Annotated[
-        list[str] | None, Option(metavar="RULE", help="Add an opt-in rule. Repeatable.")
+        list[str] | None, Option(metavar="RULE", help="Add an opt-in rule. May be repeated.")
     ] = None,
     rules: RuleFiles = None,
 ) -> Options:
@@ -77,7 +85,7 @@ def _options(
 
 
 def with_surgery_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts them in place of the command's parameter `chosen`."""
+    """Put these flags in place of the command's parameter `chosen`."""
     _, *shared = inspect.signature(_options).parameters.values()
 
     @functools.wraps(command)

@@ -29,6 +29,8 @@ NOT_RUN = (
 
 @dataclass(frozen=True)
 class Result:
+    """What `fix` returns: its report, and the fixed model."""
+
     report: Report
     path: Path | None  # None where no output was named
     _read: Callable[[], onnx.ModelProto]
@@ -62,6 +64,7 @@ def fix(model: StrPath | onnx.ModelProto, output: StrPath | None = None, **optio
 def fix_file(
     source: Source, output: Path, options: Options, digests: bool = True, progress: Progress = str
 ) -> Report:
+    """Run all passes on a loaded model, verify a draft of the result, and only then put it at `output`."""
     refuse_overwriting(output, source.data_files | options.files, "-o")
     progress("folding and rewriting")
     surgery = Surgery(source, options).run(find_roles)

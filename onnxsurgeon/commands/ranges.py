@@ -66,6 +66,7 @@ def resolve(
 
 
 def column_ranges(ranges: Mapping[str, InputRange], schema: InputSchema) -> Iterator[ColumnRange]:
+    """Yield the range of each column, or one range for an input whose columns all have the same."""
     for x in (x for x in schema.taken if x.name in ranges):
         low, high = ranges[x.name].low.tolist(), ranges[x.name].high.tolist()
         if len(set(low)) == len(set(high)) == 1 and len(x.columns) != 1:

@@ -31,6 +31,8 @@ class Fidelity:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How closely some results follow the original's, overall and sample by sample."""
+
     fidelity: Fidelity
     mismatches: dict[int, str]  # for each sample with another label or too large an error, what is wrong
 

@@ -32,7 +32,9 @@ def test_a_tensor_that_cannot_be_negative_spends_no_bit_on_its_sign():
     samples = np.abs(normal(32, 8, 8))
     unsigned = chosen(samples, Channels.ALIKE, (np.array(0.0), np.array(np.inf)))
     signed = chosen(samples, Channels.ALIKE)
-    assert unsigned.zero_point < 8 and unsigned.scale * 2**unsigned.width == signed.scale * 2**signed.width / 2
+    assert (
+        unsigned.zero_point < 8 and unsigned.scale * 2**unsigned.width == signed.scale * 2**signed.width / 2
+    )
 
 
 def test_a_small_channel_gets_a_finer_scale_unless_it_is_often_zero():
