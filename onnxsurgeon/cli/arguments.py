@@ -13,7 +13,12 @@ Model = Annotated[
         metavar="MODEL", help="The model: an ONNX file, or a folder that holds one.", show_default=False
     ),
 ]
-Target = Annotated[str, Option(metavar="ezkl|tract", help="The backend that must accept the model.")]
+Target = Annotated[
+    str,
+    Option(
+        metavar="ezkl|tract", help="The backend that must accept the model. A circuit is always for ezkl."
+    ),
+]
 RuleFiles = Annotated[
     list[Path] | None,
     Option("--rules", metavar="FILE.py", help="Load your own rules from this file. May be repeated."),

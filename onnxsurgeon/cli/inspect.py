@@ -54,7 +54,7 @@ def _show_circuit(found: "CircuitInspection") -> None:
     section("circuit", [found.path])
     section("program", found.program)
     rows = [["part", "template", "logrows", "slots", "secrets", "sends", "links in", "links out"]]
-    for number, part in enumerate(found.parts, 1):
+    for number, part in enumerate(found.parts):
         tensors = [listed(f"%{x}" for x in own) or "-" for own in (part.secrets, part.sends)]
         links = [listed(map(str, own)) or "-" for own in (part.received, part.sent)]
         rows.append([str(number), part.template, str(part.logrows), f"{part.slots:,}", *tensors, *links])

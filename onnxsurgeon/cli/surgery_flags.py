@@ -51,7 +51,13 @@ def _options(
     resize: Annotated[
         bool, Option("--resize", help="Let --shape change a size that the file has baked in.")
     ] = False,
-    exact: Annotated[bool, Option("--exact", help="Use no approximate rule.")] = False,
+    exact: Annotated[
+        bool,
+        Option(
+            "--exact",
+            help="Use no rule that approximates an operator, as GELU's erf form does its tanh form.",
+        ),
+    ] = False,
     simplify: Annotated[
         bool, Option("--simplify", help="Run onnx-simplifier before the rules. Needs the extra `simplify`.")
     ] = False,

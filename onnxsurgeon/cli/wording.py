@@ -34,7 +34,7 @@ def range_lines(ranges: Sequence["ColumnRange"]) -> list[str]:
     """Give the range of each column in a line, up to a limit."""
 
     def text(x: "ColumnRange") -> str:
-        return "no range of its own" if math.isinf(x.high) else f"{x.low:.9g} to {x.high:.9g}"
+        return "any that later steps take" if math.isinf(x.high) else f"{x.low:.9g} to {x.high:.9g}"
 
     more = [f"and {len(ranges) - SHOWN_RANGES:,} more columns"] if len(ranges) > SHOWN_RANGES else []
     return columns((x.name, text(x)) for x in ranges[:SHOWN_RANGES]) + more

@@ -1,6 +1,6 @@
 """`inspect`: what a model is and what `fix` would have to do to it, or what a circuit folder holds."""
 
-import os
+import glob
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +29,8 @@ from onnxsurgeon.surgery.passes import Surgery
 from onnxsurgeon.surgery.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
 from onnxsurgeon.surgery.sizes.conventions import BATCH
 from onnxsurgeon.surgery.target import cost, profile
+
+DIGEST_PATTERN = "[0-9a-f]" * 16  # How the files of a circuit folder are named.
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,14 @@ def inspect(model: StrPath, target: str = EZKL) -> Inspection | CircuitInspectio
     Given a circuit folder instead, list its integer program and its parts.
     """
     path = Path(model)
-    # Other tools also write a circuit.json, which may lie beside a model.
-    if os.path.isfile(path / MANIFEST) and any(path.glob("*.arrays")):  # noqa: PTH113 (never raises)
-        return _inspect_circuit(path)
-    return _inspect_model(load(path), target)
+    folder = path.parent if path.name == MANIFEST else path
+    return _inspect_circuit(folder) if _is_circuit(folder) else _inspect_model(load(path), target)
+
+
+def _is_circuit(path: Path) -> bool:
+    """Tell a circuit folder, even a damaged one, by two kinds of its files. Other tools write a circuit.json too."""
+    kinds = MANIFEST, f"{DIGEST_PATTERN}.arrays", f"{DIGEST_PATTERN}.onnx"
+    return sum(any(glob.iglob(kind, root_dir=path)) for kind in kinds) >= 2  # noqa: PTH207 (never raises)
 
 
 def _inspect_circuit(path: Path) -> CircuitInspection:

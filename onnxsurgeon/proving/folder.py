@@ -112,7 +112,8 @@ class CircuitFolder:
     def open(cls, path: Path) -> Self:
         """Read the folder, and check every file against its digest. Raise `BadInput` if it is missing or damaged."""
         if not (path / MANIFEST).exists():
-            raise BadInput(f"{path} is no circuit folder.", "Make one with `onnxsurgeon compile`.")
+            advice = "Make one with `onnxsurgeon compile`."
+            raise BadInput(f"{path} is no circuit folder: it has no {MANIFEST}.", advice)
         try:
             digest = sha256(path / MANIFEST)
             manifest = read_manifest(path)
@@ -177,6 +178,8 @@ def read_manifest(path: Path) -> Manifest:
     """Read the manifest of the folder at `path`. Raise ValueError if it is damaged."""
     content = (path / MANIFEST).read_bytes()
     version = msgspec.json.decode(content, type=dict[str, Raw]).get("format_version")
+    if version is None:
+        raise ValueError(f"{MANIFEST} gives no format_version")
     if version not in [Raw(b"%d" % known) for known in READABLE_VERSIONS]:
         advice = "Upgrade onnxsurgeon, or compile it again."
         raise BadInput(f"the circuit in {path} was written by another release.", advice)

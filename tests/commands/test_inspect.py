@@ -1,12 +1,14 @@
 """`inspect` on a model, and on a circuit folder."""
 
 import json
+import shutil
 
 import pytest
 from example_models import OPTIONS, path_of
-from helpers import ROOT, cli, model, quick, saved
+from helpers import ROOT, cli, model, quick, refusal, saved
 
 import onnxsurgeon
+from onnxsurgeon import BadInput
 from onnxsurgeon.commands.inspect import inspect
 
 
@@ -53,6 +55,21 @@ def test_inspect_shows_a_circuits_program_and_parts():
     sent, received = ({link for part in found["parts"] for link in part[key]} for key in ("sent", "received"))
     assert sent == received != set()
     assert all(line in text for line in [*found["program"], *(part["template"] for part in found["parts"])])
+
+
+def test_a_circuit_may_be_named_by_its_manifest():
+    circuit = ROOT / "tests/released/0.2.1/one-part/circuit"
+    assert inspect(circuit / "circuit.json") == inspect(circuit)
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [("circuit.json", "has no circuit.json"), ("*.arrays", "is damaged"), ("*.onnx", "is damaged")],
+)
+def test_a_circuit_that_lacks_a_file_is_not_taken_for_a_model(lost, cause, tmp_path):
+    source = ROOT / "tests/released/0.2.1/several-parts/circuit"
+    shutil.copytree(source, tmp_path / "circuit", ignore=shutil.ignore_patterns(lost))
+    assert cause in refusal(BadInput, inspect, tmp_path / "circuit")
 
 
 def test_a_model_beside_another_tools_circuit_file_is_still_inspected(tmp_path):
