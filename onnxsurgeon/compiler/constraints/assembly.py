@@ -62,8 +62,8 @@ class Assembly:
         """Return the tensors' elements in distinct cells that the prover supplies, as a link needs. Others are copied."""
         pieces: list[Array] = []
         for cells in map(self.cells, tensors):
-            is_free = self.gadgets.is_hint(cells) and not np.isin(cells, flat(pieces)).any()
-            pieces.append(cells if is_free else self.gadgets.copy(cells))
+            needs_no_copy = self.gadgets.is_hint(cells) and not np.isin(cells, flat(pieces)).any()
+            pieces.append(cells if needs_no_copy else self.gadgets.copy(cells))
         return flat(pieces)
 
     def finish(

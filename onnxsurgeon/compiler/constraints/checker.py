@@ -147,7 +147,10 @@ class _Analysis:
         return bool((_fits(held) & (exact.high - held.low < FIELD) & (held.high - exact.low < FIELD)).all())
 
     def _bound_operands(self, gate: Gate) -> None:
-        """For d = a - b, bound a by d + b, and b by a - d. A product tells nothing so, as a field can divide anything."""
+        """For d = a - b, bound a by d + b, and b by a - d.
+
+        A small product does not bound its factors, since in a field every division succeeds.
+        """
         if gate.kind == "sub":
             a, b = gate.operands
             d = self._of(gate.cells)

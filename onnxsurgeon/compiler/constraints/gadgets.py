@@ -297,11 +297,13 @@ class Gadgets(GateWriter):
         for table, index in (gate.operands for gate in self.gates if gate.kind == "lookup"):
             shown[index] = np.minimum(shown[index], len(table))
 
+        # A count of 1 means that the cell is 0. Published cells, and those that a lookup shows, need nothing more.
         has_lookups = (shown != unchecked).any() or ((needed > 1) & (needed != unchecked)).any()
         zeros = np.flatnonzero(needed == 1)
         zeros = zeros if len(zeros) < min(room, FEW_ZEROS if has_lookups else MOST_ZEROS) else zeros[:0]
         needed[shown <= needed] = needed[zeros] = unchecked
 
+        # Every other cell is looked up once, for its smallest count.
         indices: dict[int, list[Array]] = defaultdict(list)  # by the length of their table
         short: list[tuple[Array, int]] = []
         for cells, count in self._ranges:

@@ -41,7 +41,8 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
         cells_by_sender = Counter[Partition]()
         for x in {*partition.received, *needed}:
             cells_by_sender[homes[x]] += cell_count(x) if homes[x] is not partition else 0
-        sending = (model.sending(x) for x in (*partition.computed, *made) if unread[x] > (x in needed))
+        # A tensor may have to be sent if it has readers left, other than this work.
+        sending = (model.sending(x) for x in (*partition.computed, *made) if unread[x] > int(x in needed))
         return sum(sending, ResourceEstimate(links=sum(map(model.columns, cells_by_sender.values()))))
 
     def with_room(work: ResourceEstimate, needed: Sequence[Tensor], made: Sequence[Tensor]) -> Partition:

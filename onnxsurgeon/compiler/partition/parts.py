@@ -21,7 +21,8 @@ from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor
 from onnxsurgeon.compiler.partition.assignment import Partition
 
 LOGROWS = range(10, limits.LOGROWS + 1)  # The sizes that a part can have.
-# A column has one salt for each proof that opens it, and these. Its commitment uses up one of them.
+# Each proof that opens a column reveals one linear equation in its cells, and so needs one salt. A column has this
+# many more: one for the equation that its commitment gives, and two to spare.
 SPARE_SALTS = 3
 
 

@@ -110,12 +110,12 @@ class _Lowering:
         widest = widths.EXACT_RESULT_OVER_DECADES if spans_decades else widths.EXACT_RESULT
         forms: list[Operand] = [self._at_hand if is_product else self._exact, self._requantized]
         forms += [functools.partial(self._cut, bits=bits) for bits in widths.CUT_OPERANDS]
+        last_resorts = forms[3:]  # These lose so much that any result which fits the integers is taken.
         found = []
         for operand in forms:
             with suppress(TooWide):
                 found.append(self._lowered(node, operand))
-                # The last forms lose so much that they serve only a result which would not fit at all.
-                if found[-1].integers.width <= widest or operand in forms[-3:]:
+                if found[-1].integers.width <= widest or operand in last_resorts:
                     break
         if found:
             return min(found, key=lambda y: y.integers.width)
@@ -166,7 +166,8 @@ class _Lowering:
             bias, y = np.zeros(()), result(node)
         rows = arithmetic.reshape(operand(x), (-1, shape(x)[-1]))
         addend = np.broadcast_to(bias, shape(y)).reshape(-1, shape(y)[-1])
-        # A table may read the product itself and take the constants in. The product then says what is needed.
+        # A table may read the product before the bias, and add that itself. The bits that the table needs are then
+        # recorded for the product, and not for the sum.
         target = self._parameters(y, Channels.EACH, read_as=None if y in self._plan.needed else result(node))
         if target.scale.ndim > 1:
             target = _shared_by_rows(target, shape(y))
@@ -236,7 +237,10 @@ class _Lowering:
         return self._arithmetic.requantize(x, target.coarser(max(target.width - bits, 0)), exact_scale=True)
 
     def _unlike(self, value: Value) -> UnlikeChannels | None:
-        """Its channels of unlike size, if an input or an output has such. Elsewhere a small channel may wake up."""
+        """The value's channels of steadily unlike size, in a model whose input or output has such channels.
+
+        In any other model, a channel that was small in calibration may be large on unseen inputs.
+        """
         return self._seen[value].unlike_channels() if self._plan.has_unlike_channels else None
 
     def _input_parameters(self, value: Value) -> QuantizationParameters:
