@@ -48,10 +48,11 @@ def test_example_models(name, tmp_path):
     assert 0 < done.fidelity.error < 0.02
 
 
-def test_the_interpreter_equals_ezkls_witness_on_random_graphs():
-    found = {seed: random_circuits.judge(seed) for seed in range(40)}
+@pytest.mark.parametrize("first", [0, pytest.param(20, marks=pytest.mark.slow)])
+def test_the_interpreter_equals_ezkls_witness_on_random_graphs(first):
+    found = {seed: random_circuits.judge(seed) for seed in range(first, first + 20)}
     assert {seed: seen for seed, (outcome, seen) in found.items() if outcome == random_circuits.FAULT} == {}
-    assert sum(outcome == random_circuits.RIGHT for outcome, _ in found.values()) >= 30
+    assert sum(outcome == random_circuits.RIGHT for outcome, _ in found.values()) >= 15
 
 
 def test_whole_numbers_and_their_comparisons_are_exact():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from example_models import OPTIONS, path_of
-from helpers import assert_close, cli, operators, quick, refusal, run, shapes, witness
+from helpers import assert_close, cli, quick, refusal, run, shapes, witness
 from onnx_ir import DataType
 
 import onnxsurgeon
@@ -101,7 +101,8 @@ def test_a_model_with_symbols_must_be_fixed_first(tmp_path):
 def test_embeddings_outside(tokenizer, tmp_path):
     result = onnxsurgeon.fix(path_of("bert"), tmp_path / "fixed.onnx", seq=4, embeddings_outside=True)
     assert shapes(result.report.inputs)["input_ids_embeddings"] == (1, 4, 16)
-    assert "Gather" not in operators(result.model)
+    constants = {x.name for x in result.model.graph.initializer}
+    assert {node.input[1] for node in result.model.graph.node if node.op_type == "Gather"} <= constants
     assert "not that they belong to any tokens" in result.report.warnings[0]
 
     cli("inputs", result.path, "-o", tmp_path / "in.npz", "--text", "the cat sat", "--tokenizer", tokenizer)

@@ -77,10 +77,8 @@ def test_through_verify_and_again(tmp_path):
     assert "ezkl verifies out/proof.json" in done.stdout
     assert "for trying things out" in done.stderr
     assert "Freivalds" not in done.stderr
-    assert (
-        "this model, weights included, gives these public outputs for some input that stays secret"
-        in done.stdout
-    )
+    claim = "this model, weights included, gives these public outputs for some input that is not shown"
+    assert f"{claim}, though a guess of it can be tested" in " ".join(done.stdout.split())
     for secret in ("input.json", "input.flags", "witness.json"):
         assert stat.S_IMODE((out / secret).stat().st_mode) == 0o600
 

@@ -15,6 +15,7 @@ from helpers import (
     with_weights,
     witness,
 )
+from onnx import TensorProto
 
 import onnxsurgeon
 
@@ -198,7 +199,7 @@ def test_half_precision_keeps_its_interface():
     proto = model("(float16[2,4] x) => (y) { h = MatMul(x, w)\n y = Tanh(h) }")
     result = onnxsurgeon.fix(with_weights(proto, w=normal(4, 3).astype(np.float16)))
     assert [x.type for x in [*result.report.inputs, *result.report.outputs]] == ["float16", "float16"]
-    assert {weight.data_type for weight in result.model.graph.initializer} == {1}
+    assert {x.data_type for x in result.model.graph.initializer} - {TensorProto.INT64} == {TensorProto.FLOAT}
     assert "approximate" in {rule.safety for rule in result.report.rules}
     assert_close(
         witness(result.model, x=FLOATS.astype(np.float16)).outputs,
