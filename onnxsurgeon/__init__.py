@@ -19,6 +19,7 @@ from onnxsurgeon.errors import BadInput, CannotFix, Rejected, SurgeonError
 if TYPE_CHECKING:
     from onnxsurgeon.commands.check import check
     from onnxsurgeon.commands.circuit import Circuit, load
+    from onnxsurgeon.commands.commit import commit
     from onnxsurgeon.commands.compile import compile
     from onnxsurgeon.commands.ezkl.tune import tune
     from onnxsurgeon.commands.fix import Result, fix
@@ -37,6 +38,7 @@ __all__ = [
     "SurgeonError",
     "__version__",
     "check",
+    "commit",
     "compile",
     "fix",
     "inspect",
@@ -47,7 +49,7 @@ __all__ = [
 
 # Importing onnx takes a second, which --help, a verifier and the backends' child processes should not pay.
 _LAZY = {
-    **{name: f"commands.{name}" for name in ("check", "compile", "fix", "inspect")},
+    **{name: f"commands.{name}" for name in ("check", "commit", "compile", "fix", "inspect")},
     "tune": "commands.ezkl.tune",
     "Circuit": "commands.circuit",
     "Report": "report",

@@ -54,3 +54,6 @@ class Encoding:
             return np.asarray(integers, kind)
         with np.errstate(over="ignore"):
             return np.asarray((integers - self.zero) * self.scale, kind)
+
+
+WHOLE_NUMBERS = Encoding(np.array(1.0), np.array(0))

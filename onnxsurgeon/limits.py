@@ -19,6 +19,7 @@ NESTING = 24  # of subgraphs, and of function calls
 EXPRESSION_CHARACTERS = 512
 
 PROOF_BYTES = 256 * 10**6  # of a proof, and of a verifier's key
+CONTEXT_CHARACTERS = 4096
 PARTS = 100_000
 PUBLIC_ELEMENTS = 2**24  # of a circuit's outputs and public inputs together
 LOGROWS = 26

@@ -80,6 +80,20 @@ class Options:
         return {*self.rules, *filter(None, [self.data])}
 
     @property
+    def flags(self) -> list[str]:
+        """The words of a command line that differ from the defaults, but for those that name data."""
+        words: list[str] = []
+        for option in (x for x in fields(self) if x.name not in ("data", "tokenizer", "label", "verify")):
+            flag, value = f"--{option.name.replace('_', '-')}", getattr(self, option.name)
+            if isinstance(value, Mapping):
+                joiner = "x" if option.name == "shape" else ","
+                texts = [f"{name}={joiner.join(map(str, _listed(own)))}" for name, own in value.items()]
+            else:
+                texts = [] if value == option.default else list(map(str, _listed(value)))
+            words += [flag] if value is True else [word for text in texts for word in (flag, text)]
+        return words
+
+    @property
     def size_flags(self) -> dict[str, int]:
         flags = {
             "--batch": self.batch,
@@ -100,6 +114,15 @@ class Budget:
     @classmethod
     def of(cls, tolerance: float, memory: int | str) -> Self:
         return cls(share(tolerance), _bytes(memory))
+
+    @property
+    def flags(self) -> list[str]:
+        """The same as words of a command line."""
+        return ["--tolerance", str(self.tolerance), "--memory", f"{self.memory}B"]
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
 
 
 def share(tolerance: float) -> float:

@@ -12,6 +12,7 @@ import onnxsurgeon
 from onnxsurgeon.cli import (
     check,
     circuit,
+    commit,
     compile,
     fix,
     inputs,
@@ -64,6 +65,7 @@ app.command()(fix.fix)
 app.command()(compile.compile)
 app.command()(circuit.run)
 app.command()(circuit.setup)
+app.command()(commit.commit)
 app.command()(circuit.prove)
 app.command()(verify.verify)
 app.command()(solidity.solidity)

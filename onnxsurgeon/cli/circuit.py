@@ -137,6 +137,14 @@ def prove(
             help="Also write the proof in hex, as a call of the contract that `solidity` writes.",
         ),
     ] = None,
+    context: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="Make the proof hold for this text alone, such as a request's number."),
+    ] = None,
+    opening: Annotated[
+        Path | None,
+        Option(metavar="OPENING.json", help="The opening that `commit` wrote for this record."),
+    ] = None,
     allow_mismatch: Annotated[
         bool,
         Option(
@@ -165,6 +173,8 @@ def prove(
             tokenizer=tokenizer,
             cluster=cluster,
             calldata=calldata,
+            context=context,
+            opening=opening,
             allow_mismatch=allow_mismatch,
             watcher=watcher,
         )

@@ -47,6 +47,20 @@ def compile(
             help="Accept exactly this range of numbers in a column or an input. May be repeated.",
         ),
     ] = None,
+    reveal: Annotated[
+        list[str] | None,
+        Option(
+            metavar="WHAT",
+            help='Show only `label`, or only a comparison such as "probabilities[decline] < 0.25". May be repeated.',
+        ),
+    ] = None,
+    public: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Show this input or column in each proof. May be repeated."),
+    ] = None,
+    commit: Annotated[
+        bool, Option("--commit", help="Have each proof show a commitment to its input, which `commit` makes.")
+    ] = False,
     chosen: Chosen,
 ) -> None:
     """Turn a model into exact integer circuits for ezkl, with ranges and scales from your data.
@@ -57,19 +71,21 @@ def compile(
       onnxsurgeon compile bert.onnx -o circuit --seq 16 --data texts.txt --tokenizer tokenizer.json
     """
     from onnxsurgeon.commands.compile import Compilation
+    from onnxsurgeon.commands.disclosure import Wishes
     from onnxsurgeon.model.data.columns import labelled
     from onnxsurgeon.model.files.load import load
 
     budget = Budget.of(tolerance, memory)
     wanted_ranges = flags.ranges(ranges or [])
+    wishes = Wishes(reveal or [], public or [], public_input, commit)
     with progress() as step:
         source = load(model)
         compilation = Compilation.start(
-            source, chosen(source.output_names), labelled(data, label), tokenizer, step
+            source, chosen(source.output_names), wishes, labelled(data, label), tokenizer, step
         )
-        circuit = compilation.run(output, budget, public_input, wanted_ranges)
+        circuit = compilation.run(output, budget, wanted_ranges)
     say(f"wrote {output}", "bold green")
-    _show(circuit, public_input)
+    _show(circuit)
     text = [*(["--tokenizer", tokenizer] if tokenizer else []), *(["--label", label] if label else [])]
     trial = command(["onnxsurgeon", "run", output, "--data", "FILE", *text, "--against", model])
     section(
@@ -79,19 +95,21 @@ def compile(
         warn(warning)
 
 
-def _show(circuit: "Compiled", public_input: bool) -> None:
+def _show(circuit: "Compiled") -> None:
     summary = circuit.summary
     ahead = circuit.forecast
     inputs = [
         Tensor(x.name, "string" if x.names else x.type.name.lower(), list(x.shape)) for x in circuit.inputs
     ]
-    section("inputs", [f"{line}  {'public' if public_input else 'secret'}" for line in tensor_lines(inputs)])
+    section("inputs", tensor_lines(inputs))
+    section("public", filter(None, [listed((x.name for x in circuit.public_inputs), 32)]))
     section(
         "outputs",
         tensor_lines(
             [Tensor(y.name, "string" if y.names else y.type, list(y.shape)) for y in circuit.outputs]
         ),
     )
+    section("claim", circuit.claim)
     section("columns", [f"{x.name}: {listed(x.columns)}" for x in circuit.inputs if len(x.columns) > 1])
     section("classes", [f"{y.name}: {listed(y.labels)}" for y in circuit.outputs if y.labels])
     section("ranges", range_lines(summary.ranges))

@@ -40,14 +40,14 @@ def columns(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def print_json(content: Mapping[str, Any]) -> None:
-    """Print the content with its format version. JSON has no infinity, so that becomes null."""
+    """Print the content with its format version. JSON has no infinity and no NaN, so those become null."""
 
     def finite(item: Any) -> Any:
         if isinstance(item, dict):
             return {key: finite(value) for key, value in item.items()}
         if isinstance(item, list):
             return list(map(finite, item))
-        return None if item in (math.inf, -math.inf) else item
+        return None if isinstance(item, float) and not math.isfinite(item) else item
 
     print(json.dumps(finite({"format_version": FORMAT_VERSION, **content}), indent=2))
 

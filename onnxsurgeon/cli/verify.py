@@ -1,17 +1,13 @@
 """The `verify` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from onnxsurgeon.cli.arguments import Json
 from onnxsurgeon.cli.terminal import print_json, progress, say, section, warn
 from onnxsurgeon.cli.wording import value_lines
-from onnxsurgeon.errors import listed
-
-if TYPE_CHECKING:
-    from onnxsurgeon.proving.formats import Key
 
 
 def verify(
@@ -23,6 +19,12 @@ def verify(
         bool,
         Option("--trial-srs", help="Accept a key from a trial SRS, although its maker can forge proofs."),
     ] = False,
+    context: Annotated[
+        str | None, Option(metavar="TEXT", help="Reject the proof unless it was made for this context.")
+    ] = None,
+    commitment: Annotated[
+        str | None, Option(metavar="HEX", help="Reject the proof unless it shows this commitment.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check a proof, and print what it shows. The exit code is 1 if the proof is rejected.
@@ -31,11 +33,13 @@ def verify(
     Examples:
       onnxsurgeon verify proof.json --key verifier.key
     """
+    from onnxsurgeon.proving.claim import claim
     from onnxsurgeon.proving.verifier import verify
 
     with progress() as step:
         step("verifying")
-        shown = verify(proof, key, trial_srs)
+        shown = verify(proof, key, trial_srs, context=context, commitment=commitment)
+    ties = {"context": shown.context, "commitment": shown.commitment}
     if as_json:
         values = {"outputs": shown} | ({"inputs": shown.inputs} if shown.inputs else {})
         listed_values = {
@@ -44,24 +48,20 @@ def verify(
         print_json(
             {
                 "model": shown.model,
-                "claim": _claim(shown.key),
+                "claim": " ".join(claim(shown.key)),
                 "srs": shown.key.srs,
                 **listed_values,
                 "labels": shown.labels,
+                **{name: text for name, text in ties.items() if text},
             }
         )
     else:
         say("the proof is valid", "bold green")
         section("model", [shown.model])
-        section("claim", [_claim(shown.key)])
+        section("claim", claim(shown.key))
+        section("context", filter(None, [shown.context]))
+        section("record", [f"commitment {shown.commitment}"] if shown.commitment else [])
         section("inputs", value_lines(shown.key.public_inputs, shown.inputs, {}, digits=17))
         section("outputs", value_lines(shown.key.outputs, shown, shown.labels))
     if shown.key.srs == "trial":
         warn("the key is from a trial SRS, whose maker can forge proofs")
-
-
-def _claim(key: "Key") -> str:
-    given = "these inputs" if key.public_inputs else "a secret input that the prover knows"
-    rows = listed(key.embeddings_outside)
-    unproved = rows and f"; nothing shows that the rows of {rows} belong to any tokens"
-    return f"The model with this digest gives exactly these outputs for {given}{unproved}."

@@ -83,15 +83,22 @@ def value_lines(
     """Give the first values of each tensor in a line, with its labels and winners."""
 
     def text(port: "Port") -> str:
-        items = [
-            f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in values[port.name].ravel().tolist()
-        ]
+        items = [_value_text(x, port, digits) for x in values[port.name].ravel()]
         if len(port.labels) == len(items) > 1:
             items = [f"{label}: {item}" for label, item in zip(port.labels, items)]
         won = f" -> {listed(map(str, winners[port.name]), SHOWN_VALUES)}" if port.name in winners else ""
         return listed(items, SHOWN_VALUES) + won
 
     return columns((port.name, shape_text(port.shape), text(port)) for port in ports)
+
+
+def _value_text(x: Any, port: "Port", digits: int) -> str:
+    """A float that is shown exactly gets the fewest digits that tell it from its neighbours."""
+    if not port.type.startswith("float"):
+        return str(x)
+    if port.ordered:
+        return "missing" if math.isnan(x) else str(x).removesuffix(".0")
+    return f"{x:.{digits}g}"
 
 
 def accuracy_text(found: "Accuracy") -> str:

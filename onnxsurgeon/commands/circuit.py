@@ -14,6 +14,7 @@ import onnx
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import comparison, ranges
+from onnxsurgeon.commands.commit import checked_opening
 from onnxsurgeon.commands.results import Accuracy, accuracy, write_csv
 from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.constraints.noise import noise_reads_secrets
@@ -28,10 +29,13 @@ from onnxsurgeon.proving import ports
 from onnxsurgeon.proving import srs as reference_string
 from onnxsurgeon.proving.calldata import encoded as as_calldata
 from onnxsurgeon.proving.checkpoint import Checkpoint
+from onnxsurgeon.proving.claim import sentences
+from onnxsurgeon.proving.commitments import require_context
 from onnxsurgeon.proving.folder import KEY, CircuitFolder
 from onnxsurgeon.proving.forecast import Forecast, forecast
+from onnxsurgeon.proving.formats import Source
 from onnxsurgeon.proving.one_part import require_one_part
-from onnxsurgeon.proving.prover import Prover
+from onnxsurgeon.proving.prover import Binding, Prover
 from onnxsurgeon.proving.solidity import Contracts, contracts
 from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
 
@@ -85,7 +89,15 @@ class Circuit:
         self.key_path = folder.path / KEY
         self.inputs = folder.schema.taken
         self.outputs = folder.manifest.outputs
+        self.public_inputs = folder.manifest.public_inputs
         self.warnings: list[str] = []  # those of the last call
+
+    @property
+    def claim(self) -> list[str]:
+        """What its proofs show and what they keep secret, as sentences."""
+        return sentences(
+            self._folder.manifest.terms, self.public_inputs, [x.input for x in self._schema.lookups]
+        )
 
     @property
     def forecast(self) -> Forecast:
@@ -176,6 +188,8 @@ class Circuit:
         tokenizer: StrPath | None = None,
         cluster: str | None = None,
         calldata: StrPath | None = None,
+        context: str | None = None,
+        opening: Source | None = None,
         allow_mismatch: bool = False,
         watcher: Watcher | None = None,
     ) -> dict[str, Any]:
@@ -183,18 +197,26 @@ class Circuit:
 
         With `output` the proof is written too, and a call that was interrupted resumes.
 
-        `calldata` names a file for the same proof as a call of the contract that `solidity` writes. A result with
+        The proof holds for its `context` alone. A circuit that commits to its input needs the `opening` that `commit`
+        made. `calldata` names a file for the same proof as a call of the contract that `solidity` writes. A result with
         another label than the original's, or beyond the tolerance, is refused unless `allow_mismatch` is true.
         """
         require_extra("ezkl", "ezkl")
         prover = self._prover
         path = Path(output) if output else None
+        used = (
+            files_of(data)
+            | self._folder.files
+            | ({Path(opening)} if isinstance(opening, str | Path) else set())
+        )
         if calldata:
             require_one_part(self._folder)
-            used = files_of(data) | self._folder.files | {Path(x) for x in (output, tokenizer) if x}
-            refuse_overwriting(Path(calldata), used, "--calldata")
+            refuse_overwriting(
+                Path(calldata), used | {Path(x) for x in (output, tokenizer) if x}, "--calldata"
+            )
             require_place(Path(calldata))
         given = chosen(self._read(data, tokenizer), sample)
+        binding = self._binding(given, context, opening)
         (trace,) = self._traces([given], prover.needed_tensors)
         for refusal in self._refusals([given], [trace]).values():
             raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
@@ -205,16 +227,18 @@ class Circuit:
         checkpoint = Checkpoint()
         with ExitStack() as stack:
             if path:
-                refuse_overwriting(path, files_of(data) | self._folder.files, "-o")
+                refuse_overwriting(path, used, "-o")
                 require_place(path)
             workers = prover.workers(cluster, stack)
             if path and len(key.parts) > 1:
                 secrets = flat([trace.values[x] for x in self._folder.program.inputs])
-                checkpoint.keep_beside(path, key.digest.encode() + secrets.tobytes(), stack)
+                checkpoint.keep_beside(path, key.digest.encode() + binding.subject + secrets.tobytes(), stack)
             new_keys = [] if cluster else prover.templates_without_keys(srs)
             ahead = forecast(self._folder, workers.count, new_keys, done=checkpoint.parts).fitting(self.path)
-            _follow(prover.prove(trace, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher)
-            proof = prover.assemble(key, checkpoint, self._published(trace))
+            _follow(
+                prover.prove(trace, binding, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher
+            )
+            proof = prover.assemble(key, checkpoint, binding, self._published(trace))
             content = msgspec.json.encode(proof)
             if path:
                 with staged(path) as draft:
@@ -233,6 +257,13 @@ class Circuit:
         written.write(Path(folder))
         self.warnings = written.warnings
         return written
+
+    def _binding(self, sample: Tensors, context: str | None, opening: Source | None) -> Binding:
+        require_context(context)
+        if (terms := self._folder.manifest.terms) is None and context is not None:
+            message = "this folder is from an earlier release, whose proofs have no context."
+            raise BadInput(message, "Compile the model again.")
+        return Binding(context, checked_opening(opening, terms.record if terms else None, sample))
 
     def _read(self, data: Data, tokenizer: StrPath | None) -> list[Tensors]:
         samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, lenient=True)

@@ -8,13 +8,14 @@ import onnx
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, listed
 from onnxsurgeon.model.analysis.roles import Input
-from onnxsurgeon.model.data.samples import sample
+from onnxsurgeon.model.data.samples import is_finite, sample
 from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.load import Source, load, path_of
 from onnxsurgeon.options import StrPath
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.reveals import Reveal
 from onnxsurgeon.surgery.checks.fidelity import Answers, Comparison
 from onnxsurgeon.surgery.checks.original import DoesNotRun, Original
 from onnxsurgeon.surgery.checks.reference import Reference
@@ -41,7 +42,7 @@ def answers_of(
     """The answers of an export, or of a fixed model, from which the circuit could have been compiled."""
     schema = folder.schema
     with scratch_folder() as scratch:
-        source, names = load(path_of(model, scratch)), [y.name for y in folder.manifest.outputs]
+        source, names = load(path_of(model, scratch)), _sources(folder)
         theirs = {value.name for value in source.inputs}
         given = schema.inputs_among(theirs)
         ours = [*(x.name for x in given), *names]
@@ -72,6 +73,26 @@ def _answers(
 ) -> Answers:
     """`others` has a value for each of the model's inputs, for those that the circuit does not take."""
     with scratch_folder() as scratch:
-        original = Original(source, [y.name for y in folder.manifest.outputs], scratch)
+        original = Original(source, _sources(folder), scratch)
         reference = Reference(original, inputs, [], folder.schema.last_token)
-        return Answers.of(reference, {at: folder.schema.for_original(x, others) for at, x in samples.items()})
+        whole = Answers.of(
+            reference, {at: folder.schema.for_original(x, others) for at, x in samples.items()}
+        )
+    return _revealed(whole, folder.reveals) if folder.reveals else whole
+
+
+def _sources(folder: CircuitFolder) -> list[str]:
+    """The names of the model's outputs from which the circuit's come."""
+    return list(dict.fromkeys(x.output for x in folder.reveals)) or [y.name for y in folder.manifest.outputs]
+
+
+def _revealed(answers: Answers, reveals: Sequence[Reveal]) -> Answers:
+    """Return what these reveal of a model's answers. An answer with NaN or infinity reveals nothing."""
+    finite = {at: found for at, found in answers.expected.items() if is_finite(found)}
+    expected = {at: {x.name: x.of(found[x.output]) for x in reveals} for at, found in finite.items()}
+    ignored = {
+        at: {x.name: x.ignored(marks[x.output], found[x.output]) for x in reveals if x.output in marks}
+        for at, found in finite.items()
+        for marks in [answers.ignored[at]]
+    }
+    return Answers(expected, ignored, [*answers.failed, *(answers.expected.keys() - finite.keys())])

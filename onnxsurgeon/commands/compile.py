@@ -1,11 +1,12 @@
 """`compile`: make the model static, calibrate, find the cheapest exact circuit, check it, and write it."""
 
 import functools
+import hashlib
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -17,8 +18,12 @@ from onnxsurgeon import limits
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
+from onnxsurgeon.commands.commit import record_key
+from onnxsurgeon.commands.disclosure import Wishes, hides_input, model_outputs, revealed_port
+from onnxsurgeon.compiler.ir.program import compact
 from onnxsurgeon.compiler.quantize.accuracy import Examiner
 from onnxsurgeon.compiler.quantize.calibration import Calibration, calibrate, observe
+from onnxsurgeon.compiler.quantize.disclosure import Disclosure, encoding_of, fields
 from onnxsurgeon.compiler.quantize.input_ranges import InputColumns, Stated
 from onnxsurgeon.compiler.quantize.preparation import Prepared, prepare
 from onnxsurgeon.compiler.quantize.search import Design, best_design
@@ -26,18 +31,18 @@ from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
 from onnxsurgeon.model.data import embeddings
 from onnxsurgeon.model.data.columns import labelled
 from onnxsurgeon.model.data.datasets import Data
-from onnxsurgeon.model.data.labels import class_names
 from onnxsurgeon.model.data.samples import sample
 from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files import notes
 from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.load import Source, load, path_of
+from onnxsurgeon.model.files.save import sha256
 from onnxsurgeon.model.graph.values import dtype, is_float, size
 from onnxsurgeon.options import ENOUGH_SAMPLES, Budget, Options, Progress, StrPath
 from onnxsurgeon.proving import ports, writing
 from onnxsurgeon.proving.equivalence import require_equivalent
-from onnxsurgeon.proving.formats import ElementType, Port
+from onnxsurgeon.proving.formats import ElementType, Port, Terms
 from onnxsurgeon.surgery.account import interface_changes
 from onnxsurgeon.surgery.checks.compare import TOLERANCE
 from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
@@ -87,29 +92,37 @@ def compile(
     memory: int | str = Budget.memory,
     public_input: bool = False,
     range: Mapping[str, Sequence[float]] | None = None,
+    reveal: str | Sequence[str] = (),
+    public: str | Sequence[str] = (),
+    commit: bool = False,
+    public_weights: bool = False,
     **options: Any,
 ) -> Compiled:
     """Turn a model into exact integer circuits, calibrated on `data`. The other options are those of `fix`.
 
     `range` holds the least and the largest number to accept, by the name of a column or of an input.
-    Without `output`, the circuit's folder lasts as long as the object that is returned.
+    `reveal` shows only a label or comparisons, `public` shows single inputs or columns, and `commit` has each proof
+    show a commitment to its input. Without `output`, the circuit's folder lasts as long as the object that is returned.
     """
     if data is None:
         raise BadInput("compile needs samples to choose its ranges from.", "Give some as data=.")
     chosen = Options.from_keywords(options)
     budget = Budget.of(tolerance, memory)
+    reveal, public = ([x] if isinstance(x, str) else list(x) for x in (reveal, public))
+    wishes = Wishes(reveal, public, public_input, commit, public_weights)
     with scratch_folder() as scratch:
         compilation = Compilation.start(
             load(path_of(model, scratch)),
             chosen,
+            wishes,
             labelled(data, label),
             str(tokenizer) if tokenizer else None,
         )
         if output is not None:
-            return compilation.run(Path(output), budget, public_input, range or {})
+            return compilation.run(Path(output), budget, range or {})
         folder = Path(tempfile.mkdtemp(prefix="onnxsurgeon-"))
         removal = weakref.finalize(compilation, shutil.rmtree, folder, ignore_errors=True)
-        circuit = compilation.run(folder, budget, public_input, range or {})
+        circuit = compilation.run(folder, budget, range or {})
         removal.detach()
         weakref.finalize(circuit, shutil.rmtree, folder, ignore_errors=True)
         return circuit
@@ -121,12 +134,16 @@ class Compilation:
     def __init__(
         self,
         prepared: Prepared,
+        flags: list[str],
+        disclosure: Disclosure,
         schema: InputSchema,
         samples: list[Tensors],
         remarks: list[str],
         progress: Progress,
     ) -> None:
         self._prepared = prepared
+        self._flags = flags
+        self._disclosure = disclosure
         self._surgery = prepared.surgery
         self._model = prepared.surgery.model
         self._schema = schema
@@ -136,23 +153,33 @@ class Compilation:
 
     @classmethod
     def start(
-        cls, source: Source, options: Options, data: Data, tokenizer: str | None, progress: Progress = str
+        cls,
+        source: Source,
+        options: Options,
+        wishes: Wishes,
+        data: Data,
+        tokenizer: str | None,
+        progress: Progress = str,
     ) -> Self:
         """Make the model static, and read the samples."""
         if options.target != EZKL:
             raise BadInput("`compile` makes circuits only for ezkl.", "Leave out --target.")
         progress("folding and rewriting")
-        prepared = prepare(source, options)
+        prepared = prepare(source, options, wishes.narrowed)
         schema = _schema(prepared.surgery)
         samples, remarks = schema.read(data, tokenizer)
-        return cls(prepared, schema if tokenizer else schema.remembering(data), samples, remarks, progress)
+        schema = schema if tokenizer else schema.remembering(data)
+        disclosure = wishes.disclosure(prepared.surgery, schema)
+        return cls(prepared, [*options.flags, *wishes.flags], disclosure, schema, samples, remarks, progress)
 
-    def run(
-        self, output: Path, budget: Budget, public_input: bool, wanted_ranges: Mapping[str, Sequence[float]]
-    ) -> Compiled:
+    def run(self, output: Path, budget: Budget, wanted_ranges: Mapping[str, Sequence[float]]) -> Compiled:
         """Calibrate, search for the cheapest circuit within the budget, compare it with the original, and write it."""
         writing.require_writable(output)
-        _require_publishable(self._model.outputs | (self._model.inputs if public_input else {}))
+        shown = self._disclosure
+        public = {
+            name: x for name, x in self._model.inputs.items() if shown.public_input or name in shown.as_given
+        }
+        _require_publishable(self._model.outputs | public)
         feeds = list(map(self._schema.feeds, self._samples))
         observed = observe(self._model, feeds, self._schema.lookups)
         stated = self._stated(wanted_ranges, observed)
@@ -161,19 +188,23 @@ class Compilation:
             calibration = calibrate(self._prepared, feeds, self._schema.lookups, observed, stated, scratch)
             answers = self._answers(scratch)
             examiner = Examiner.of(calibration, answers, budget.tolerance)
-            design = best_design(examiner, budget.memory, public_input, self._progress)
+            design = best_design(examiner, budget.memory, shown, self._progress)
         outputs = self._outputs(design)
-        inputs = self._inputs(design) if public_input else []
+        by_name = {y.name: y for y in outputs}
         tolerance = self._tolerance(examiner.tolerance)
         fidelity = _checked_fidelity(answers, design, outputs, tolerance)
         contents = writing.Contents(
             design.plan,
             self._schema,
-            outputs,
-            inputs,
+            [revealed_port(x, by_name[x.output]) for x in shown.reveals] or outputs,
+            self._inputs(design) if shown.public_input else self._selections(design),
             design.lowered.ranges,
             original_at_its_sizes(self._surgery),
             tolerance,
+            self._terms(design),
+            sha256(self._surgery.source.path),
+            [*self._flags, *budget.flags, *_range_flags(wanted_ranges)],
+            _key_seed(self._surgery.source, feeds),
         )
         tried = [list(x.feeds.values()) for x in (*calibration.samples, *calibration.probes)]
         is_as_measured = functools.partial(require_equivalent, design.lowered.program, inputs=tried)
@@ -227,17 +258,32 @@ class Compilation:
         )
 
     def _outputs(self, design: Design) -> list[Port]:
-        names = class_names(self._surgery.source.path)
-        lowered = design.lowered
-        found = [
-            ports.port(name, dtype(value).numpy(), y.shape, encoding)
-            for (name, value), y, encoding in zip(
-                self._model.outputs.items(), lowered.program.outputs, lowered.encodings
-            )
-        ]
-        label_map = self._schema.label_map
-        classes = {x.name: names for x in ports.scored(found)} | label_map.classes
-        return [ports.described(x, classes.get(x.name, []), label_map.strings.get(x.name, [])) for x in found]
+        """Describe the model's own outputs, whether or not proofs show them."""
+        found = []
+        for y in model_outputs(self._surgery):
+            integers, encoding = design.lowered.results[y.name]
+            port = ports.port(y.name, np.dtype(y.type), integers.shape, encoding)
+            found.append(ports.described(port, y.labels, y.names))
+        return found
+
+    def _terms(self, design: Design) -> Terms:
+        shown = self._disclosure
+        committed = fields(shown.committed, dict(zip(self._model.inputs, design.lowered.program.inputs)))
+        record = record_key(committed, bool(self._schema.last_token)) if committed else None
+        return Terms(hides_input(shown, self._schema), list(shown.reveals), record, shown.public_weights)
+
+    def _selections(self, design: Design) -> list[Port]:
+        """Describe what each --public shows."""
+        entered, found = dict(zip(self._model.inputs, design.lowered.program.inputs)), []
+        for selection in self._disclosure.public:
+            x, encoding = selection.input, encoding_of(entered[selection.input.name])
+            scale, zero = (compact(selection.of(own)) for own in (encoding.scale, encoding.zero))
+            kind = np.dtype(float) if x.type.is_floating_point() else x.type.numpy()
+            dims = selection.of(np.zeros(())).shape
+            port = ports.port(selection.name, kind, dims, replace(encoding, scale=scale, zero=zero))
+            columns = x.columns if selection.column is None and len(x.columns) > 1 else []
+            found.append(ports.described(port, columns, [*x.names, UNKNOWN] if x.names else []))
+        return found
 
     def _inputs(self, design: Design) -> list[Port]:
         """Describe the public inputs. Floats are doubles, since a shorter type could print two different inputs
@@ -297,6 +343,24 @@ def _checked_fidelity(
             "`onnxsurgeon fix` with the same --data names the rule to blame.",
         )
     return answers.compare(results, [y.name for y in ports.scored(outputs)], tolerance).fidelity
+
+
+def _key_seed(source: Source, samples: Sequence[Tensors]) -> str:
+    """Derive the secret behind the key's salts from the model's bytes and the data, so that those give the same key.
+
+    The hash is not the one by which the model is known, since that may be published.
+    """
+    seed = hashlib.blake2s(person=b"salts")
+    for path in sorted(source.files, key=lambda path: (path != source.path, path.name)):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: seed)
+    for x in (x for feeds in samples for x in feeds.values()):
+        seed.update(x.tobytes())
+    return seed.hexdigest()
+
+
+def _range_flags(wanted: Mapping[str, Sequence[float]]) -> list[str]:
+    return [word for name, (low, high) in wanted.items() for word in ("--range", f"{name}={low}:{high}")]
 
 
 def _require_publishable(values: dict[str, Value]) -> None:

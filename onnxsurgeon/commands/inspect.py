@@ -1,6 +1,5 @@
 """`inspect`: what a model is and what `fix` would have to do to it, or what a circuit folder holds."""
 
-import glob
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from onnxsurgeon.model.analysis.unreached import unreached
 from onnxsurgeon.model.files.load import Source, load, opset_of
 from onnxsurgeon.model.files.protos import all_nodes, declared_shape
 from onnxsurgeon.options import Options, StrPath
-from onnxsurgeon.proving.folder import MANIFEST, CircuitFolder
+from onnxsurgeon.proving.folder import MANIFEST, CircuitFolder, is_circuit
 from onnxsurgeon.report import Tensor
 from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.guessing import at_guessed_sizes, false_annotations, flags_of
@@ -29,8 +28,6 @@ from onnxsurgeon.surgery.passes import Surgery
 from onnxsurgeon.surgery.sizes.bind import declared_axes, symbol_flags, symbolic_sizes
 from onnxsurgeon.surgery.sizes.conventions import BATCH
 from onnxsurgeon.surgery.target import cost, profile
-
-DIGEST_PATTERN = "[0-9a-f]" * 16  # How the files of a circuit folder are named.
 
 
 @dataclass(frozen=True)
@@ -91,13 +88,7 @@ def inspect(model: StrPath, target: str = EZKL) -> Inspection | CircuitInspectio
     """
     path = Path(model)
     folder = path.parent if path.name == MANIFEST else path
-    return _inspect_circuit(folder) if _is_circuit(folder) else _inspect_model(load(path), target)
-
-
-def _is_circuit(path: Path) -> bool:
-    """Tell a circuit folder, even a damaged one, by two kinds of its files. Other tools write a circuit.json too."""
-    kinds = MANIFEST, f"{DIGEST_PATTERN}.arrays", f"{DIGEST_PATTERN}.onnx"
-    return sum(any(glob.iglob(kind, root_dir=path)) for kind in kinds) >= 2  # noqa: PTH207 (never raises)
+    return _inspect_circuit(folder) if is_circuit(folder) else _inspect_model(load(path), target)
 
 
 def _inspect_circuit(path: Path) -> CircuitInspection:

@@ -7,7 +7,7 @@ enter a part as inputs, as everything else does.
 Every input of a part is a *committed column*: a vector of field elements whose KZG commitment stands,
 unblinded, at the start of the part's proof. The columns come in this order:
 
-    constants   The weights and tables. The verifier's key lists their commitments.
+    constants   The weights and tables. The verifier's key lists commitments to them, with other salts.
     received    Values that an earlier part computed.
     sent        Values that later parts need.
     hidden      The model's secret input and the hints.
@@ -18,11 +18,12 @@ same commitment appears in each of their proofs, and the verifier compares those
 so that shows that the parts agree on the values, which the verifier never sees.
 
 A *salt* is a random field element at the end of a column, which no gate reads. Without salts, anyone could test
-a guess of a secret column against its unblinded commitment. Every column but the constants has some.
+a guess of a secret column against its unblinded commitment. The constants have theirs at the start.
 
 Where to read:
 
     verifier, formats, settings, ceremony, ports    All that a verifier runs. None of it imports the compiler.
+    blinding, commitments, claim                    Secret weights, contexts and records, and what a proof says in words.
     prover, tasks, artifacts, checkpoint, srs       Making keys and proofs.
     workers, queues, forecast                       Where the parts are proved, and how long that will take.
     writing, equivalence, folder, arrays            Checking a new circuit, storing it, and opening it again.

@@ -25,7 +25,7 @@ class CircuitArtifacts:
 
     name: str  # the digest of the template's ONNX file
     model: bytes  # that file
-    constants_model: bytes  # an ONNX file that takes the constants alone, with which ezkl commits to them
+    constants_model: bytes  # an ONNX file that takes just the columns to which `setup` commits
     wiring: Wiring
     layout: Layout
     salts: int  # the number of salts at the end of each secret column

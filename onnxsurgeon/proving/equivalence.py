@@ -22,12 +22,12 @@ def require_equivalent(measured: Program, written: Program, inputs: Sequence[Seq
     and from just beyond them are tried too.
     """
     extremes = list(_extreme_integers(measured, encoded(measured, inputs[0])))
-    before = interpret(measured, [*(encoded(measured, x) for x in inputs), *extremes], measured.outputs)
-    after = interpret(written, [*(encoded(written, x) for x in inputs), *extremes], written.outputs)
+    before = interpret(measured, [*(encoded(measured, x) for x in inputs), *extremes], measured.results)
+    after = interpret(written, [*(encoded(written, x) for x in inputs), *extremes], written.results)
     for first, second in zip(before, after, strict=True):
         if (first.refusal is None) != (second.refusal is None):
             raise _differs(f"only one of them refuses an input: {first.refusal or second.refusal}")
-        pairs = zip(measured.outputs, written.outputs, strict=True)
+        pairs = zip(measured.results, written.results, strict=True)
         if not first.refusal and not all(np.array_equal(first.values[a], second.values[b]) for a, b in pairs):
             raise _differs("they give other integers for one input")
 

@@ -6,6 +6,7 @@ the files.
 """
 
 import functools
+import glob
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +20,15 @@ from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.ir.operations import Op
 from onnxsurgeon.compiler.ir.program import Array, Program, Shape, Tensor
 from onnxsurgeon.compiler.ir.verifier import InvalidProgram, verify
+from onnxsurgeon.compiler.partition.parts import Recipe
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.data.schema import InputSchema, StoredInputSchema
 from onnxsurgeon.model.files.save import sha256
 from onnxsurgeon.proving.arrays import ArrayReader
-from onnxsurgeon.proving.formats import Port
+from onnxsurgeon.proving.formats import Port, Terms
+from onnxsurgeon.reveals import Reveal
 from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
 FORMAT_VERSION = 2
@@ -33,6 +36,7 @@ READABLE_VERSIONS = (1, 2)
 MANIFEST = "circuit.json"
 KEY = "verifier.key"
 KEYS = "keys"  # the folder for the SRS and the proving keys
+NAME_DIGITS = 16  # A file is named by so many hex digits of its SHA-256.
 
 
 class StoredTensor(Struct, omit_defaults=True):
@@ -47,6 +51,7 @@ class StoredTensor(Struct, omit_defaults=True):
     data: Array | None = None
     shift: int = 0
     encoding: Encoding | None = None
+    is_public: bool = False
 
 
 class StoredTemplate(Struct):
@@ -86,6 +91,12 @@ class Manifest(Struct, forbid_unknown_fields=True):
     original: list[str] = []  # the original model's file, and that of its weights if they are apart
     tolerance: Raw = Raw(b"null")
     ranges: Raw = Raw(b"{}")
+    terms: Terms | None = None
+    record_tensors: dict[int, int] = {}  # by the bits of their lanes
+    recipe: Raw = Raw(b"null")
+    model_digest: str = ""  # the SHA-256 of the model's file, as it was given
+    flags: list[str] = []  # those of `compile`, without the data
+    key_seed: str = ""  # the secret from which the salts of the key's commitments are derived
     digest: str = ""  # the SHA-256 of this file with the digest left empty
 
     @property
@@ -138,6 +149,16 @@ class CircuitFolder:
         return [self.arrays.loaded(template.wiring, Wiring) for template in self.manifest.templates]
 
     @property
+    def reveals(self) -> list[Reveal]:
+        """What its proofs show in place of the model's outputs, if anything."""
+        return self.manifest.terms.reveals if self.manifest.terms else []
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """How the planner cut the program into parts. A folder of version 1 does not say."""
+        return msgspec.json.decode(self.manifest.recipe, type=Recipe | None)
+
+    @property
     def files(self) -> set[Path]:
         """Every file of the folder, which no output of a command may overwrite."""
         named = {self.path / name for name in (MANIFEST, KEY, *self.manifest.files)}
@@ -161,7 +182,22 @@ def read_program(manifest: Manifest, arrays: ArrayReader) -> Program:
         fields: dict[str, Any] = msgspec.structs.asdict(x) | {"operands": operands}
         tensors.append(Tensor(**fields))
     inputs, outputs = manifest.input_tensors, manifest.output_tensors
-    return verify(Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs]))
+    record = {lane_bits: tensors[at] for lane_bits, at in manifest.record_tensors.items()}
+    return verify(
+        Program(tensors, [tensors[at] for at in inputs], [tensors[at] for at in outputs], record=record)
+    )
+
+
+def name_of(path: Path) -> str:
+    """Return the digest by which a file of the folder is named."""
+    return sha256(path)[:NAME_DIGITS]
+
+
+def is_circuit(path: Path) -> bool:
+    """Tell a circuit folder, even a damaged one, by two kinds of its files. Other tools write a circuit.json too."""
+    name = "[0-9a-f]" * NAME_DIGITS
+    kinds = MANIFEST, f"{name}.arrays", f"{name}.onnx"
+    return sum(any(glob.iglob(kind, root_dir=path)) for kind in kinds) >= 2  # noqa: PTH207 (never raises)
 
 
 def set_key_aside(path: Path) -> None:

@@ -1,8 +1,9 @@
-"""The verifier's key and the proof, as strictly typed JSON. docs/formats.md describes them.
+"""The verifier's key, the proof and the opening, as strictly typed JSON. docs/formats.md describes them.
 
-Either file may be hostile. Parsing bounds every size, refuses unknown fields, and checks that a key is
+Any of them may be hostile. Parsing bounds every size, refuses unknown fields, and checks that a key is
 consistent, so the verifier can index by its numbers. A key's digest covers its encoding: the names and the
-order of the stored fields must not change, which is why a template is stored as a "shape".
+order of the stored fields must not change, which is why a template is stored as a "shape". The fields that
+version 2 added are not written where they have their defaults, so a key of version 1 keeps its digest.
 """
 
 import hashlib
@@ -20,14 +21,17 @@ from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.errors import BadInput, Rejected, byte_text
 from onnxsurgeon.proving.ceremony import HEADER_BYTES, POINT_BYTES, PUBLIC_POINTS
 from onnxsurgeon.proving.settings import Settings
+from onnxsurgeon.reveals import Reveal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SRS_BYTES = len(PUBLIC_POINTS)  # an SRS that is cut down to the points that a verifier reads
 
 Count = Annotated[int, Meta(ge=0, le=limits.PUBLIC_ELEMENTS)]
 Dims = Annotated[list[Annotated[int, Meta(ge=1, le=limits.PUBLIC_ELEMENTS)]], Meta(max_length=limits.RANK)]
 Integer = Annotated[int, Meta(gt=-LIMIT, lt=LIMIT)]
 Point = Annotated[bytes, Meta(min_length=POINT_BYTES, max_length=POINT_BYTES)]
+Hex = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Word = Annotated[bytes, Meta(min_length=32, max_length=32)]
 ElementType = Literal[
     "bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
 ]  # fmt: skip
@@ -72,6 +76,35 @@ class Port(Record, frozen=True, omit_defaults=True):
         return math.prod(self.shape)
 
 
+class RecordInput(Record, frozen=True):
+    """One input of the model, with all that `commit` needs to read it from a data file and to encode it."""
+
+    port: Port
+    lane_bits: Annotated[int, Meta(ge=2, le=LIMIT.bit_length())]
+    columns: list[str]
+    role: str
+    limit: Annotated[int, Meta(ge=0, lt=LIMIT)] | None
+    shown: Annotated[int, Meta(ge=0, le=1)]
+    may_be_missing: bool
+
+
+class RecordKey(Record, frozen=True):
+    """The record that a key's proofs commit to."""
+
+    layout: Word  # a digest of the columns' names and types, which enters each commitment
+    inputs: Annotated[list[RecordInput], Meta(min_length=1)]
+    answers_last: bool  # whether a text is padded on the left
+
+
+class Terms(Record, frozen=True, omit_defaults=True):
+    """What a key's proofs say, beyond the values that they show."""
+
+    hides_input: bool  # whether any element of the input stays secret
+    reveals: list[Reveal] = []  # how each output follows from the model's, unless they are the model's own
+    record: RecordKey | None = None
+    public_weights: bool = False
+
+
 class TemplateKey(Record, frozen=True):
     """ezkl's own settings and verifying key, which all parts of one template share. They fix the gates."""
 
@@ -86,25 +119,27 @@ class TemplateKey(Record, frozen=True):
         return msgspec.json.decode(self.settings, type=Settings)
 
 
-class PartKey(Record, frozen=True):
+class PartKey(Record, frozen=True, omit_defaults=True):
     """What the verifier demands of one part's proof, beyond its template's gates."""
 
     template: Count = msgspec.field(name="shape")
-    constants: Annotated[list[Point], Meta(min_length=1)]  # the commitments with which its proof must begin
+    constants: Annotated[list[Point], Meta(min_length=1)]  # the commitments to its weights and tables
     links: list[Count]  # the link of each further commitment: first those received, then those sent
     zeros: Count  # the number of public values that come first and must be 0
     published: Count  # the number of those that follow, which are elements of the outputs and public inputs
+    digests: Count = 0  # the number of those that come last, which are digests of the record
 
-    def fits(self, settings: Settings) -> bool:
+    def fits(self, settings: Settings, contexts: int) -> bool:
         """Tell whether the template has the committed columns and the public values that this part lists.
 
-        With fewer columns, the verifier would compare bytes of the proof that are not an input's commitment.
+        `contexts` is 1 if the context's hash follows the zeros, and otherwise 0. With fewer columns, the verifier would compare bytes of the proof that are not an input's commitment.
         """
         columns, ((public,),) = len(settings.module_sizes.polycommit), settings.model_instance_shapes
-        return len(self.constants) + len(self.links) <= columns and self.zeros + self.published == public
+        has_columns = len(self.constants) + len(self.links) <= columns
+        return has_columns and self.zeros + contexts + self.published + self.digests == public
 
 
-class Key(Record, frozen=True):
+class Key(Record, frozen=True, omit_defaults=True):
     """All that a verifier needs to know about a model. Its digest identifies the model.
 
     Parsing cannot tell whether the gates and weights are those of any given model. For that, the verifier must
@@ -119,8 +154,17 @@ class Key(Record, frozen=True):
     embeddings_outside: list[str]  # inputs that take embedding rows, which nothing ties to any tokens
     templates: list[TemplateKey] = msgspec.field(name="shapes")
     parts: Annotated[list[PartKey], Meta(min_length=1, max_length=limits.PARTS)]
+    # Version 1 lacks the rest. Its proofs have no context, and begin with the very commitments that it lists.
+    terms: Terms | None = None
+    salt_bases: Annotated[list[Point], Meta(max_length=16)] = []  # those of the free rows; see blinding.py
 
     def __post_init__(self) -> None:
+        if {self.terms is not None, bool(self.salt_bases)} != {self.format_version > 1}:
+            raise ValueError("its fields are not those of its version")
+        if any(part.digests for part in self.parts) != bool(self.terms and self.terms.record):
+            raise ValueError("its parts do not publish the digests of its record")
+        if self.terms and [x.name for x in self.terms.reveals] not in ([], [y.name for y in self.outputs]):
+            raise ValueError("its outputs are not what it reveals")
         starts = range(HEADER_BYTES, SRS_BYTES, POINT_BYTES)
         if not all(any(self.srs_points[at : at + POINT_BYTES]) for at in starts):
             raise ValueError("its SRS has the identity for a point, with which any proof would pass")
@@ -131,13 +175,20 @@ class Key(Record, frozen=True):
                 "Do not trust this key. Ask for one that `onnxsurgeon setup` made from the public SRS.",
             )
         settings = [template.parsed() for template in self.templates]
-        if not all(x.template < len(settings) and x.fits(settings[x.template]) for x in self.parts):
+        if not all(
+            x.template < len(settings) and x.fits(settings[x.template], self.contexts) for x in self.parts
+        ):
             raise ValueError("a part does not fit its template")
         elements = sum(port.size for port in self.outputs + self.public_inputs)
         if sum(part.published for part in self.parts) != elements or elements > limits.PUBLIC_ELEMENTS:
             raise ValueError("its parts do not publish its outputs")
         if any(len({x.name for x in ports}) < len(ports) for ports in (self.outputs, self.public_inputs)):
             raise ValueError("two outputs or two inputs have the same name")
+
+    @property
+    def contexts(self) -> int:
+        """The number of public values in each part that hold the context's hash."""
+        return int(self.terms is not None)
 
     @property
     def digest(self) -> str:
@@ -148,40 +199,60 @@ class Key(Record, frozen=True):
 class PartProof(Record, frozen=True):
     """One part's public values and halo2 proof. On its own, it is a proof file that `ezkl verify` reads."""
 
-    instances: tuple[list[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]]]
+    instances: tuple[list[Hex]]
     proof: list[Annotated[int, Meta(ge=0, le=255)]]
 
 
-class Proof(Record, frozen=True):
+class WeightsProof(Record, frozen=True):
+    """Schnorr's proof that the parts commit to the key's constants. Each response has its highest byte first."""
+
+    nonce: Point
+    responses: Annotated[list[Word], Meta(min_length=1, max_length=16)]
+
+
+class Proof(Record, frozen=True, omit_defaults=True):
     """The proofs of all parts, in the order of the key's parts."""
 
     format_version: int
     model: str  # the key's digest, which only serves to explain a mix-up: nothing binds it
     parts: Annotated[list[PartProof], Meta(max_length=limits.PARTS)]
+    # Version 1 lacks the rest.
+    context: Annotated[str, Meta(min_length=1, max_length=limits.CONTEXT_CHARACTERS)] | None = None
+    weights: WeightsProof | None = None
+
+
+class Opening(Record, frozen=True):
+    """A commitment, which is public, and the secret seed with which its holder can prove things about the record."""
+
+    format_version: int
+    commitment: Hex
+    seed: Hex
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
 
 
-R = TypeVar("R", Key, Proof)
+R = TypeVar("R", Key, Proof, Opening)
+OPENING_VERSION = 1
+NOUNS = {Key: "verifier key", Proof: "proof", Opening: "opening"}
 Source = str | os.PathLike[str] | bytes | dict[str, object]
 
 
 def read(source: Source, kind: type[R]) -> R:
-    """Parse a key or a proof from a path, from the file's bytes, or from its parsed JSON.
+    """Parse a key, a proof or an opening from a path, from the file's bytes, or from its parsed JSON.
 
     Raise `Rejected` if it is malformed or too large, and `BadInput` if the file cannot be read.
     """
-    noun = "verifier key" if kind is Key else "proof"
+    noun, newest = NOUNS[kind], OPENING_VERSION if kind is Opening else FORMAT_VERSION
     what = f"the {noun}" if isinstance(source, bytes | dict) else str(source)
     try:
         content = _content(source).removeprefix(BOM_UTF8)
         if len(content) > limits.PROOF_BYTES:
             raise Rejected(f"{what} is larger than the limit of {byte_text(limits.PROOF_BYTES)}.")
         version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version != FORMAT_VERSION:
-            message = f"{what} has format version {version}, and this release reads {FORMAT_VERSION}."
+        if not 1 <= version <= newest:
+            message = f"{what} has format version {version}, and this release reads up to {newest}."
             raise Rejected(message, "Upgrade onnxsurgeon.")
         return msgspec.json.decode(content, type=kind)
     except (msgspec.MsgspecError, RecursionError, UnicodeError, TypeError) as error:

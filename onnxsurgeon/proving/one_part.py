@@ -9,11 +9,11 @@ from onnxsurgeon import limits
 from onnxsurgeon.backends.columns import longest_column
 from onnxsurgeon.compiler.constraints.cost import BYTES
 from onnxsurgeon.compiler.constraints.layout import GateCounts
-from onnxsurgeon.compiler.constraints.packing import PACKED_BITS
 from onnxsurgeon.compiler.ir.program import Program, Tensor
 from onnxsurgeon.compiler.partition.parts import LOGROWS, SPARE_SALTS
 from onnxsurgeon.compiler.partition.planner import USABLE_SHARE
 from onnxsurgeon.errors import CannotFix, byte_text, counted
+from onnxsurgeon.field import PACKED_BITS
 from onnxsurgeon.proving.folder import CircuitFolder
 
 # `compile` also tries longer and shorter limbs, and would take a split of those if it were quicker.

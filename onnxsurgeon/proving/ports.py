@@ -18,12 +18,12 @@ from onnxsurgeon.proving.formats import ElementType, Port
 SCORES = ("logit", "prob", "score")
 
 
-def port(name: str, kind: np.dtype[np.generic], shape: Sequence[int], encoding: Encoding) -> Port:
+def port(name: str, kind: np.dtype[np.generic], shape: Sequence[int], meaning: Encoding) -> Port:
     """Describe a tensor and its encoding for the verifier's key."""
-    scale, zero = np.broadcast_arrays(encoding.scale, encoding.zero)
+    scale, zero = np.broadcast_arrays(meaning.scale, meaning.zero)
     numbers = scale.ravel().tolist(), zero.ravel().tolist()
-    element_type = cast(ElementType, encoding.order_of or kind.name)
-    return Port(name, element_type, list(shape), list(scale.shape), *numbers, ordered=bool(encoding.order_of))
+    element_type = cast(ElementType, meaning.order_of or kind.name)
+    return Port(name, element_type, list(shape), list(scale.shape), *numbers, ordered=bool(meaning.order_of))
 
 
 def described(port: Port, labels: Sequence[str], names: Sequence[str]) -> Port:
@@ -37,7 +37,7 @@ def described(port: Port, labels: Sequence[str], names: Sequence[str]) -> Port:
 def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
     """Decode the ports' integers, which follow each other in one flat array, into the model's numbers by name."""
     pieces = np.split(integers, np.cumsum([port.size for port in ports]))
-    return {x.name: _encoding(x).decode(piece.reshape(x.shape), x.type) for x, piece in zip(ports, pieces)}
+    return {x.name: encoding(x).decode(piece.reshape(x.shape), x.type) for x, piece in zip(ports, pieces)}
 
 
 def spelt(ports: Sequence[Port], values: dict[str, Array]) -> dict[str, Array]:
@@ -45,7 +45,8 @@ def spelt(ports: Sequence[Port], values: dict[str, Array]) -> dict[str, Array]:
     return values | {x.name: np.asarray(np.array(x.names)[values[x.name]]) for x in ports if x.names}
 
 
-def _encoding(port: Port) -> Encoding:
+def encoding(port: Port) -> Encoding:
+    """Return what the port's integers mean."""
     if port.ordered:
         return Encoding.by_order(port.type)
     return Encoding(np.reshape(port.scale, port.scale_shape), np.reshape(port.zero, port.scale_shape))

@@ -8,6 +8,7 @@ import hashlib
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,28 +17,49 @@ import numpy as np
 import onnx
 
 from onnxsurgeon.compiler.constraints.cost import BYTES, SECONDS
-from onnxsurgeon.compiler.constraints.emit import constants_alone
+from onnxsurgeon.compiler.constraints.emit import columns_alone
 from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.constraints.packing import in_cells
 from onnxsurgeon.compiler.constraints.readback import has_inexact_position
 from onnxsurgeon.compiler.ir.interpreter import Trace
 from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import BadInput, CannotFix, Rejected
-from onnxsurgeon.field import FIELD
+from onnxsurgeon.field import derived_elements
 from onnxsurgeon.model.files.atomic import staged
+from onnxsurgeon.proving import blinding, commitments, tasks
 from onnxsurgeon.proving import srs as reference
-from onnxsurgeon.proving import tasks
 from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.checkpoint import Checkpoint
 from onnxsurgeon.proving.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
-from onnxsurgeon.proving.formats import FORMAT_VERSION, Key, PartKey, Proof, TemplateKey, read
+from onnxsurgeon.proving.formats import (
+    FORMAT_VERSION,
+    Key,
+    Opening,
+    PartKey,
+    Proof,
+    TemplateKey,
+    WeightsProof,
+    read,
+)
 from onnxsurgeon.proving.tasks import PartInputs
-from onnxsurgeon.proving.verifier import accepted
+from onnxsurgeon.proving.verifier import accepted, opening_points
 from onnxsurgeon.proving.workers import LocalWorkers, Order, Workers, connect
 
 SET_UP = "Run `onnxsurgeon setup`."
-SALT_BYTES = 64  # twice a field element's length, so that reducing it leaves no bias that could be measured
 A = TypeVar("A")
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What one proof is tied to, beyond its model."""
+
+    context: str | None = None
+    opening: Opening | None = None
+
+    @property
+    def subject(self) -> bytes:
+        """Bytes that differ for any two bindings, so that no checkpoint of one is resumed for the other."""
+        return msgspec.json.encode([self.context, self.opening])
 
 
 class Prover:
@@ -66,8 +88,9 @@ class Prover:
         if not (path := self._folder.path / KEY).exists():
             raise BadInput(f"the circuit in {self._folder.path} has no keys.", SET_UP)
         key = read(path, Key)
-        expected = self._manifest.outputs, self._manifest.public_inputs, len(self._manifest.parts)
-        if (key.outputs, key.public_inputs, len(key.parts)) != expected:
+        manifest = self._manifest
+        expected = manifest.outputs, manifest.public_inputs, manifest.terms, len(manifest.parts)
+        if (key.outputs, key.public_inputs, key.terms, len(key.parts)) != expected:
             raise BadInput(f"{path} is the key of another circuit.", SET_UP)
         return key
 
@@ -85,24 +108,35 @@ class Prover:
         return [at for at, own in enumerate(files) if not own.has_keys]
 
     def set_up(self, srs: reference.Srs, workers: Workers) -> Generator[int]:
-        """Commit to each part's constants, and write the verifier's key. Yield each part's number when it is done.
+        """Make the verifier's key and write it. Yield each part's number when it is done."""
+        whole = yield from self.making_key(srs, workers)
+        self._folder.require_unchanged()
+        with staged(path := self._folder.path / KEY) as draft:
+            draft.write_bytes(msgspec.json.encode(whole) + b"\n")
+            if path.exists() and path.read_bytes() != draft.read_bytes():
+                set_key_aside(self._folder.path)
+
+    def making_key(self, srs: reference.Srs, workers: Workers) -> Generator[int, None, Key]:
+        """Commit to each part's constants, and return the verifier's key. Yield each part's number when it is done.
 
         The key depends only on the circuit and the SRS, so anyone who has both can make it again and compare.
         """
-        parts = self._folder.parts
+        parts, terms = self._folder.parts, self._manifest.terms
         # One part of each template goes first, so that no worker waits for a key that another is making.
         leaders = {part.template: at for at, part in enumerate(parts)}.values()
-        constants = {at: parts[at].constants for at in (*leaders, *range(len(parts)))}
+        order = dict.fromkeys([*leaders, *range(len(parts))])
+        salted = ((at, (parts[at].constants, self._key_salts(at))) for at in order)
         templates: dict[int, TemplateKey] = {}
         listed: dict[int, PartKey] = {}
-        for at, (key, commitments) in workers.run(tasks.commit, self._orders(srs.content, constants.items())):
+        for at, (key, points) in workers.run(tasks.commit, self._orders(srs.content, salted)):
             if templates.setdefault(parts[at].template, key) != key:
                 advice = "Install the same release of ezkl on all workers."
                 raise CannotFix("two workers made different keys for one template.", advice)
-            listed[at] = self._part_key(parts[at], commitments)
+            listed[at] = self._part_key(parts[at], points)
+            of_free_rows = points[len(listed[at].constants) :]
             yield at
-        whole = Key(
-            FORMAT_VERSION,
+        return Key(
+            FORMAT_VERSION if terms else 1,
             srs.kind,
             srs.verifier_points,
             self._manifest.outputs,
@@ -110,36 +144,38 @@ class Prover:
             embeddings_outside=[x.input for x in self._folder.schema.lookups],
             templates=[templates[at] for at in sorted(templates)],
             parts=[listed[at] for at in sorted(listed)],
+            terms=terms,
+            salt_bases=blinding.bases(of_free_rows[0], of_free_rows[1:]) if terms else [],
         )
-        self._folder.require_unchanged()
-        with staged(path := self._folder.path / KEY) as draft:
-            draft.write_bytes(msgspec.json.encode(whole) + b"\n")
-            if path.exists() and path.read_bytes() != draft.read_bytes():
-                set_key_aside(self._folder.path)
 
     def prove(
-        self, trace: Trace, srs: reference.Srs, workers: Workers, checkpoint: Checkpoint
+        self, trace: Trace, binding: Binding, srs: reference.Srs, workers: Workers, checkpoint: Checkpoint
     ) -> Generator[int]:
         """Prove the parts that the checkpoint lacks, and add them to it. Yield each part's number when it is done."""
         layouts = self._folder.layouts()
         missing = [at for at in range(len(layouts)) if at not in checkpoint.parts]
         # The longest go first, so that no worker is left with a long one at the end.
         missing.sort(key=lambda at: -SECONDS.of(layouts[at]))
-        values = self.values(trace, checkpoint.seed, [self._folder.parts[at] for at in missing])
+        values = self.values(trace, binding, checkpoint.seed, missing)
         for at, proof in workers.run(tasks.prove, self._orders(srs.content, zip(missing, values))):
             checkpoint.add(at, proof)
             yield at
 
-    def assemble(self, key: Key, checkpoint: Checkpoint, published: Array) -> Proof:
+    def assemble(self, key: Key, checkpoint: Checkpoint, binding: Binding, published: Array) -> Proof:
         """Join the checkpoint's parts into a proof, and verify that it shows the `published` integers.
 
         ezkl makes a proof from any witness, also from one that breaks the constraints. So no proof is handed
         out before the verifier has accepted it.
         """
-        proof = Proof(FORMAT_VERSION, key.digest, [part for _, part in sorted(checkpoint.parts.items())])
+        parts = [part for _, part in sorted(checkpoint.parts.items())]
         try:
-            if not np.array_equal(accepted(proof, key, trial_srs=True), published):
+            weights = self._weights_proof(key, checkpoint, binding) if key.terms else None
+            proof = Proof(key.format_version, key.digest, parts, binding.context, weights)
+            shown = accepted(proof, key, trial_srs=True)
+            if not np.array_equal(shown.integers, published):
                 raise Rejected("it shows other outputs than `run`.")
+            if shown.commitment != (binding.opening and binding.opening.commitment):
+                raise Rejected("it shows another commitment than the opening's.")
         except Rejected as error:
             checkpoint.discard()
             advice = f"Delete the folders in {self.home}, and run `onnxsurgeon setup` again."
@@ -148,7 +184,8 @@ class Prover:
 
     def outputs_in_ezkl(self, traces: Sequence[Trace], home: Path) -> list[Array]:
         """Have ezkl compute the witness of each trace, and return the integers that each publishes."""
-        by_part = zip(*(self.values(trace, secrets.token_bytes(), self._folder.parts) for trace in traces))
+        every = range(len(self._folder.parts))
+        by_part = zip(*(self.values(trace, Binding(), secrets.token_bytes(), every) for trace in traces))
         orders = self._orders(b"", enumerate(map(list, by_part)))
         published = dict(LocalWorkers(home, self._memory).run(tasks.outputs_in_ezkl, orders))
         return [np.concatenate(pieces) for pieces in zip(*(published[at] for at in sorted(published)))]
@@ -165,13 +202,15 @@ class Prover:
                     "ezkl would wire some of its gates to the wrong cells, so its proofs could be forged.",
                     "Run `onnxsurgeon compile` again, which splits such a part, and replace any key that you gave out.",
                 )
-            models = model, constants_alone(wiring).SerializeToString()
+            models = model, columns_alone(tasks.setup_columns(wiring)).SerializeToString()
             salts = self._manifest.salts
             found.append(CircuitArtifacts(template.name, *models, wiring, template.layout, salts, srs))
         return found
 
-    def values(self, trace: Trace, seed: bytes, parts: Iterable[StoredPart]) -> Iterator[PartInputs]:
-        """Yield the inputs of each of these parts, from the interpreter's trace and the seed of the links' salts."""
+    def values(
+        self, trace: Trace, binding: Binding, seed: bytes, wanted: Iterable[int]
+    ) -> Iterator[PartInputs]:
+        """Yield the inputs of the parts with these numbers, from the interpreter's trace and the seed of the salts."""
 
         def cells(numbers: list[int]) -> Array:
             tensors = map(self._folder.program.tensors.__getitem__, numbers)
@@ -181,28 +220,66 @@ class Prover:
         for part in self._folder.parts:
             ends = np.cumsum([len(column) for column in self._folder.wirings[part.template].sent], dtype=int)
             links |= zip(part.sent, np.split(cells(part.sends), ends))
-        for part in parts:
-            salts = [self._salts(seed, link) for link in (*part.received, *part.sent)]
+        ends = np.cumsum(
+            [0, *(len(self._folder.wirings[part.template].digests) for part in self._folder.parts)]
+        )
+        blinders = commitments.blinders(binding.opening.seed if binding.opening else "", ends[-1])
+        for at in wanted:
+            part = self._folder.parts[at]
+            salts = [self._link_salts(seed, link) for link in (*part.received, *part.sent)]
             received = flat([links[link] for link in part.received])
-            yield PartInputs(part.constants, received, cells(part.secrets), salts)
+            free_rows = self._free_rows(at, binding, seed)
+            own_blinders = blinders[ends[at] : ends[at + 1]]
+            yield PartInputs(part.constants, received, cells(part.secrets), salts, free_rows, own_blinders)
 
     def _orders(self, srs: bytes, arguments: Iterable[tuple[int, A]]) -> Iterator[Order[A]]:
         """Pair each part's number and argument with its template. An argument is computed only when its turn comes."""
         artifacts = self.artifacts_by_template(srs)
         return ((at, artifacts[self._folder.parts[at].template], argument) for at, argument in arguments)
 
-    def _part_key(self, part: StoredPart, commitments: list[bytes]) -> PartKey:
+    def _part_key(self, part: StoredPart, points: list[bytes]) -> PartKey:
         wiring = self._folder.wirings[part.template]
-        links = part.received + part.sent
-        return PartKey(part.template, commitments, links, len(wiring.zeros), len(wiring.published))
+        counts = map(len, (wiring.zeros, wiring.published, wiring.digests))
+        return PartKey(part.template, points[: len(wiring.constants)], part.received + part.sent, *counts)
 
-    def _salts(self, seed: bytes, link: int) -> list[int]:
+    def _weights_proof(self, key: Key, checkpoint: Checkpoint, binding: Binding) -> WeightsProof:
+        points: list[bytes] = []
+        changes: list[list[int]] = []
+        for at, listed in enumerate(key.parts):
+            points += opening_points(at, checkpoint.parts[at], len(listed.constants))
+            pairs = zip(self._free_rows(at, binding, checkpoint.seed), self._key_salts(at))
+            changes += ([new - old for new, old in zip(*pair)] for pair in pairs)
+        return blinding.prove(key, commitments.context_hash(binding.context), points, changes)
+
+    def _key_salts(self, number: int) -> list[list[int]]:
+        """Derive the free rows of a part's constants as the key has them.
+
+        They depend on the constants too. Two circuits of one model would otherwise have the same salts, which
+        would cancel in the difference of their keys.
+        """
+        part = self._folder.parts[number]
+        seed = hashlib.sha256(
+            self._manifest.key_seed.encode() + number.to_bytes(8) + part.constants.tobytes()
+        )
+        return self._rows(part, seed.digest())
+
+    def _free_rows(self, number: int, binding: Binding, seed: bytes) -> list[list[int]]:
+        """Derive the same rows as one proof has them, with the context's hash in the first."""
+        context = commitments.context_hash(binding.context)
+        columns = self._rows(self._folder.parts[number], seed + b"constants" + number.to_bytes(8))
+        return [[context, *rows[1:]] if rows else [] for rows in columns]
+
+    def _rows(self, part: StoredPart, seed: bytes) -> list[list[int]]:
+        wiring = self._folder.wirings[part.template]
+        return [
+            derived_elements(seed + at.to_bytes(8), wiring.free_rows) for at in range(len(wiring.constants))
+        ]
+
+    def _link_salts(self, seed: bytes, link: int) -> list[int]:
         """Derive a link's salts from the proof's seed, so that its sender and its receivers commit to the same
         column.
 
         The link's commitment, and one evaluation in each proof that opens it, are linear equations in its
         cells. A column has more salts than such equations, so they say nothing about its other cells.
         """
-        stream = hashlib.shake_256(seed + link.to_bytes(8)).digest(SALT_BYTES * self._manifest.salts)
-        starts = range(0, len(stream), SALT_BYTES)
-        return [int.from_bytes(stream[at : at + SALT_BYTES]) % FIELD for at in starts]
+        return derived_elements(seed + link.to_bytes(8), self._manifest.salts)

@@ -5,15 +5,19 @@ other checks here turn that into a statement about one model and one input. Each
 could do without it. `onnxsurgeon.proving` explains the words, and docs/security.md gives the whole argument.
 """
 
+import re
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 
 from onnxsurgeon.backends.child import BackendFailure, Job, one_line, require_extra
 from onnxsurgeon.backends.verifier import first_rejected
 from onnxsurgeon.encoding import LIMIT
-from onnxsurgeon.errors import Rejected, counted
+from onnxsurgeon.errors import BadInput, Rejected, counted
+from onnxsurgeon.field import FIELD
 from onnxsurgeon.ordinals import Array
-from onnxsurgeon.proving import ports
+from onnxsurgeon.proving import blinding, commitments, ports
 from onnxsurgeon.proving.ceremony import POINT_BYTES
 from onnxsurgeon.proving.formats import Key, PartKey, PartProof, Port, Proof, Source, read
 
@@ -22,20 +26,30 @@ TIME_LIMIT_SECONDS = 30
 TIME_LIMIT_SECONDS_PER_PART = 2
 
 
+class Shown(NamedTuple):
+    """The public values of an accepted proof."""
+
+    integers: Array  # those of the outputs, and then those of the public inputs
+    context: str | None
+    commitment: str | None
+
+
 class Statement(dict[str, Array]):
     """What an accepted proof shows: a dictionary of the outputs by name, with more in its attributes.
 
     `model` is the key's digest, `inputs` holds the public inputs by name, and `labels` the winners of each
-    output of scores. All of it is decoded from the key and the verified public values, never from a claim in
-    the proof file.
+    output of scores. `context` and `commitment` are None where the proof has none. All of it is bound by the
+    verified public values, and nothing is taken on the proof file's word.
     """
 
-    def __init__(self, key: Key, published: Array) -> None:
-        super().__init__(_readable(key.outputs, published))
+    def __init__(self, key: Key, shown: Shown) -> None:
+        super().__init__(_readable(key.outputs, shown.integers))
         self.key = key
         self.model = key.digest
-        self.inputs = _readable(key.public_inputs, published[sum(port.size for port in key.outputs) :])
+        self.inputs = _readable(key.public_inputs, shown.integers[sum(port.size for port in key.outputs) :])
         self.labels = ports.winners(key.outputs, self)
+        self.context = shown.context
+        self.commitment = shown.commitment
 
 
 def _readable(listed: list[Port], integers: Array) -> dict[str, Array]:
@@ -46,18 +60,45 @@ def _readable(listed: list[Port], integers: Array) -> dict[str, Array]:
     return ports.spelt(listed, values)
 
 
-def verify(proof: Source, key: Source, trial_srs: bool = False) -> Statement:
+def verify(
+    proof: Source,
+    key: Source,
+    trial_srs: bool = False,
+    *,
+    context: str | None = None,
+    commitment: str | None = None,
+) -> Statement:
     """Check a proof against a verifier's key, and return what it shows. Raise `Rejected` unless the proof holds.
 
     Each of the two may be a path, a file's bytes, or its parsed JSON. Whoever made a trial SRS can forge
-    proofs, so a key from one is accepted only with `trial_srs`.
+    proofs, so a key from one is accepted only with `trial_srs`. Given a `context` or a `commitment`, only a proof
+    that shows that one is accepted.
     """
-    trusted = read(key, Key)
-    return Statement(trusted, accepted(read(proof, Proof), trusted, trial_srs))
+    return verify_with(read(key, Key), proof, trial_srs, context, commitment)
 
 
-def accepted(proof: Proof, key: Key, trial_srs: bool) -> Array:
-    """Run every check on a parsed proof, and return the integers of the outputs and then of the public inputs.
+def verify_with(
+    key: Key, proof: Source, trial_srs: bool, context: str | None, commitment: str | None
+) -> Statement:
+    """Do the same with a key that has been read."""
+    commitments.require_context(context)
+    wanted = None if commitment is None else commitment.strip().lower().removeprefix("0x")
+    if wanted is not None and not re.fullmatch("[0-9a-f]{64}", wanted):
+        raise BadInput(
+            f"the commitment {commitment!r} is not 64 hex digits.", "Copy it from the output of `commit`."
+        )
+    shown = accepted(read(proof, Proof), key, trial_srs)
+    if context not in (None, shown.context):
+        found = "no context" if shown.context is None else f"the context {shown.context!r}"
+        raise Rejected(f"the proof is for {found}, and not for {context!r}.")
+    if wanted not in (None, shown.commitment):
+        found = f"the commitment {shown.commitment}" if shown.commitment else "no commitment"
+        raise Rejected(f"the proof shows {found}, and not {wanted}.")
+    return Statement(key, shown)
+
+
+def accepted(proof: Proof, key: Key, trial_srs: bool) -> Shown:
+    """Run every check on a parsed proof, and return what it shows.
 
     Comparing the digests only explains a mix-up, since a prover can write any digest. Comparing the number of
     parts is needed: a prover could otherwise leave out a part, and with it the gates that determine a link's
@@ -73,56 +114,87 @@ def accepted(proof: Proof, key: Key, trial_srs: bool) -> Array:
     if len(proof.parts) != len(key.parts):
         found = counted(len(proof.parts), "part")
         raise Rejected(f"the proof has {found}, and the key lists {len(key.parts)}.")
+    has_later_fields = proof.context is not None or proof.weights is not None
+    if proof.format_version != key.format_version or (has_later_fields and key.terms is None):
+        raise Rejected(f"the proof is not of format version {key.format_version}, as the key is.")
+    context = commitments.context_hash(proof.context)
     links: dict[int, bytes] = {}
-    published = []
+    constants: list[bytes] = []
+    integers: list[Array] = []
+    digests: list[int] = []
     for number, (part, listed) in enumerate(zip(proof.parts, key.parts)):
-        _check_commitments(number, part, listed, links)
-        published.append(_published(number, part, listed))
+        points = opening_points(number, part, len(listed.constants) + len(listed.links))
+        constants += points[: len(listed.constants)]
+        _check_links(number, points[len(listed.constants) :], listed, links)
+        own, hashes = _published(number, part, listed, [context] * key.contexts)
+        integers.append(own)
+        digests += hashes
+    _check_weights(key, context, constants, proof)
     _check_in_ezkl(proof, key)
-    return np.concatenate(published)
+    record = key.terms and key.terms.record
+    commitment = commitments.commitment_to(record.layout, digests) if record else None
+    return Shown(np.concatenate(integers), proof.context, commitment)
 
 
-def _check_commitments(number: int, part: PartProof, listed: PartKey, links: dict[int, bytes]) -> None:
-    """Check that the part commits to the key's constants, and to the same links as the parts before it.
-
-    A template's verifying key says nothing about the weights. Without the first check, a prover could use any
-    weights and any tables. Without the second, it could feed a part other values than the sender computed, and
-    so choose the outputs.
+def opening_points(number: int, part: PartProof, count: int) -> list[bytes]:
+    """Return the commitments to the part's first columns.
 
     halo2 reads a proof's first bytes as the commitments of its first advice columns, which are the part's
-    inputs. So the bytes that are compared here are the very ones that ezkl then verifies. `links` holds the
-    commitment that was first seen for each link, and gains this part's new ones.
+    inputs. So the bytes that are checked here are the very ones that ezkl then verifies.
     """
-    count = len(listed.constants) + len(listed.links)
     opening = bytes(part.proof[: count * POINT_BYTES])
     if len(opening) < count * POINT_BYTES:
         raise Rejected(f"part {number} of the proof is cut short.")
-    points = [opening[at : at + POINT_BYTES] for at in range(0, len(opening), POINT_BYTES)]
-    if points[: len(listed.constants)] != listed.constants:
-        raise Rejected(f"part {number} of the proof does not have the weights that the key lists.")
-    for link, point in zip(listed.links, points[len(listed.constants) :]):
+    return [opening[at : at + POINT_BYTES] for at in range(0, len(opening), POINT_BYTES)]
+
+
+def _check_weights(key: Key, context: int, constants: list[bytes], proof: Proof) -> None:
+    """Check that the parts commit to the key's constants.
+
+    A template's verifying key says nothing about those. Without this check, a prover could use any weights and
+    any tables.
+    """
+    if key.terms is None:
+        are_listed = constants == [point for part in key.parts for point in part.constants]
+    else:
+        are_listed = proof.weights is not None and blinding.holds(key, context, constants, proof.weights)
+    if not are_listed:
+        raise Rejected("the proof does not have the weights that the key lists.")
+
+
+def _check_links(number: int, points: list[bytes], listed: PartKey, links: dict[int, bytes]) -> None:
+    """Check that the part commits to the same links as the parts before it.
+
+    Without this, a prover could feed a part other values than the sender computed, and so choose the outputs.
+    `links` holds the commitment that was first seen for each link, and gains this part's new ones.
+    """
+    for link, point in zip(listed.links, points, strict=True):
         if links.setdefault(link, point) != point:
             raise Rejected(
                 f"part {number} of the proof disagrees with an earlier one on the values that they share."
             )
 
 
-def _published(number: int, part: PartProof, listed: PartKey) -> Array:
-    """Check the part's public values, and return those that follow its zeros.
+def _published(number: int, part: PartProof, listed: PartKey, context: list[int]) -> tuple[Array, list[int]]:
+    """Check the part's public values, and return its integers and its digests.
 
     A gate only computes, so a part asserts an equation by publishing the difference of its two sides. Unless
     those differences must be 0, nothing pins the hints, and a prover could pick any rounding or quotient.
+    The context's hash follows them, and enters ezkl's transcript, so the proof holds for no other.
 
-    The count keeps a prover from moving values from one output to another. The bound refuses a number that
+    The count keeps a prover from moving values from one output to another. The bounds refuse a number that
     would wrap in int64, and also a second spelling of a field element, so each value is read as ezkl reads it.
     """
     (elements,) = part.instances
-    if len(elements) != (count := listed.zeros + listed.published):
-        raise Rejected(f"part {number} of the proof has {len(elements)} public values, not {count}.")
-    integers = ports.from_field(map(bytes.fromhex, elements))
-    if integers[: listed.zeros].any() or (abs(integers) >= LIMIT).any():
+    ends = np.cumsum([listed.zeros, len(context), listed.published, listed.digests]).tolist()
+    if len(elements) != ends[-1]:
+        raise Rejected(f"part {number} of the proof has {len(elements)} public values, not {ends[-1]}.")
+    if elements[ends[0] : ends[1]] != ports.as_field(context):
+        raise Rejected(f"part {number} of the proof was made for another context than the proof names.")
+    zeros, _, integers, digests = np.split(ports.from_field(map(bytes.fromhex, elements)), ends[:-1])
+    if zeros.any() or (abs(integers) >= LIMIT).any() or (digests >= FIELD).any():
         raise Rejected(f"part {number} of the proof has a public value that no circuit gives.")
-    return integers[listed.zeros :].astype(np.int64)
+    return integers.astype(np.int64), [digest % FIELD for digest in digests]
 
 
 def _check_in_ezkl(proof: Proof, key: Key) -> None:

@@ -4,7 +4,6 @@ No part is written before the independent checker has shown that its gates leave
 file before it has been read back and compared with those gates. The soundness of a key rests on both.
 """
 
-import hashlib
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,12 +23,12 @@ from onnxsurgeon.errors import BadInput
 from onnxsurgeon.field import ELEMENT_BYTES, to_element
 from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files.atomic import staged
-from onnxsurgeon.model.files.save import SplitModel, save, sha256
+from onnxsurgeon.model.files.save import SplitModel, save
 from onnxsurgeon.options import Progress
 from onnxsurgeon.proving import folder
 from onnxsurgeon.proving.arrays import ArrayReader, ArrayWriter
 from onnxsurgeon.proving.folder import KEY, KEYS, MANIFEST, StoredPart, StoredTemplate, StoredTensor
-from onnxsurgeon.proving.formats import Port
+from onnxsurgeon.proving.formats import Port, Terms
 from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
 
@@ -50,6 +49,10 @@ class Contents:
     ranges: dict[str, InputRange]
     original: SplitModel
     tolerance: Tolerance
+    terms: Terms
+    model_digest: str
+    flags: list[str]
+    key_seed: str
 
 
 def write(
@@ -70,11 +73,11 @@ def write(
     with staged(path / MANIFEST) as draft:
         with (arrays := draft.with_name("arrays")).open("wb") as file:
             writer = ArrayWriter(file)
-            templates, parts = _write_parts(plan, numbers, writer, draft.parent, progress)
+            templates, parts = write_parts(plan, numbers, writer, draft.parent, progress)
             tensors = [_stored(x, numbers) for x in numbers]
             stored = writer.stored(contents.schema.stored()), writer.stored(tensors)
             tolerance, ranges = writer.stored(contents.tolerance), writer.stored(contents.ranges)
-        name = arrays.rename(arrays.with_name(f"{sha256(arrays)[:16]}.arrays")).name
+        name = arrays.rename(arrays.with_name(f"{folder.name_of(arrays)}.arrays")).name
         manifest = folder.Manifest(
             folder.FORMAT_VERSION,
             name,
@@ -89,6 +92,12 @@ def write(
             original=_write_original(contents.original, draft.parent),
             tolerance=tolerance,
             ranges=ranges,
+            terms=contents.terms,
+            record_tensors={lane_bits: numbers[x] for lane_bits, x in plan.program.record.items()},
+            recipe=Raw(msgspec.json.encode(plan.recipe)),
+            model_digest=contents.model_digest,
+            flags=contents.flags,
+            key_seed=contents.key_seed,
         )
         progress("running the circuit as it is written")
         manifest = folder.sealed(manifest)
@@ -103,7 +112,7 @@ def write(
             shutil.rmtree(path / KEYS / Path(name).name, ignore_errors=True)
 
 
-def _write_parts(
+def write_parts(
     plan: Plan, numbers: dict[Tensor, int], writer: ArrayWriter, directory: Path, progress: Progress
 ) -> tuple[list[StoredTemplate], list[Raw]]:
     """Check and store each part, and write an ONNX file for each template.
@@ -134,19 +143,19 @@ def _write_model(part: Part, salts: int, directory: Path) -> str:
     model = emit(part.wiring, part.layout, salts)
     require_same(part.wiring, model)
     model.doc_string = str(part.layout)
-    content = model.SerializeToString(deterministic=True)
-    name = hashlib.sha256(content).hexdigest()[:16]
-    (directory / f"{name}.onnx").write_bytes(content)
-    return name
+    (draft := directory / "template").write_bytes(model.SerializeToString(deterministic=True))
+    return draft.replace(directory / f"{folder.name_of(draft)}.onnx").stem
 
 
 def _write_original(model: SplitModel, directory: Path) -> list[str]:
     """Write the original model, and return the names of its files, the model's first. Each holds a digest."""
     save(model, draft := directory / "original", draft.name)
-    path = draft.rename(directory / f"original.{sha256(draft)[:16]}.onnx")
+    path = draft.rename(directory / f"original.{folder.name_of(draft)}.onnx")
     return [path.name, *(weights.name for weights in directory.glob("original.*.data"))]
 
 
 def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:
     operands = [numbers[y] for y in x.operands]
-    return StoredTensor(x.op, operands, x.shape, x.low, x.high, x.origin, x.data, x.shift, x.encoding)
+    return StoredTensor(
+        x.op, operands, x.shape, x.low, x.high, x.origin, x.data, x.shift, x.encoding, x.is_public
+    )

@@ -2,10 +2,15 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import CannotFix, shape_text
+from onnxsurgeon.model.analysis.roles import Role, describe_input
 from onnxsurgeon.model.graph.builder import Builder, Pool
-from onnxsurgeon.model.graph.values import Shape, shape
+from onnxsurgeon.model.graph.evaluate import array
+from onnxsurgeon.model.graph.values import Array, Shape, is_constant, operands, shape, upstream
+from onnxsurgeon.surgery.caches import cache_outputs
 from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.sizes.bind import Binding
 from onnxsurgeon.surgery.sizes.conventions import BATCH, SEQ
@@ -30,6 +35,30 @@ def keep(model: StaticModel, binding: Binding, pool: Pool) -> None:
         graph.outputs[index] = op.take(graph.outputs[index], 1, [shapes[name][1] - 1])
     graph.extend(op.nodes)
     model.last_token_outputs = chosen
+
+
+def predicts_next_token(model: StaticModel, output: str) -> bool:
+    """Tell whether an output holds a decoder's logits at several positions, of which only the last is news.
+
+    It must score each entry of a table that an input indexes. A decoder also has a cache or a triangular mask, which a
+    model that fills in masked words lacks.
+    """
+    y = model.outputs[output]
+    if len(dims := shape(y)) != 3 or dims[1] == 1:
+        return False
+    inputs = list(map(describe_input, model.inputs.values()))
+    if not any(x.role is Role.TOKENS and x.limit == dims[2] for x in inputs):
+        return False
+    constants = (x for node in upstream([y], is_constant) for x in operands(node) if is_constant(x))
+    masks = (array(x) for x in constants if shape(x)[-2:] == (dims[1], dims[1]))
+    return (
+        any(x.role is Role.CACHE for x in inputs) or bool(cache_outputs(model)) or any(map(_is_causal, masks))
+    )
+
+
+def _is_causal(mask: Array) -> bool:
+    is_visible = np.tri(mask.shape[-1], dtype=bool)
+    return bool(((mask == mask[..., :1, :1]) == is_visible).all())
 
 
 def cut(outputs: Tensors, names: Collection[str]) -> Tensors:

@@ -1,16 +1,26 @@
 """Assembles one part: gives each of its tensors a gadget, and puts the supplied cells into committed columns."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from onnxsurgeon.compiler.constraints.digests import digests
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
-from onnxsurgeon.compiler.constraints.gates import HINTS, Range, Wiring, flat, in_columns
+from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, PRIVATE, Range, Wiring, flat, in_columns
 from onnxsurgeon.compiler.ir.operations import CHECKED
 from onnxsurgeon.compiler.ir.program import FREE, Array, Tensor
 
 COPY_COST = 3  # copying one cell costs about as much as this many entries of a table
+
+
+class Chunk(NamedTuple):
+    """A vector of a record's integers that gets one digest, and the bits that each takes when they are packed."""
+
+    integers: Tensor
+    lane_bits: int
 
 
 class Assembly:
@@ -24,6 +34,7 @@ class Assembly:
         self.gadgets = Gadgets(limb)
         self._tensors = tensors
         self._cells: dict[Tensor, Array] = {}
+        self._hashed: list[Range] = []
 
     def receive(self, count: int) -> Array:
         """Return new cells for a link: a column that an earlier part fills, and to which both parts commit."""
@@ -67,21 +78,38 @@ class Assembly:
         return flat(pieces)
 
     def finish(
-        self, received: list[Array], sent: list[Array], published: Iterable[Tensor], room: int
+        self,
+        received: list[Array],
+        sent: list[Array],
+        published: Iterable[Tensor],
+        chunks: Iterable[Chunk],
+        room: int,
     ) -> Wiring:
-        """Write the range checks, and return the wiring. `room` is the number of cells that a column can hold."""
+        """Write the digests and the range checks, and return the wiring. A column can hold `room` cells."""
         outputs = flat(list(map(self.cells, published)))
-        zeros = self.gadgets.close(room - len(outputs))
+        hashes = self._digests(chunks)
+        context = self.gadgets.gate("context", [], (1,))
+        zeros = self.gadgets.close(room - len(outputs) - len(hashes) - len(context))
         gates = self.gadgets.gates
-        constants = in_columns(flat([gate.cells for gate in gates if gate.kind == "constant"]), room)
-        private = flat([gate.cells for gate in gates if gate.kind in ("secret", *HINTS)])
+        constants = in_columns(flat([x.cells for x in gates if x.kind == "constant"]), room - FREE_ROWS)
+        private = flat([gate.cells for gate in gates if gate.kind in PRIVATE])
         hidden = in_columns(np.setdiff1d(private, flat(sent)), room)
-        return Wiring(gates, constants, received, sent, hidden, zeros, outputs)
+        return Wiring(gates, constants, received, sent, hidden, zeros, outputs, hashes)
+
+    def _digests(self, chunks: Iterable[Chunk]) -> Array:
+        """Hash the chunks. Neighbours of one length share their gates, with a row for each."""
+        found = []
+        for (_, bits), alike in itertools.groupby(chunks, lambda x: (x.integers.size, x.lane_bits)):
+            rows = np.stack([self.cells(chunk.integers) for chunk in alike])
+            self._hashed.append((rows.ravel(), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+            found.append(digests(self.gadgets, rows, bits))
+        return flat(found)
 
     @property
     def ranges(self) -> list[Range]:
-        """The checked bounds of the part's tensors. The checker must find that the gates enforce each of them."""
-        return [(np.ravel(self._cells[x]), x.low, x.high) for x in self._tensors if x.op in CHECKED]
+        """The checked bounds of the part's tensors, and the lanes of hashed cells. The gates must enforce each."""
+        checked = [(np.ravel(self._cells[x]), x.low, x.high) for x in self._tensors if x.op in CHECKED]
+        return checked + self._hashed
 
     def constants(self) -> Array:
         """Compute the values of all constant cells, in order, as Python's integers."""

@@ -4,7 +4,8 @@ Take any assignment of field elements to the cells that satisfies the gates, hol
 publishes 0 where it must. The checker shows two things of it:
 
 1. *Bounded.* Each cell is congruent to an integer in a known interval within half of the field, and each gate holds
-   for those integers, not only modulo the field. The one exception is a `product`, which is only known to be 0.
+   for those integers, not only modulo the field. A `product` is only known to be 0. Cells that depend on a blinder are
+   field elements and have no interval, and no result or link may be among them.
 2. *Determined.* Given the cells before it, each hint has at most one value that passes.
 
 By induction over the gates, the secrets and the received cells then determine all others. Whatever the checker cannot
@@ -18,7 +19,17 @@ from typing import NamedTuple, assert_never, cast
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, Computed, Gate, Hint, Range, Wiring, flat
+from onnxsurgeon.compiler.constraints.gates import (
+    HINTS,
+    PRIVATE,
+    SUPPLIED,
+    Computed,
+    Gate,
+    Hint,
+    Range,
+    Wiring,
+    flat,
+)
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.field import FIELD
@@ -83,16 +94,17 @@ def check(wiring: Wiring, constants: Array, ranges: Iterable[Range], links: Sequ
 
 def _check_columns(wiring: Wiring) -> None:
     """Each supplied cell must stand exactly once in a column of its own kind, and the gates must be in order."""
-    own = flat([wiring.cells_of(kind) for kind in ("secret", *HINTS)])
     for columns, cells in (
         (wiring.constants, wiring.cells_of("constant")),
         (wiring.received, wiring.cells_of("received")),
-        (wiring.sent + wiring.hidden, own),
+        (wiring.sent + wiring.hidden, wiring.cells_of(*PRIVATE)),
     ):
         if not np.array_equal(np.sort(flat(columns)), np.sort(cells)):
             raise Unsound("a cell stands in a column that does not bind it")
     if any(cells.max() >= gate.first for gate in wiring.gates for cells in gate.operands):
         raise Unsound("a gate reads a cell that comes after it")
+    if wiring.in_field()[flat([wiring.published, *wiring.sent])].any():
+        raise Unsound("a result depends on a field element that the prover may choose")
 
 
 class _Analysis:
@@ -103,6 +115,7 @@ class _Analysis:
         self.high = np.full(wiring.cell_count, FIELD, object)
         self.lanes = np.full(wiring.cell_count, None, object)
         self._wiring = wiring
+        self._in_field = wiring.in_field()
         self._computed = [gate for gate in wiring.gates if gate.kind not in SUPPLIED]
         self._by_operands = {_key(gate.kind, *gate.operands): gate for gate in self._computed}
         self._by_cells = {_key(gate.kind, gate.cells): gate for gate in self._computed}
@@ -126,10 +139,11 @@ class _Analysis:
         for gate in reversed(self._computed):
             self._bound_operands(gate)
         # A gate that reads a hint which only later gates bound gets a second turn.
-        waiting = [gate for gate in self._computed if not self._bound_result(gate)]
+        in_integers = (gate for gate in self._computed if not self._in_field[gate.first])
+        waiting = [gate for gate in in_integers if not self._bound_result(gate)]
         if not all(map(self._bound_result, waiting)):
             raise Unsound("a result could wrap in the field")
-        if not _fits(Bounds(self.low, self.high)).all():
+        if not (_fits(Bounds(self.low, self.high)) | self._in_field).all():
             raise Unsound("an input or a hint is not held to a range")
 
     def _bound_result(self, gate: Gate) -> bool:
@@ -238,6 +252,8 @@ class _Analysis:
 
     def _has_checks(self, kind: Hint, hint: Gate) -> bool:
         own = hint.cells
+        if self._in_field[hint.first] and kind != "copy":  # the other arguments are about integers
+            return False
         x = hint.operands[0]
         match kind:
             case "digits":  # x = rest + sum(digit * weight), in a positional system
@@ -314,8 +330,9 @@ def _image(kind: Computed, operands: list[Bounds]) -> Bounds:
             return _image("sum", [Bounds(low * gains + high * losses, high * gains + low * losses)])
         case "dot":
             return _image("sum", [_image("mul", operands)])
-        case "lookup":  # any entry of the table
-            return Bounds(a.low.min(keepdims=True), a.high.max(keepdims=True))
+        case "lookup":  # any entry that the index can reach
+            reached = slice(b.low.min(), b.high.max() + 1)
+            return Bounds(a.low[reached].min(keepdims=True), a.high[reached].max(keepdims=True))
         case "product":
             raise Unsound("a product of many cells has no bounds")
     assert_never(kind)

@@ -11,7 +11,9 @@ from functools import cached_property
 
 from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.assembly import Assembly
-from onnxsurgeon.compiler.constraints.gates import HINTS
+from onnxsurgeon.compiler.constraints.digests import digests
+from onnxsurgeon.compiler.constraints.gadgets import Gadgets
+from onnxsurgeon.compiler.constraints.gates import PRIVATE
 from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN
 from onnxsurgeon.compiler.constraints.packing import cell_count
@@ -20,7 +22,7 @@ from onnxsurgeon.compiler.ir.program import Tensor, reads
 
 # What a committed cell costs, relative to a slot with its three cells and their selectors.
 COMMITTED_CELL = 0.5
-COPY_SLOTS = 4  # To copy a cell into a hint: one for the difference, and three to check that it is 0.
+COPY_SLOTS = 2  # To copy a cell into a hint: one for the difference, and one to check that it is 0.
 ROWS_FOR_ZEROS = 4  # A column of outputs or a table leaves this many rows for the zeros that go with it.
 # In one of several parts. Larger ones are hardly faster per slot, and their keys fill the disk.
 MOST_SLOTS = 2**19
@@ -119,10 +121,19 @@ class CostModel:
         assembly.build()
         if assembly.gadgets.is_hint(assembly.cells(tensor)):
             self._hints.add(tensor)
-        total = ResourceEstimate(assembly.gadgets.range_slots, ranges=assembly.gadgets.range_tables)
-        for gate in assembly.gadgets.gates:
+        return self._estimates.setdefault(tensor, self._measured(assembly.gadgets))
+
+    def hashing(self, count: int, lane_bits: int) -> ResourceEstimate:
+        """Estimate what it takes to publish the digest of so many integers of a record."""
+        gadgets = Gadgets(self.limb)
+        digests(gadgets, gadgets.gate("received", [], (1, count)), lane_bits)
+        return self._measured(gadgets)
+
+    def _measured(self, gadgets: Gadgets) -> ResourceEstimate:
+        total = ResourceEstimate(gadgets.range_slots, ranges=gadgets.range_tables)
+        for gate in gadgets.gates:
             count = math.prod(gate.shape)
-            if gate.kind in ("secret", *HINTS):
+            if gate.kind in PRIVATE:
                 total += ResourceEstimate(hints=count)
             elif gate.kind == "constant":
                 total += ResourceEstimate(constants=count)
@@ -130,7 +141,7 @@ class CostModel:
                 total += ResourceEstimate(count, tables=1 / max((self.rows - 1) // len(gate.operands[0]), 1))
             elif gate.kind != "received":
                 total += ResourceEstimate(count * terms_of(gate))
-        return self._estimates.setdefault(tensor, total)
+        return total
 
     def sending(self, tensor: Tensor) -> ResourceEstimate:
         """Estimate what it adds to the part that computes a tensor to send it to other parts.

@@ -7,6 +7,7 @@ rearrange. This module is not trusted: `readback` compares the file with the gat
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import assert_never
 
 import numpy as np
@@ -24,12 +25,14 @@ from onnxsurgeon.compiler.ir.program import Array
 def emit(wiring: Wiring, layout: Layout, salts: int) -> onnx.ModelProto:
     """Return the part's ONNX model, with the random lookups that hide its real ones.
 
-    Each column but those of constants ends in `salts` cells that nothing reads. The prover fills them at random, so that
-    the column's commitment hides its values.
+    A column of constants begins with its free rows, and each other column ends in `salts` cells. No gate reads either.
+    The prover fills them at random, so that the column's commitment hides its values.
     """
     graph = _Graph(wiring.cell_count + layout.noise)
-    for index, cells in enumerate([*wiring.columns, *layout.noise_columns(wiring.cell_count, salts)]):
-        graph.add_column(cells, len(cells) + (0 if index < len(wiring.constants) else salts))
+    for index, cells in enumerate(wiring.constants):
+        graph.add_column(cells, before=wiring.free_rows, first=None if index else wiring.cells_of("context"))
+    for cells in [*wiring.columns[len(wiring.constants) :], *layout.noise_columns(wiring.cell_count, salts)]:
+        graph.add_column(cells, after=salts)
     noise = itertools.count(wiring.cell_count)
     for batch in schedule(wiring.gates):
         match batch.kind:
@@ -42,19 +45,20 @@ def emit(wiring: Wiring, layout: Layout, salts: int) -> onnx.ModelProto:
             case "product":
                 graph.compute(batch, "ReduceProd", axis=1, keepdims=0)
             case "lookup":
-                places = noise_places(batch.results, usable_rows(layout.logrows), layout.inner_columns)
+                rows = usable_rows(layout.logrows)
+                places = noise_places(len(batch.table), batch.results, rows, layout.inner_columns)
                 graph.look_up(batch, places, np.fromiter(noise, np.int64, len(places)))
             case _:
                 assert_never(batch.kind)
     return graph.model(wiring.public)
 
 
-def constants_alone(wiring: Wiring) -> onnx.ModelProto:
-    """Return a model that takes only the part's constants. ezkl gives the same commitments for it, at far less cost."""
-    graph = _Graph(wiring.cell_count)
-    for cells in wiring.constants:
-        graph.add_column(cells, len(cells))
-    return graph.model(wiring.constants[0][:1])
+def columns_alone(lengths: Sequence[int]) -> onnx.ModelProto:
+    """Return a model that only takes columns of these lengths. ezkl commits to them as in a part, at far less cost."""
+    graph = _Graph(sum(lengths))
+    for cells in np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]):
+        graph.add_column(cells)
+    return graph.model(np.arange(1))
 
 
 class _Graph:
@@ -69,10 +73,13 @@ class _Graph:
         self._position = np.zeros(cell_count, np.int64)
         self._unread: set[int] = set()  # the vectors that no operator reads yet
 
-    def add_column(self, cells: Array, length: int) -> None:
-        """Add an input of this length, which starts with these cells."""
+    def add_column(self, cells: Array, before: int = 0, after: int = 0, first: Array | None = None) -> None:
+        """Add an input that holds these cells between some rows that no gate reads. `first` may fill the first of those."""
+        length = before + len(cells) + after
         self._inputs.append(_vector(name := f"column {len(self._inputs)}", length))
-        self._place(name, length, cells, np.arange(len(cells)))
+        head = cells[:0] if first is None else first
+        positions = flat([np.arange(len(head)), before + np.arange(len(cells))])
+        self._place(name, length, flat([head, cells]), positions)
 
     def compute(self, batch: Batch, op_type: str, axis: int | None = None, **attributes: object) -> None:
         """Add one operator for a batch. The operands of reductions are matrices, with a row for each result."""

@@ -20,7 +20,7 @@ from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
 from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
 from onnxsurgeon.compiler.constraints.writer import GateWriter
-from onnxsurgeon.compiler.ir.program import Array, Tensor
+from onnxsurgeon.compiler.ir.program import Array, Shape, Tensor
 
 # A cell that must be 0 can be published instead of looked up, but each public value lengthens the proof.
 FEW_ZEROS = 64  # are worth publishing in a part that has lookups anyway
@@ -40,7 +40,7 @@ class Gadgets(GateWriter):
         assert 2**limb >= SHORTEST_TABLE
         self.limb = limb
         self._ranges: list[tuple[Array, int]] = []  # cells and a count, for 0 <= cell < count
-        self._padded_tables: dict[bytes, Array] = {}
+        self._moved_indices: dict[tuple[Shape, bytes], Array] = {}
 
     def operation(self, y: Tensor, cells_of: CellsOf) -> Array:
         """Constrain a tensor to be the result of its operation, and return its cells."""
@@ -75,7 +75,7 @@ class Gadgets(GateWriter):
             case "lookup" if len(operands[0].shape) == 2:
                 return self.lookup_rows(y, cells_of)
             case "lookup":
-                return self.lookup(cells_of(operands[0]), cells_of(operands[1]), filler=operands[0].low)
+                return self.lookup(cells_of(operands[0]), cells_of(operands[1]), operands[0].is_public)
             case "quotient":
                 return self.quotient(cells_of(operands[0]), cells_of(operands[1]), y.width, operands[1].high)
             case "root":
@@ -200,15 +200,14 @@ class Gadgets(GateWriter):
 
     # Lookups
 
-    def lookup(self, table: Array, index: Array, filler: int = 0) -> Array:
+    def lookup(self, table: Array, index: Array, is_public: bool) -> Array:
         """Constrain 0 <= index < len(table), and return table[index].
 
         There is no hint: ezkl's lookup argument shows that the pair of index and result is a row of the table. Random
         lookups need SHORTEST_TABLE entries, so a shorter table is repeated, and its index is range-checked separately.
-        `filler` is a number within the bounds of the table's entries. It pads a table that is not constant.
         """
-        if len(table) > 1 and not self.kinds(table) <= {"constant"}:
-            return self._lookup_in_secrets(table, index, filler)
+        if len(table) > 1 and not is_public:
+            return self._lookup_in_secrets(table, index)
         if len(table) < SHORTEST_TABLE:
             self.below(index, len(table))
             if len(table) == 1:
@@ -226,21 +225,21 @@ class Gadgets(GateWriter):
         bits = max(table.high.bit_length(), 1)
         packing = Packing.of(table.shape[1], bits)
         tables = self.deferred(packing.shape(table.shape)[::-1], lambda: packing.packed(table.stored).T)
-        found = np.stack([self.lookup(cells, cells_of(index)) for cells in tables], -1)
+        found = np.stack([self.lookup(cells, cells_of(index), table.is_public) for cells in tables], -1)
         lanes = self.fields(found, [(lane * packing.bits, bits) for lane in range(packing.lanes)])
         return lanes.reshape(index.size, -1)[:, : table.shape[1]]
 
-    def _lookup_in_secrets(self, table: Array, index: Array, filler: int) -> Array:
-        """A proof can reveal the entries that random lookups read, so constants stand before the secret entries.
+    def _lookup_in_secrets(self, table: Array, index: Array) -> Array:
+        """A proof can reveal the entries that random lookups read, so zeros stand before weights and computed entries.
 
-        The index is moved past those constants, and is checked not to be negative so that it cannot reach them.
+        The index is moved past those zeros, and is checked not to be negative so that it cannot reach them.
         """
-        if (key := table.tobytes()) not in self._padded_tables:  # lookups in one table must stay one operator
-            self._padded_tables[key] = flat([np.repeat(self.numbers(filler), SHORTEST_TABLE), table])
-        self.not_negative(index, len(table) - 1)
-        # This adds by subtracting, because the checker carries bounds backwards only through differences.
-        moved = self.pair("sub", index, self.numbers(-SHORTEST_TABLE)[0])
-        return self.gate("lookup", [self._padded_tables[key], moved], np.shape(index))
+        if (key := (np.shape(index), index.tobytes())) not in self._moved_indices:
+            self.not_negative(index, len(table) - 1)
+            # This adds by subtracting, because the checker carries bounds backwards only through differences.
+            self._moved_indices[key] = self.pair("sub", index, self.numbers(-SHORTEST_TABLE)[0])
+        padded = flat([np.repeat(self.zero, SHORTEST_TABLE), table])
+        return self.gate("lookup", [padded, self._moved_indices[key]], np.shape(index))
 
     # Range checks
 
@@ -273,22 +272,22 @@ class Gadgets(GateWriter):
     @property
     def range_slots(self) -> int:
         """The most slots that `close` will take. A short range needs two lookups and a difference for each cell."""
-        return sum(np.size(cells) * (3 if count < SHORTEST_TABLE else 1) for cells, count in self._ranges)
+        return sum(np.size(cells) * (3 if 1 < count < SHORTEST_TABLE else 1) for cells, count in self._ranges)
 
     @property
     def range_tables(self) -> frozenset[int]:
         """The lengths of the tables that `close` may need."""
-        return frozenset(count if count >= SHORTEST_TABLE else 2**self.limb for _, count in self._ranges)
+        return frozenset(2**self.limb if 1 < count < SHORTEST_TABLE else count for _, count in self._ranges)
 
     def close(self, room: int) -> Array:
         """Write the collected range checks, and return the cells that the verifier must see to be 0.
 
         To show 0 <= x < count, x is looked up in a table of `count` zeros. If that table would be too short for random
         lookups, x and count - 1 - x are both looked up in the table of one limb, so that neither is negative. Cells
-        that must be 0 are published instead, if there are few enough of them and fewer than `room`. The first cell
-        that is returned is a constant 0, since ezkl needs at least one public value.
+        that must be 0 need no random lookups, and are looked up in a table of one entry. They are published instead, if
+        there are few enough of them and fewer than `room`.
         """
-        zero = self.numbers(0)
+        zero = self.zero
         unchecked = np.iinfo(np.int64).max
         # For each cell, the smallest count that a gadget needs, and the smallest that some lookup already shows.
         needed, shown = (np.full(self.cell_count, unchecked) for _ in range(2))
@@ -309,7 +308,7 @@ class Gadgets(GateWriter):
         for cells, count in self._ranges:
             if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
                 needed[own] = unchecked
-                if count >= SHORTEST_TABLE:
+                if count == 1 or count >= SHORTEST_TABLE:
                     indices[count].append(own)
                 else:
                     short.append((own, count))
@@ -319,8 +318,8 @@ class Gadgets(GateWriter):
             mirrored = self.pair("sub", np.repeat(tops, [len(own) for own, _ in short]), cells)
             indices[2**self.limb] += [cells[shown[cells] == unchecked], mirrored]
         for count, pieces in indices.items():
-            self.lookup(np.repeat(zero, count), flat(pieces))
-        return flat([zero, zeros])
+            self.gate("lookup", [np.repeat(zero, count), index := flat(pieces)], index.shape)
+        return zeros
 
     def _limbs(self, start: int, width: int) -> list[tuple[int, int]]:
         """Cut a run of bits into limbs, each given by its first bit and its width."""

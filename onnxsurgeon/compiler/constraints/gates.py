@@ -5,17 +5,25 @@ called their template, and share a key.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, assert_never, cast, get_args
 
 import numpy as np
 
 from onnxsurgeon.compiler.ir.program import Array, Shape, numbered
+from onnxsurgeon.field import signed
+
+# Each column of constants begins with rows that no gate reads: the context's hash, and then salts that are fresh in
+# each proof. The salts hide the weights; see proving/blinding.py.
+FREE_ROWS = 5
 
 # Cells that come from outside. A commitment in the key binds the constants, and the sender's commitment binds the cells
 # that are received. The secrets are the model's input, which the prover chooses.
-Given = Literal["constant", "received", "secret"]
+Integers = Literal["constant", "received", "secret"]
+# Cells from outside that hold any field element. The context is only published, and a blinder hides a record's digest.
+Elements = Literal["context", "blinder"]
+Given = Literal[Integers, Elements]
 # Cells that the prover supplies, and that later gates must pin to one value. A hint constrains nothing by itself: its
 # operands only tell an honest prover how to fill it.
 Hint = Literal["digits", "copy", "quotient", "root", "maximum"]
@@ -27,6 +35,7 @@ Kind = Literal[Given, Hint, Computed]
 
 HINTS: tuple[Kind, ...] = get_args(Hint)
 SUPPLIED: tuple[Kind, ...] = (*get_args(Given), *HINTS)
+PRIVATE: tuple[Kind, ...] = ("secret", "blinder", *HINTS)  # These stand in the sent and the hidden columns.
 REDUCING: tuple[Kind, ...] = get_args(Reduction)
 
 Range = tuple[Array, int, int]  # cells, and the least and the most that they may hold
@@ -65,6 +74,7 @@ class Wiring:
     hidden: list[Array]  # the secrets and hints that are not sent
     zeros: Array  # public cells, which the verifier demands to be 0
     published: Array  # public cells that hold results
+    digests: Array = field(default_factory=lambda: flat([]))  # public cells that hold a record's digests
 
     @property
     def columns(self) -> list[Array]:
@@ -74,16 +84,32 @@ class Wiring:
     @property
     def public(self) -> Array:
         """The public cells, in the order of a proof's public values."""
-        return flat([self.zeros, self.published])
+        return flat([self.zeros, self.cells_of("context"), self.published, self.digests])
+
+    @property
+    def free_rows(self) -> int:
+        """The rows before each column's constants. A circuit folder of version 1 has no context, and no such rows."""
+        return FREE_ROWS if self.cells_of("context").size else 0
 
     @property
     def cell_count(self) -> int:
         """The number of cells of all gates."""
         return int(self.gates[-1].run.stop)
 
-    def cells_of(self, kind: Kind) -> Array:
-        """Return the cells of all gates of one kind, in order."""
-        return flat([gate.cells for gate in self.gates if gate.kind == kind])
+    def cells_of(self, *kinds: Kind) -> Array:
+        """Return the cells of all gates of these kinds, in order."""
+        return flat([gate.cells for gate in self.gates if gate.kind in kinds])
+
+    def depending_on(self, *kinds: Kind) -> Array:
+        """Mark the cells of each gate that is of these kinds, or that reads a marked cell."""
+        is_marked = np.zeros(self.cell_count, bool)
+        for gate in self.gates:
+            is_marked[gate.run] = gate.kind in kinds or any(is_marked[x].any() for x in gate.operands)
+        return is_marked
+
+    def in_field(self) -> Array:
+        """Mark the cells that hold arbitrary field elements. All other cells hold integers that never wrap."""
+        return self.depending_on(*get_args(Elements))
 
 
 def flat(pieces: Sequence[Array]) -> Array:
@@ -96,16 +122,21 @@ def in_columns(cells: Array, room: int) -> list[Array]:
     return [cells[first : first + room] for first in range(0, len(cells), room)]
 
 
-def solve(wiring: Wiring, constants: Array, received: Array, secrets: Array) -> Array:
-    """Return the witness: the value of every cell as an honest prover fills it, in Python's integers."""
+def solve(wiring: Wiring, given: Mapping[Kind, Array]) -> Array:
+    """Return the witness: the value of every cell as an honest prover fills it, in Python's integers.
+
+    `given` holds the cells from outside by their kind. Those of a kind that it lacks are 0.
+    """
     values = np.zeros(wiring.cell_count, object)
-    given: dict[Kind, Array] = {"constant": constants, "received": received, "secret": secrets}
+    in_field = wiring.in_field()
     for kind, elements in given.items():
         values[wiring.cells_of(kind)] = elements.astype(object)
     for gate in wiring.gates:
-        if gate.kind not in given:
+        if gate.kind not in get_args(Given):
             operands = [values[np.atleast_1d(cells)] for cells in gate.operands]
             values[gate.run] = np.ravel(_filled(cast(Hint | Computed, gate.kind), operands[0], operands[-1]))
+            if in_field[gate.first]:
+                values[gate.run] = list(map(signed, values[gate.run]))
     return values
 
 

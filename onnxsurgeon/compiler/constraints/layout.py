@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxsurgeon import limits
 from onnxsurgeon.backends.columns import RESERVED_ROWS, longest_column, usable_rows
-from onnxsurgeon.compiler.constraints.gates import Wiring, in_columns
+from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, Wiring, in_columns
 from onnxsurgeon.compiler.constraints.noise import noise_places
 from onnxsurgeon.compiler.constraints.schedule import schedule
 from onnxsurgeon.compiler.ir.program import Array
@@ -53,9 +53,10 @@ def is_addressable(wiring: Wiring, layout: Layout, salts: int) -> bool:
     """Whether ezkl reads every position in the part's ONNX file exactly.
 
     A position counts through some of the file's vectors. All of them together hold each cell once, the index and the
-    result of each random lookup, and the salts of each column.
+    result of each random lookup, and the salts or free rows of each column.
     """
-    return wiring.cell_count + 2 * layout.noise + salts * layout.commitments <= limits.PART_CELLS
+    unread = max(salts, FREE_ROWS) * layout.commitments
+    return wiring.cell_count + 2 * layout.noise + unread <= limits.PART_CELLS
 
 
 def unpadded_slots(wiring: Wiring, layout: Layout) -> int:
@@ -68,7 +69,11 @@ def unpadded_slots(wiring: Wiring, layout: Layout) -> int:
     slots = layout.noise + public + (SLICE_SLOTS if public == 1 else 0)
     for batch in schedule(wiring.gates):
         slots += batch.results * batch.terms
-        if batch.kind != "lookup" and batch.results * batch.terms == 1:
+        if (
+            batch.kind == "lookup"
+        ):  # Only the table of one zero has no noise, and so can have single operands.
+            slots += SLICE_SLOTS * (1 + (batch.results == 1)) if len(batch.table) == 1 else 0
+        elif batch.results * batch.terms == 1:
             slots += SLICE_SLOTS * len(batch.gates[0].operands)
     return slots
 
@@ -97,7 +102,7 @@ class GateCounts:
     def slots(self, inner_columns: int) -> int:
         """Bound the slots that the gates take. A reduction is padded to fill whole rows of the inner columns."""
         padding = sum(count * (-terms % inner_columns) for count, terms in self.reductions if terms > 1)
-        single = SINGLE_SLOTS * (1 + sum(count * terms == 1 for count, terms in self.reductions))
+        single = SINGLE_SLOTS * (2 + sum(count * terms == 1 for count, terms in self.reductions))
         gates = sum(map(math.prod, self.reductions))
         return gates + padding + single + self.published + inner_columns * len(self.reductions)
 
@@ -114,7 +119,7 @@ class GateCounts:
         gates = sum(map(math.prod, self.reductions))
 
         def with_inner(inner: int) -> Layout:
-            noise = sum(len(noise_places(count, rows, inner)) for _, count in self.tables)
+            noise = sum(len(noise_places(*table, rows, inner)) for table in self.tables)
             slots = self.slots(inner) + noise
             commits = columns + math.ceil(noise / (longest_column(logrows) - salts))
             slots += inner * math.ceil(slots / (rows * inner))  # A reduction repeats a row where it wraps.

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxsurgeon.compiler.ir.program import Array, Shape, Tensor
-
-PACKED_BITS = 252  # a number of so many bits, of either sign, lies within half of the field
+from onnxsurgeon.field import PACKED_BITS
 
 
 class Packing(NamedTuple):

@@ -34,8 +34,9 @@ def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
     lengths = {x.name: x.type.tensor_type.shape.dim[0].dim_value for x in graph.input}
     columns = {name: rng.integers(2**64, size=length, dtype=np.uint64) for name, length in lengths.items()}
     cells = np.zeros(wiring.cell_count, np.uint64)
-    for own, values in zip(wiring.columns, columns.values()):
-        cells[own] = values[: len(own)]
+    for at, (own, values) in enumerate(zip(wiring.columns, columns.values())):
+        cells[own] = values[wiring.free_rows if at < len(wiring.constants) else 0 :][: len(own)]
+    cells[wiring.cells_of("context")] = columns[graph.input[0].name][0]
     checked = list(_lookups_of_gates(wiring, cells))
     known = columns | {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
     written = np.concatenate([np.zeros(0, np.uint64), *_lookups_of_file(graph, known)])

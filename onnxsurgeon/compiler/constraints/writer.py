@@ -1,6 +1,7 @@
 """Appends gates to a part, and numbers their cells. It checks nothing; the gadgets do that."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,11 @@ class GateWriter:
     def cell_count(self) -> int:
         """The number of cells so far."""
         return self.gates[-1].run.stop if self.gates else 0
+
+    @cached_property
+    def zero(self) -> Array:
+        """One cell that holds 0 in every part, for tables of zeros."""
+        return self.numbers(0)
 
     def gate(self, kind: Kind, operands: Sequence[Array], shape: Shape, lane_bits: int = 0) -> Array:
         """Append a gate, and return its new cells."""

@@ -1,7 +1,7 @@
 """Builds an integer program, and simplifies it on the way."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
@@ -30,14 +30,20 @@ class ProgramBuilder:
     _made: dict[Hashable, Tensor] = field(default_factory=dict)
 
     def program(
-        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], checks: Iterable[Tensor]
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        checks: Iterable[Tensor],
+        record: Mapping[int, Tensor] | None = None,
     ) -> Program:
         """Return the verified program, without dead tensors. `checks` are kept for the inputs that they refuse."""
-        live = {*inputs, *outputs, *checks}
+        record = dict(record or {})
+        live = {*inputs, *outputs, *checks, *record.values()}
         for tensor in reversed(self._made.values()):
             if tensor in live:
                 live.update(tensor.operands)
-        return verify(Program([x for x in self._made.values() if x in live], list(inputs), list(outputs)))
+        tensors = [x for x in self._made.values() if x in live]
+        return verify(Program(tensors, list(inputs), list(outputs), record=record))
 
     def apply(self, op: Op, operands: Sequence[Tensor], **more: Any) -> Tensor:
         """Add any operation as it is, with the shape and bounds that its rules give. A checked one needs its `high`."""
@@ -54,7 +60,8 @@ class ProgramBuilder:
         require_fit(x.peak)
         content = None if x.data is None else hashlib.sha256(x.data.tobytes()).digest()
         name = x.origin if x.op == "input" else None
-        return self._made.setdefault((x.op, x.operands, x.shape, x.low, x.high, x.shift, content, name), x)
+        key = x.op, x.operands, x.shape, x.low, x.high, x.shift, content, name, x.is_public
+        return self._made.setdefault(key, x)
 
     def append(self, x: Tensor) -> Tensor:
         """Add a finished tensor without deduplicating it."""
@@ -64,12 +71,13 @@ class ProgramBuilder:
         """Add an input. Inputs are told apart by their origin."""
         return self.make("input", [], shape, low, high, encoding=encoding)
 
-    def constant(self, numbers: Array | int) -> Tensor:
+    def constant(self, numbers: Array | int, is_public: bool = False) -> Tensor:
         """Add a constant. Its numbers must be whole, but may be of any type."""
         elements = np.asarray(numbers)
         low, high = int(elements.min()), int(elements.max())
         require_fit(peak := max(-low, high))
-        return self.make("constant", [], elements.shape, low, high, data=_in_shortest_type(elements, peak))
+        data = _in_shortest_type(elements, peak)
+        return self.make("constant", [], elements.shape, low, high, data=data, is_public=is_public)
 
     def take(self, sources: Sequence[Tensor], positions: Array) -> Tensor:
         """Return the elements at these positions, which count through the flattened sources."""

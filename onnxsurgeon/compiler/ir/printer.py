@@ -16,4 +16,6 @@ def listing(program: Program) -> Iterator[str]:
         kind += f", ordinals of {y.encoding.order_of}" if y.encoding and y.encoding.order_of else ""
         line = f"{name} = {y.op}({', '.join(arguments)}) : {shape_text(y.shape)} in [{y.low}, {y.high}]{kind}"
         yield f"{line}  # {y.origin!r}" if y.origin else line
+    for lane_bits, y in program.record.items():
+        yield f"commit {names[y]} in lanes of {lane_bits} bits"
     yield f"return {', '.join(names[y] for y in program.outputs)}"

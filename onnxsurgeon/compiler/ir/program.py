@@ -5,7 +5,7 @@ circuit checks them. For each input, a program either gives one exact result or 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +43,9 @@ class Tensor:
     data: Array | None = None  # the elements of a constant, or the positions of a take
     shift: int = 0  # a number of bits, for `shift`, `linear` and `sums`
     encoding: Encoding | None = None  # what the integers stand for, so that a refusal can quote real numbers
+    is_public: bool = (
+        False  # on a constant that tells nothing of secret weights, so that proofs need not hide it
+    )
 
     @property
     def size(self) -> int:
@@ -78,6 +81,13 @@ class Program:
     tensors: list[Tensor]
     inputs: list[Tensor]
     outputs: list[Tensor]
+    # The integers that a proof commits to, as vectors, by the bits that each integer takes when they are packed.
+    record: dict[int, Tensor] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def results(self) -> list[Tensor]:
+        """All that a proof is about: the outputs, and then the record."""
+        return [*self.outputs, *self.record.values()]
 
 
 def sources(tensor: Tensor) -> list[Tensor]:

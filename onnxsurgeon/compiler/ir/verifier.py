@@ -30,7 +30,7 @@ def verify(program: Program) -> Program:
     inputs = {x for x in defined if x.op == "input"}
     if set(program.inputs) != inputs or len(program.inputs) != len(inputs):
         raise InvalidProgram("the list of inputs does not hold each input tensor once")
-    if not all(y in defined and y.op != "sums" for y in program.outputs):
+    if not all(y in defined and y.op != "sums" for y in program.results):
         raise InvalidProgram("an output is not among the tensors, or holds packed sums")
     return program
 

@@ -1,15 +1,18 @@
-"""Decides which part computes each tensor, and which part publishes each output."""
+"""Decides which part computes each tensor, and which part publishes each output and each digest."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from onnxsurgeon import poseidon
+from onnxsurgeon.compiler.constraints.assembly import Chunk
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
-from onnxsurgeon.compiler.ir.program import FREE, Tensor, reads, sources
+from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, reads, sources
 from onnxsurgeon.compiler.partition.tiling import CutProgram
 
 
@@ -19,6 +22,7 @@ class Partition:
 
     computed: list[Tensor] = field(default_factory=list)
     published: list[Tensor] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)
     received: dict[Tensor, None] = field(default_factory=dict)  # An ordered set.
     estimate: ResourceEstimate = field(default_factory=ResourceEstimate)  # Without the links.
 
@@ -69,10 +73,28 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
             partitions.insert(-1, own)  # The last partition stays open.
             homes |= dict.fromkeys(own.computed, own)
             unread.subtract(needed)
+    for piece in output_pieces(program, model.longest):
+        if sum(x.size for x in partitions[-1].published) + piece.size > model.longest:
+            partitions.append(Partition())
+        with_room(ResourceEstimate(piece.size), sources(piece), []).published.append(piece)
+    hashing = functools.cache(model.hashing)
+    for chunk in record_chunks(program):
+        if sum(x.size for x in partitions[-1].published) + len(partitions[-1].chunks) >= model.longest:
+            partitions.append(Partition())
+        work = hashing(chunk.integers.size, chunk.lane_bits)
+        with_room(work, sources(chunk.integers), []).chunks.append(chunk)
+    return [x for x in partitions if x.computed or x.published or x.chunks]
+
+
+def output_pieces(program: Program, longest: int) -> Iterator[Tensor]:
+    """Yield the outputs in order, in pieces that one part can publish."""
     for output in program.outputs:
-        for first in range(0, output.size, model.longest):
-            piece = ProgramBuilder().take([output], np.arange(first, min(first + model.longest, output.size)))
-            if sum(x.size for x in partitions[-1].published) + piece.size > model.longest:
-                partitions.append(Partition())
-            with_room(ResourceEstimate(piece.size), sources(piece), []).published.append(piece)
-    return [partition for partition in partitions if partition.computed or partition.published]
+        for first in range(0, output.size, longest):
+            yield ProgramBuilder().take([output], np.arange(first, min(first + longest, output.size)))
+
+
+def record_chunks(program: Program) -> Iterator[Chunk]:
+    """Yield the chunks of the record in order. They do not depend on the plan, so neither does a commitment."""
+    for lane_bits, integers in program.record.items():
+        for run in poseidon.chunks(integers.size, lane_bits):
+            yield Chunk(ProgramBuilder().take([integers], np.array(run)), lane_bits)

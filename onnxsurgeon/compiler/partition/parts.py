@@ -14,12 +14,14 @@ from onnxsurgeon import limits
 from onnxsurgeon.backends.columns import longest_column, usable_rows
 from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.cost import BYTES, KEY_SECONDS, SECONDS, CostModel
-from onnxsurgeon.compiler.constraints.gates import Range, Wiring, flat, in_columns
+from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, Range, Wiring, flat, in_columns
 from onnxsurgeon.compiler.constraints.layout import GateCounts, Layout, is_addressable
 from onnxsurgeon.compiler.constraints.packing import cell_count
-from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor
-from onnxsurgeon.compiler.partition.assignment import Partition
+from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor, reads, sources
+from onnxsurgeon.compiler.partition.assignment import Partition, output_pieces, record_chunks
 
+# A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
+LIMBS = range(9, 15)
 LOGROWS = range(10, limits.LOGROWS + 1)  # The sizes that a part can have.
 # Each proof that opens a column reveals one linear equation in its cells, and so needs one salt. A column has this
 # many more: one for the equation that its commitment gives, and two to spare.
@@ -41,12 +43,34 @@ class Part:
 
 
 @dataclass(frozen=True)
+class StoredPartition:
+    """A partition by numbers: those of its tensors in the program, and how many pieces and chunks it takes in turn."""
+
+    computed: list[int]
+    received: list[int]
+    published: int
+    chunks: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The planner's choices, from which `rebuild` makes the same parts of the same program again."""
+
+    limb: int
+    logrows: int
+    inner_columns: int = 0  # For a program of one part. The rest is for one of several.
+    memory: float = 0
+    partitions: tuple[StoredPartition, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     """A program, cut as its parts need it, and those parts. Each part receives only from earlier ones."""
 
     program: Program
     parts: list[Part]
     salts: int  # Per committed column.
+    recipe: Recipe
 
     @property
     def seconds(self) -> float:
@@ -68,17 +92,17 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
     """Yield the whole program as one part, in every layout. There is none if it has too many cells for ezkl."""
     assembly = Assembly(limb, [x for x in program.tensors if x.op not in FREE])
     assembly.build()
-    uncut = assembly.finish([], [], program.outputs, usable_rows(LOGROWS[-1]))
+    uncut = assembly.finish([], [], program.outputs, record_chunks(program), usable_rows(LOGROWS[-1]))
     counts = GateCounts.of(uncut)
     salts = 1 + SPARE_SALTS
     for logrows in range(max(counts.least_logrows, LOGROWS.start), LOGROWS.stop):
         room = longest_column(logrows) - salts
-        constants, hidden = (in_columns(flat(cells), room) for cells in (uncut.constants, uncut.hidden))
-        wiring = replace(uncut, constants=constants, hidden=hidden)
+        constants = in_columns(flat(uncut.constants), room - FREE_ROWS)
+        wiring = replace(uncut, constants=constants, hidden=in_columns(flat(uncut.hidden), room))
         for layout in counts.layouts(logrows, len(wiring.columns), salts):
             if is_addressable(wiring, layout, salts):
                 part = Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [], [])
-                yield Plan(program, [part], salts)
+                yield Plan(program, [part], salts, Recipe(limb, logrows, layout.inner_columns))
 
 
 def link(program: Program, partitions: list[Partition], model: CostModel, memory: float) -> Plan | None:
@@ -89,7 +113,7 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
     senders = {x: partition for partition in partitions for x in partition.computed}
     receivers = Counter(sender for one in partitions for sender in {senders[x] for x in one.received})
     salts = max(receivers.values(), default=0) + 1 + SPARE_SALTS
-    if (room := longest_column(model.logrows) - salts) < salts:
+    if (room := longest_column(model.logrows) - salts) < max(salts, 2 * FREE_ROWS):
         return None
     crossing = {x for partition in partitions for x in partition.received}
     lengths: list[int] = []  # Of each link.
@@ -110,7 +134,8 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
         sent = dict(enumerate(in_columns(assembly.supplied(sends), room), len(lengths)))
         lengths += map(len, sent.values())
 
-        wiring = assembly.finish(list(received.values()), list(sent.values()), partition.published, room)
+        columns = list(received.values()), list(sent.values())
+        wiring = assembly.finish(*columns, partition.published, partition.chunks, room)
         counts = GateCounts.of(wiring)
         layouts = counts.layouts(model.logrows, len(wiring.columns), salts)
         layout = min(layouts, key=lambda x: (BYTES.of(x) > memory, SECONDS.of(x)))
@@ -119,4 +144,53 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
         secrets = [x for x in partition.computed if x.op == "input"]
         part = Part(wiring, layout, assembly.constants, assembly.ranges, secrets, sends, [*received], [*sent])
         parts.append(part)
-    return Plan(program, parts, salts)
+    numbers = {x: at for at, x in enumerate(program.tensors)}
+    stored = tuple(_stored(partition, numbers) for partition in partitions)
+    return Plan(program, parts, salts, Recipe(model.limb, model.logrows, memory=memory, partitions=stored))
+
+
+def rebuild(program: Program, recipe: Recipe) -> Plan:
+    """Build the parts of a program again. Raise ValueError unless the recipe, which may be hostile, covers all of it."""
+    if recipe.limb not in LIMBS or recipe.logrows not in LOGROWS:
+        raise ValueError("its recipe has sizes that no circuit has")
+    if not recipe.partitions:
+        plan = next((x for x in plans_of_one_part(program, recipe.limb) if x.recipe == recipe), None)
+    else:
+        model = CostModel(recipe.limb, recipe.logrows, recipe.memory)
+        plan = link(program, _restored(program, recipe, model), model, recipe.memory)
+    if plan is None:
+        raise ValueError("its recipe gives no parts")
+    return plan
+
+
+def _stored(partition: Partition, numbers: dict[Tensor, int]) -> StoredPartition:
+    computed, received = ([numbers[x] for x in own] for own in (partition.computed, partition.received))
+    return StoredPartition(computed, received, len(partition.published), len(partition.chunks))
+
+
+def _restored(program: Program, recipe: Recipe, model: CostModel) -> list[Partition]:
+    pieces, chunks = output_pieces(program, model.longest), record_chunks(program)
+    waiting = {at: x for at, x in enumerate(program.tensors) if x.op not in FREE}
+    done: dict[int, Tensor] = {}
+    partitions = []
+    for stored in recipe.partitions:
+        own = set(stored.computed)
+        if len(own) < len(stored.computed) or own - waiting.keys() or stored.received - done.keys():
+            raise ValueError("its recipe computes a tensor twice, or receives one too early")
+        partition = Partition(
+            [waiting.pop(at) for at in stored.computed],
+            list(itertools.islice(pieces, stored.published)),
+            list(itertools.islice(chunks, stored.chunks)),
+            {done[at]: None for at in stored.received},
+        )
+        at_hand = set(partition.received)
+        shown = [*partition.published, *(chunk.integers for chunk in partition.chunks)]
+        for x in partition.computed:
+            at_hand.update([x] if at_hand.issuperset(reads(x)) else [])
+        if not at_hand.issuperset([*partition.computed, *(x for y in shown for x in sources(y))]):
+            raise ValueError("its recipe reads a tensor that the part does not have")
+        done |= zip(stored.computed, partition.computed)
+        partitions.append(partition)
+    if [*waiting, *pieces, *chunks]:
+        raise ValueError("its recipe leaves out some of the program")
+    return partitions

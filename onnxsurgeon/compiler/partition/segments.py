@@ -69,7 +69,7 @@ def find_segments(program: CutProgram, model: CostModel) -> list[Segment]:
     root, and takes the segment that gains most.
     """
     computed = [x for x in program.tensors if x.op not in FREE]
-    published = {x for y in program.outputs for x in sources(y)}
+    published = {x for y in program.results for x in sources(y)}
     awaited = set(published)
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
     for reader in reversed(computed):

@@ -33,11 +33,12 @@ def slice_segments(program: CutProgram, model: CostModel) -> CutProgram:
             slicer.isolate([slicer.keep(root, max(map(tile_readers.__getitem__, reads(root)), default=1))])
         else:
             slicer.keep(root, readers=1)
-    for y in program.outputs:
+    for y in program.results:
         slicer.gather(y, readers=1)
     inputs, outputs = (list(map(slicer.new, tensors)) for tensors in (program.inputs, program.outputs))
     computed = (x for x in (*slicer.renewed.values(), *slicer.isolated) if x.op not in FREE)
-    return CutProgram(**vars(slicer.builder.program(inputs, outputs, computed)), groups=slicer.groups)
+    record = {bits: slicer.new(x) for bits, x in program.record.items()}
+    return CutProgram(**vars(slicer.builder.program(inputs, outputs, computed, record)), groups=slicer.groups)
 
 
 @dataclass

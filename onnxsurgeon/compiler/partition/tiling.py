@@ -53,7 +53,8 @@ def tile(program: Program, model: CostModel) -> CutProgram:
         else:
             new[old] = builder.append(x)
     inputs, outputs = ([new[x] for x in tensors] for tensors in (program.inputs, program.outputs))
-    tiled = builder.program(inputs, outputs, [new[x] for x in new if x.op not in FREE])
+    record = {bits: new[x] for bits, x in program.record.items()}
+    tiled = builder.program(inputs, outputs, [new[x] for x in new if x.op not in FREE], record)
     return CutProgram(**vars(tiled), groups=[[x] for x in tiles])
 
 
@@ -137,7 +138,7 @@ def _tile_lookup(builder: ProgramBuilder, lookup: Tensor, model: CostModel, tile
         from_start, from_end = (builder.is_not_negative(builder.plus(local, -by)) for by in (0, height))
         kept = np.arange(first, first + height) % entries
         if table.op == "constant":  # It may be too large to number its elements.
-            block = builder.constant(np.concatenate([zeros.stored, table.stored[kept]]))
+            block = builder.constant(np.concatenate([zeros.stored, table.stored[kept]]), table.is_public)
         else:
             block = builder.join([zeros, builder.take([table], numbered(table.shape)[kept])], 0)
         operands = block, builder.mul(builder.sub(from_start, from_end), builder.plus(local, 1))

@@ -122,11 +122,11 @@ class Examiner:
         program, live = lowered.program, set(lowered.program.tensors)
         judged = {name: lowered.values.get(value) for name, value in self.calibration.judged.values.items()}
         inner = {name: x for name, x in judged.items() if x and x.integers in live}
-        keep = {*program.outputs, *(x.integers for x in inner.values())}
+        keep = {*(y for y, _ in lowered.results.values()), *(x.integers for x in inner.values())}
         traces = interpret(program, [encoded(program, x.feeds.values()) for x in inputs], keep)
-        outputs = zip(self.calibration.outputs.items(), program.outputs, lowered.encodings)
+        kinds = {name: dtype(value).numpy() for name, value in self.calibration.outputs.items()}
         integers = {y: np.stack([x.values[y] for x in traces]) for y in keep}
-        stacked = {name: own.decode(integers[y], dtype(value).numpy()) for (name, value), y, own in outputs}
+        stacked = {name: own.decode(integers[y], kinds[name]) for name, (y, own) in lowered.results.items()}
         stacked |= {name: y.numbers(integers[y.integers]) for name, y in inner.items()}
         found = [{name: np.asarray(y[at]) for name, y in stacked.items()} for at in range(len(traces))]
         return found, {at: x.refusal for at, x in enumerate(traces) if x.refusal}

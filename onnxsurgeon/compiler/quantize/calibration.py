@@ -140,7 +140,7 @@ def calibrate(
     missing = (model.label_map or LabelMap()).missing
     calibrated = CalibratedModel(
         {value: roles.get(name) or describe_input(value) for name, value in inputs.items()},
-        list(model.outputs.values()),
+        model.outputs,
         {inputs[name]: inputs[flag] for name, flag in missing.items() if {name, flag} <= inputs.keys()},
         prepared.column_functions,
         own,

@@ -60,6 +60,12 @@ class Fixed:
         return not (self.scale % 1).any() and not (self.offset % 1).any()
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its scales are powers of two, and its zero points 0 or powers of two, as a rounding leaves them."""
+        zero_points = self.offset / np.where(self.scale == 0, np.nan, self.scale)
+        return all(np.isin(np.abs(np.frexp(x)[0]), (0, 0.5)).all() for x in (self.scale, zero_points))
+
+    @property
     def bounds(self) -> tuple[Array, Array]:
         """The least and the largest number that each element can hold."""
         ends = [end * self.scale + self.offset for end in (self.integers.low, self.integers.high)]
@@ -175,6 +181,18 @@ class Arithmetic:
         (centred,), unit = self.centred([x], axis=-1)
         return Fixed.of(centred, unit)
 
+    def first_largest(self, x: Fixed) -> Fixed:
+        """Return the position of the first largest entry along the last axis, which stays with a size of 1.
+
+        Each entry gets its position, counted from the end, in further low bits. The maximum then carries the position of
+        the first among equal entries.
+        """
+        builder, rows, last = self.builder, self.ordered(x).integers, x.shape[-1] - 1
+        bits = last.bit_length()
+        top = builder.maximum(builder.plus(builder.times(rows, 2**bits), np.arange(last, -1, -1)))
+        place = builder.sub(top, builder.times(builder.floor(top, bits), 2**bits), (0, last))
+        return Fixed.of(place, -1, last)
+
     def is_not_negative(self, x: Fixed, strictly: bool = False) -> Tensor:
         """Return 1 where x >= 0, or x > 0 if `strictly`, and 0 elsewhere.
 
@@ -193,7 +211,8 @@ class Arithmetic:
         """Return max(x, 0), by a lookup if x has fewer than `longest_table` values, and otherwise by its sign."""
         builder, (integers, zero_point, unit) = self.builder, self.encoded(x)
         if zero_point.ndim == 0 and integers.high - integers.low < longest_table:
-            table = builder.constant(np.maximum(np.arange(integers.low, integers.high + 1) - zero_point, 0))
+            entries = np.maximum(np.arange(integers.low, integers.high + 1) - zero_point, 0)
+            table = builder.constant(entries, is_public=x.is_plain)
             return Fixed.of(builder.lookup(table, builder.plus(integers, -integers.low)), unit)
         return Fixed.of(self.positive_part(builder.plus(integers, -zero_point)), unit)
 
@@ -287,6 +306,22 @@ class Arithmetic:
         if np.abs(offset / unit).max() >= 2**widths.ALIGNED_TERM:
             raise TooWide
         return integers, compact(np.asarray(np.rint(-offset / unit), np.int64)), unit
+
+    def plainly_encoded(self, x: Fixed) -> tuple[Tensor, Array, Array]:
+        """Like `encoded`, but with a scale and a zero point that tell nothing of any weight that was folded into them.
+
+        Powers of two stay as they are. Any other factor or addend is applied in the circuit.
+        """
+        if x.is_plain:
+            return self.encoded(x)
+        sizes = np.where(x.scale == 0, np.abs(x.offset), np.abs(x.scale))
+        spare_bits = min(self.bits + 2 * SPARE_BITS, widths.ALIGNED_TERM - x.integers.peak.bit_length())
+        if spare_bits < min(self.bits + SPARE_BITS, widths.ALIGNED_TERM - widths.QUANTIZED - 2):
+            raise TooWide
+        floor = np.abs(x.offset) * 2.0 ** (spare_bits - widths.ALIGNED_TERM)  # so that the offset fits too
+        exponents = np.floor(np.log2(np.where(sizes > 0, np.maximum(sizes, floor), 1)))
+        integers, offset = self._at_unit(x, unit := compact(np.asarray(2.0 ** (exponents - spare_bits))))
+        return self.builder.plus(integers, np.rint(offset / unit)), np.array(0), unit
 
     def whole(self, x: Fixed) -> Tensor:
         """Return the whole numbers that x holds, as integers of scale 1."""

@@ -1,7 +1,7 @@
 """Brings a model's inputs into the integer program, each within a range that the circuit checks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from onnx_ir import Value
@@ -47,12 +47,12 @@ def accepted_range(plan: LoweringPlan, value: Value, x: Tensor) -> InputRange:
 
 
 def input_checks(
-    builder: ProgramBuilder, plan: LoweringPlan, entered: Mapping[Value, Tensor], are_public: bool
+    builder: ProgramBuilder, plan: LoweringPlan, entered: Mapping[Value, Tensor], visible: Collection[Value]
 ) -> list[Tensor]:
     """Return the checks that hold columns to their stated ranges, and the number beside a missing value to 0.
 
     A stated range demands that x - low and high - x are not negative, unless the value is missing. The second kind is
-    needed only for public inputs, where a dishonest prover could otherwise show any number beside the flag.
+    needed only for the `visible` inputs, which a proof shows or commits to. There a dishonest prover could otherwise show any number beside the flag.
     """
     checks = []
     for value, bounds in ((value, columns.range) for value, columns in plan.model.columns.items()):
@@ -66,7 +66,7 @@ def input_checks(
                 gap = builder.mul(builder.times(builder.plus(entered[value], -edge), side), applies)
                 checks.append(builder.within(gap, 0, 2 ** gap.peak.bit_length() - 1))
     for value, flag_value in plan.model.flags.items():
-        if are_public and (encoding := entered[value].encoding):
+        if value in visible and (encoding := entered[value].encoding):
             builder.origin = f"the missing values of {value.name}"
             shown = builder.mul(entered[flag_value], builder.plus(entered[value], -encoding.zero))
             checks.append(builder.within(shown, 0, 0))

@@ -15,8 +15,17 @@ from onnx_ir import DataType, Node, Value
 
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.program import Program, Tensor, TooWide, compact
-from onnxsurgeon.compiler.quantize import column_tables, inputs, inverses, lookup_tables, weights, widths
+from onnxsurgeon.compiler.quantize import (
+    column_tables,
+    disclosure,
+    inputs,
+    inverses,
+    lookup_tables,
+    weights,
+    widths,
+)
 from onnxsurgeon.compiler.quantize import parameters as quantization
+from onnxsurgeon.compiler.quantize.disclosure import Disclosure
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.compiler.quantize.operators import Operand, Operators
@@ -24,15 +33,15 @@ from onnxsurgeon.compiler.quantize.ordinals import Ordinals, as_float32
 from onnxsurgeon.compiler.quantize.parameters import Channels, Precision, QuantizationParameters
 from onnxsurgeon.compiler.quantize.plan import LoweringPlan, passes_on
 from onnxsurgeon.compiler.quantize.statistics import UnlikeChannels
-from onnxsurgeon.encoding import Encoding
+from onnxsurgeon.encoding import WHOLE_NUMBERS, Encoding
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.ranges import circuit_interval, interval
 from onnxsurgeon.model.graph import values as graph
 from onnxsurgeon.model.graph.evaluate import array
 from onnxsurgeon.model.graph.values import describe, is_constant, is_float, operands, rank, result, shape
+from onnxsurgeon.reveals import Reveal
 
 NARROW_ENOUGH = 2  # A tensor that is at most this many bits wider than it should be is not worth rounding.
-WHOLE_NUMBERS = Encoding(np.array(1.0), np.array(0))
 
 
 @dataclass(frozen=True)
@@ -40,20 +49,22 @@ class Lowered:
     """An integer program, and what its integers mean in the model's terms."""
 
     program: Program
-    encodings: list[Encoding]  # The encodings of its outputs. An input carries its own.
+    # The model's outputs by name, with their encodings. The program shows these, or else what is revealed of them.
+    results: dict[str, tuple[Tensor, Encoding]]
     values: Mapping[Value, Fixed]  # The tensor that stands for each of the graph's values.
     ranges: dict[str, InputRange]  # What it accepts of each input that holds plain numbers.
 
 
-def lower(plan: LoweringPlan, precision: Precision, public_inputs: bool = False) -> Lowered:
-    """Return the integer program of a planned graph. With `public_inputs`, it publishes its inputs after its outputs."""
-    return _Lowering(plan, precision).run(public_inputs)
+def lower(plan: LoweringPlan, precision: Precision, shown: Disclosure | None = None) -> Lowered:
+    """Return the integer program of a planned graph. It publishes its public inputs after its outputs."""
+    return _Lowering(plan, precision, shown or Disclosure()).run()
 
 
 class _Lowering:
     """The state of one lowering. Each value has an exact form, and a requantized one once something has needed that."""
 
-    def __init__(self, plan: LoweringPlan, precision: Precision) -> None:
+    def __init__(self, plan: LoweringPlan, precision: Precision, shown: Disclosure) -> None:
+        self._shown = shown
         self._plan, self._seen, self._precision = plan, plan.model.seen, precision
         self._builder = ProgramBuilder()
         self._arithmetic = Arithmetic(self._builder, precision.bits)
@@ -62,24 +73,56 @@ class _Lowering:
         self._wide: dict[Value, Fixed] = {}
         self._narrow: dict[Value, Fixed] = {}
 
-    def run(self, public_inputs: bool) -> Lowered:
+    def run(self) -> Lowered:
         plan, checks = self._plan, self._operators.checks
         entered = {value: self._input(value) for value in plan.model.inputs}
-        checks += inputs.input_checks(self._builder, plan, entered, public_inputs)
+        visible = [x for x in entered if self._shown.public_input or x.name in self._shown.as_given]
+        checks += inputs.input_checks(self._builder, plan, entered, visible)
         for node in plan.nodes:
             self._builder.origin = plan.origin(node)
             if result(node) not in self._wide:
                 self._wide[result(node)] = self._fitting(node)
-        outputs, encodings = zip(*map(self._output, plan.model.outputs))
-        published = [*outputs, *entered.values()] if public_inputs else outputs
-        program = self._builder.program(list(entered.values()), published, checks)
+        results = {name: self._output(y) for name, y in plan.model.outputs.items()}
+        revealed = [self._revealed(x, *results[x.output]) for x in self._shown.reveals]
+        checks += [
+            y for y, _ in results.values()
+        ]  # Their accuracy is measured even where they are not shown.
+        outputs = revealed or [y for y, _ in results.values()]
+        public, record = self._disclosed(entered)
+        program = self._builder.program(list(entered.values()), outputs + public, checks, record)
         ranges = {str(x.name): inputs.accepted_range(plan, x, entered[x]) for x in plan.model.columns}
-        return Lowered(program, list(encodings), self._wide, ranges)
+        return Lowered(program, results, self._wide, ranges)
+
+    def _revealed(self, reveal: Reveal, integers: Tensor, encoding: Encoding) -> Tensor:
+        self._builder.origin, value = f"--reveal {reveal.name}", self._plan.model.outputs[reveal.output]
+        y, kind = Fixed.encoded(integers, encoding), graph.dtype(value).numpy()
+        try:
+            return disclosure.revealed(self._arithmetic, reveal, y, kind)
+        except TooWide:
+            return disclosure.revealed(
+                self._arithmetic, reveal, self._cut(value, widths.CUT_OPERANDS[0]), kind
+            )
+
+    def _disclosed(self, entered: Mapping[Value, Tensor]) -> tuple[list[Tensor], dict[int, Tensor]]:
+        """The public inputs, and the record."""
+        builder, shown, flags = self._builder, self._shown, self._plan.model.flags
+        builder.origin = "the input as it was given"
+        by_name = {str(value.name): x for value, x in entered.items()}
+        given = {
+            str(value.name): disclosure.as_given(
+                builder, x, entered[flags[value]] if value in flags else None
+            )
+            for value, x in entered.items()
+            if value.name in shown.as_given
+        }
+        public = [disclosure.selected(builder, x, given[x.input.name]) for x in shown.public]
+        record = disclosure.recorded(builder, disclosure.fields(shown.committed, by_name), given)
+        return list(entered.values()) if shown.public_input else public, record
 
     def _input(self, value: Value) -> Tensor:
-        """An input enters as ordinals if it is compared, as itself if it is whole, and quantized otherwise."""
+        """An input enters as ordinals if it is compared or shown, as itself if it is whole, and quantized otherwise."""
         self._builder.origin = f"the input {value.name}"
-        if value in self._plan.ordinals.inputs:
+        if value in self._plan.ordinals.inputs or self._shown.needs_ordinals(str(value.name)):
             x = self._ordinals.input(value)
             if value not in self._plan.needed:
                 return x
@@ -98,10 +141,12 @@ class _Lowering:
         """An output is published as wide as it is, since rounding it would only cost gates."""
         if not is_float(value):
             return self._arithmetic.whole(self._exact(value)), WHOLE_NUMBERS
+        is_in_key = not (self._shown.reveals or self._shown.public_weights)
+        form = self._arithmetic.plainly_encoded if is_in_key else self._arithmetic.encoded
         try:
-            integers, zero_point, scale = self._arithmetic.encoded(self._exact(value))
+            integers, zero_point, scale = form(self._exact(value))
         except TooWide:
-            integers, zero_point, scale = self._arithmetic.encoded(self._requantized(value))
+            integers, zero_point, scale = form(self._requantized(value))
         return integers, Encoding(scale, zero_point)
 
     def _fitting(self, node: Node) -> Fixed:

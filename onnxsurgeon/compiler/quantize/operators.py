@@ -149,22 +149,10 @@ class Operators:
             rows = arithmetic.ordered(arithmetic.affine(rows, side))
             y = arithmetic.affine(replace(rows, integers=self._builder.maximum(rows.integers)), side)
         elif node.op_type in ("ArgMax", "ArgMin"):
-            y = self._first_largest(arithmetic.ordered(arithmetic.affine(rows, side)).integers)
+            y = arithmetic.first_largest(arithmetic.affine(rows, side))
         else:
             raise _unknown(node)
         return arithmetic.reshape(y, shape(result(node)))
-
-    def _first_largest(self, rows: Tensor) -> Fixed:
-        """The position of the first largest entry of each row.
-
-        Each entry gets its position, counted from the end, in further low bits. The maximum then carries the position of
-        the first among equal entries.
-        """
-        builder, last = self._builder, rows.shape[-1] - 1
-        bits = last.bit_length()
-        top = builder.maximum(builder.plus(builder.times(rows, 2**bits), np.arange(last, -1, -1)))
-        place = builder.sub(top, builder.times(builder.floor(top, bits), 2**bits), (0, last))
-        return Fixed.of(place, -1, last)
 
     def _gather(self, node: Node, operand: Operand) -> Fixed:
         """A Gather at computed positions becomes a lookup.

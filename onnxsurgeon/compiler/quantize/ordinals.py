@@ -137,7 +137,7 @@ class Ordinals:
         powers = np.concatenate([np.zeros(max(entries - EXPONENTS, 0)), 2.0 ** np.arange(EXPONENTS)])
         index = builder.within(builder.plus(exponent, top.max() - top), 0, entries - 1)
         significand = builder.plus(mantissa, 2**MANTISSA_BITS)
-        magnitude = builder.mul(significand, builder.lookup(builder.constant(powers[-entries:]), index))
+        magnitude = builder.mul(significand, builder.lookup(builder.constant(powers[-entries:], True), index))
         x = Fixed.of(builder.mul(magnitude, sign), 2.0 ** (top - EXPONENTS - MANTISSA_BITS))
         return self.arithmetic.requantize(x, target)
 
@@ -171,7 +171,7 @@ def as_float32(arithmetic: Arithmetic, x: Fixed) -> Fixed:
     total = arithmetic.whole(x)
     top = builder.floor(total, MANTISSA_BITS + 1)
     steps = 2 ** np.frexp(np.arange(2 ** (widths.VOTES - MANTISSA_BITS - 1)))[1]
-    step = builder.lookup(builder.constant(steps[: 2 ** max(top.width, SHARED_TABLE_BITS)]), top)
+    step = builder.lookup(builder.constant(steps[: 2 ** max(top.width, SHARED_TABLE_BITS)], True), top)
     # With y = total / step, rounding with ties to even is floor(y / 2 + 1 / 4) + ceil(y / 2 - 1 / 4).
     doubled, divisor = builder.times(total, 2), builder.times(step, 4)
     halves = [builder.add(doubled, step), builder.plus(builder.add(doubled, builder.times(step, 3)), -1)]

@@ -51,7 +51,7 @@ class CalibratedModel:
     """A graph of primitives, with all that calibration has learnt of it."""
 
     inputs: Mapping[Value, Input]
-    outputs: list[Value]
+    outputs: Mapping[str, Value]
     flags: Mapping[Value, Value]  # For an input that may be missing, the input that says so.
     column_functions: Mapping[Value, Tabulated]  # By their results.
     seen: Mapping[Value, Statistics]
@@ -109,13 +109,13 @@ class LoweringPlan:
 
 def plan_lowering(model: CalibratedModel, numerics: Numerics, has_unlike_outputs: bool) -> LoweringPlan:
     """Find the tables and the comparisons, and then walk back from the outputs to see what each value is needed for."""
-    every = list(nodes_to_lower(model.outputs, model.column_functions))
+    every = list(nodes_to_lower(outputs := list(model.outputs.values()), model.column_functions))
     tables = lookup_tables.find_chains(node for node in every if result(node) not in model.column_functions)
     arguments = {y: function.argument for y, function in model.column_functions.items()}
-    ordinals = plan_ordinals(model.inputs, every, model.outputs, arguments, numerics.compares_exactly)
+    ordinals = plan_ordinals(model.inputs, every, outputs, arguments, numerics.compares_exactly)
     has_unlike_inputs = any(own.are_unlike for x, own in model.columns.items() if is_float(x))
     plan = LoweringPlan(model, numerics, has_unlike_inputs or has_unlike_outputs, tables, ordinals)
-    plan.needed.update(model.outputs)
+    plan.needed.update(outputs)
     for node in (node for node in reversed(every) if result(node) in plan.needed):
         plan.nodes.insert(0, node)
         if (y := result(node)) in ordinals.operands:

@@ -1,5 +1,6 @@
 """Takes a model to the static graph of primitives that is calibrated and lowered."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from onnx_ir import Value
@@ -29,12 +30,19 @@ class Prepared:
     hidden_caches: list[str]  # The outputs that were left out because they would give the input away.
 
 
-def prepare(source: Source, options: Options) -> Prepared:
-    """Run the passes of `fix` that a circuit needs, without a decoder's cache and around the column functions."""
+def prepare(
+    source: Source, options: Options, narrowed: Callable[[Surgery], Options] | None = None
+) -> Prepared:
+    """Run the passes of `fix` that a circuit needs, without a decoder's cache and around the column functions.
+
+    `narrowed` sees the model once its shapes are known, and may ask for fewer outputs.
+    """
     optional = (rule.name for rule in all_rules() if rule.purpose not in (Purpose.NEEDED, Purpose.TIDY))
     needless = [name for name in optional if name not in (*STILL_USEFUL, *options.enable)]
     options = replace(options, skip=[*options.skip, *needless], enable=[*options.enable, *ALSO_USEFUL])
     surgery = Surgery(source, options, to_compile=True).run(until=fold)
+    if narrowed and (fewer := narrowed(surgery)) != options:
+        surgery = Surgery(source, options := fewer, to_compile=True).run(until=fold)
     if caches := [] if options.outputs else cache_outputs(surgery.model):
         shown = [name for name in surgery.model.output_names if name not in caches]
         if not shown:

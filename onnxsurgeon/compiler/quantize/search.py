@@ -10,9 +10,10 @@ import numpy as np
 from onnxsurgeon import limits
 from onnxsurgeon.compiler.constraints.cost import BYTES
 from onnxsurgeon.compiler.ir.program import Array
-from onnxsurgeon.compiler.partition.parts import Plan
+from onnxsurgeon.compiler.partition.parts import LIMBS, Plan
 from onnxsurgeon.compiler.partition.planner import SLOW_PLAN_SECONDS, NoFit, plan
 from onnxsurgeon.compiler.quantize.accuracy import Examiner, Outcome
+from onnxsurgeon.compiler.quantize.disclosure import Disclosure
 from onnxsurgeon.compiler.quantize.lowering import Lowered, lower
 from onnxsurgeon.compiler.quantize.parameters import Precision
 from onnxsurgeon.compiler.quantize.plan import LoweringPlan
@@ -21,8 +22,6 @@ from onnxsurgeon.options import Progress
 
 BITS = range(6, 25)  # The widths of a usual tensor that the search may choose.
 FIRST_BITS = 11  # It starts here, which suits most small models.
-# A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
-LIMBS = range(9, 15)
 USUAL_LIMB = 13  # Accuracy is tried with limbs of up to this many bits, before the quickest limb is chosen.
 FREE_SHARE = 1.1  # Further bits count as free if a proof then takes at most this many times as long,
 FREE_SECONDS = 0.2  # and this many seconds more.
@@ -43,12 +42,12 @@ class Design:
     is_widened: bool  # Whether the held-out samples had a say in the ranges.
 
 
-def best_design(examiner: Examiner, memory: float, public_inputs: bool, progress: Progress) -> Design:
+def best_design(examiner: Examiner, memory: float, shown: Disclosure, progress: Progress) -> Design:
     """Search with the held-out samples kept out of the ranges. If one of them is then refused, search again with all."""
-    design = Search(examiner, False, public_inputs, progress).run(memory)
+    design = Search(examiner, False, shown, progress).run(memory)
     if not design.outcome.refusals:
         return design
-    return Search(examiner, True, public_inputs, progress).run(memory)
+    return Search(examiner, True, shown, progress).run(memory)
 
 
 class Search:
@@ -60,11 +59,11 @@ class Search:
     """
 
     def __init__(
-        self, examiner: Examiner, with_held_out: bool, public_inputs: bool, progress: Progress
+        self, examiner: Examiner, with_held_out: bool, shown: Disclosure, progress: Progress
     ) -> None:
         self._examiner, self._progress, self._is_widened = examiner, progress, with_held_out
         self._may_refuse = set() if with_held_out else set(examiner.calibration.held_out)
-        self._lowered = functools.lru_cache(2)(lambda x: lower(self._plan, x, public_inputs))
+        self._lowered = functools.lru_cache(2)(lambda x: lower(self._plan, x, shown))
         self._outcomes: dict[Precision, Outcome | CannotFix] = {}
         self._allowed_risks: Array = np.ones(())
 
