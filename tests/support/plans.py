@@ -9,6 +9,7 @@ from onnxsurgeon.compiler.constraints.packing import in_cells
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.proving.ports import as_field
 
 WHOLE = Encoding(np.array(1.0), np.array(0))
 
@@ -21,7 +22,8 @@ def published(plan, integers):
         wiring, constants = part.wiring, part.constants()
         known = check(wiring, constants, part.ranges, [facts[link] for link in part.received])
         received = flat([links[link] for link in part.received])
-        cells = solve(wiring, constants, received, flat([secrets[x] for x in part.secrets]))
+        own = flat([secrets[x] for x in part.secrets])
+        cells = solve(wiring, {"constant": constants, "received": received, "secret": own})
         assert ((known.low <= cells) & (cells <= known.high)).all()
         assert (
             cells[flat(wiring.sent)].tolist()
@@ -31,6 +33,13 @@ def published(plan, integers):
             links[link], facts[link] = cells[column], known[column]
         outputs += cells[wiring.published].tolist()
     return outputs
+
+
+def committed(wiring, layout, cells):
+    """The columns that ezkl takes for these cells, without salts, and with zeros for the free rows and the noise."""
+    columns = [[0] * wiring.free_rows + list(cells[column]) for column in wiring.constants]
+    columns += [cells[column] for column in wiring.columns[len(columns) :]]
+    return [as_field(column) for column in columns + [0 * x for x in layout.noise_columns(0, 0)]]
 
 
 def results(program, samples):

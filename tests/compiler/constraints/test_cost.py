@@ -28,7 +28,7 @@ def test_sending_is_charged_for_a_copy_only_where_a_part_makes_one(name):
     assembly.supplied([y])
     copies = sum(gate.cells.size for gate in assembly.gadgets.gates if gate.kind == "copy")
     assert copies == (0 if is_hint else 100)
-    expected = ResourceEstimate(hints=-100, sent=100) if is_hint else ResourceEstimate(400, sent=100)
+    expected = ResourceEstimate(hints=-100, sent=100) if is_hint else ResourceEstimate(200, sent=100)
     assert CostModel(limb=9, logrows=10, memory=1e9).sending(y) == expected
 
 

@@ -2,7 +2,6 @@
 
 from typing import get_args
 
-import numpy as np
 import pytest
 from integer_programs import samples, with_every_operation
 
@@ -20,12 +19,12 @@ def test_the_gates_compute_what_the_interpreter_does(limb):
     computed = [y for y in program.tensors if y.op not in FREE]
     assembly = Assembly(limb, computed)
     assembly.build()
-    wiring = assembly.finish([], [assembly.supplied(program.outputs[:1])], program.outputs, room=5000)
-    assert {gate.kind for gate in wiring.gates} == set(get_args(Kind)) - {"received"}
+    wiring = assembly.finish([], [assembly.supplied(program.outputs[:1])], program.outputs, [], room=5000)
+    assert {gate.kind for gate in wiring.gates} == set(get_args(Kind)) - {"received", "blinder"}
     constants = assembly.constants()
     facts = check(wiring, constants, assembly.ranges)
     for (x,), trace in zip(samples(5), interpret(program, samples(5), computed), strict=True):
-        witness = solve(wiring, constants, np.zeros(0), x.ravel())
+        witness = solve(wiring, {"constant": constants, "secret": x.ravel()})
         assert ((facts.low <= witness) & (witness <= facts.high)).all()
         for y in computed:
             assert witness[assembly.cells(y)].tolist() == in_cells(y, trace.values[y]).tolist(), y.op

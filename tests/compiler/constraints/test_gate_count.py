@@ -29,7 +29,7 @@ def wiring_of(steps, seed=0):
     for kind, count, terms in steps:
         a, b = rng.choice(flat([secrets, *results[-1:]]), (2, count, terms))
         if kind == "lookup":
-            results.append(gadgets.lookup(table, a[:, 0]))
+            results.append(gadgets.lookup(table, a[:, 0], is_public=True))
         elif kind in ("sum", "product"):
             results.append(gadgets.reduce(kind, a))
         elif kind == "dot":

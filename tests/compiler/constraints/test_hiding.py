@@ -10,6 +10,7 @@ import numpy as np
 import pyrevm
 import pytest
 from helpers import refusal
+from plans import committed
 
 from onnxsurgeon.backends import evm, prover
 from onnxsurgeon.backends import parts as backend
@@ -37,7 +38,6 @@ LOGROWS = 10
 ROWS, USABLE = 2**LOGROWS, usable_rows(LOGROWS)
 OMEGA = pow(7, (FIELD - 1) // ROWS, FIELD)  # the root of unity whose powers number the rows
 DEGREE = 6  # of the constraints of a part with lookups
-NOTHING = np.zeros(0, object)
 
 
 def lookups_alone(table_kind, count):
@@ -133,7 +133,7 @@ def test_ezkl_leaves_the_counts_unblinded_and_blinds_all_running_sums_alike(tmp_
     # A proof ends with three evaluations for each of its two lookup arguments, and then two points.
     words = [int.from_bytes(proof[at : at + 32]) for at in range(0, len(proof), 32)]
     shown = words[-10:-7], words[-7:-4]
-    indices = np.insert(real, noise_places(1000, USABLE, 1), noise).tolist()
+    indices = np.insert(real, noise_places(SHORTEST_TABLE, 1000, USABLE, 1), noise).tolist()
     drawn = challenges(files, layout, public, proof)
     expected = [unblinded(own, table, *drawn) for own in (indices[:USABLE], indices[USABLE:])]
     first, second = ([(a - b) % FIELD for a, b in zip(*pair)] for pair in zip(shown, expected))
@@ -170,11 +170,9 @@ def test_a_secret_table_is_padded_with_constants_that_no_real_index_reaches(entr
         gates = [gate for gate in wiring.gates if gate.kind != "lookup"]
         cells = np.zeros(wiring.cell_count, object)
         partial = replace(wiring, gates=gates)
-        known = solve(partial, part.constants(), NOTHING, np.append(values, [0, position]))
+        known = solve(partial, {"constant": part.constants(), "secret": np.append(values, [0, position])})
         cells[: len(known)] = known
-        noise = [as_field(0 * column) for column in part.layout.noise_columns(0, 0)]
-        columns = [as_field(cells[column]) for column in wiring.columns] + noise
-        public = call(backend.outputs, files.compiled, columns, mock=True)
+        public = call(backend.outputs, files.compiled, committed(wiring, part.layout, cells), mock=True)
         return from_field(map(bytes.fromhex, public))[-2:].tolist()
 
     assert published(entries - 1) == [7, entries + 6]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import ROOT, refusal
+from plans import committed
 
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.backends import prover
@@ -16,7 +17,7 @@ from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, solve
 from onnxsurgeon.compiler.constraints.layout import GateCounts, unpadded_slots
-from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, noise_places
+from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, SHORTEST_TABLE, noise_places
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.partition.planner import plan
@@ -24,7 +25,6 @@ from onnxsurgeon.encoding import Encoding
 from onnxsurgeon.field import FIELD
 from onnxsurgeon.proving.ports import as_field
 
-NOTHING = np.zeros(0, object)
 SECRETS = np.array([3, 2000, 77, 2000])
 
 
@@ -38,7 +38,7 @@ def part():
         ints.constant(np.array([9, 6000, 3000])),
     )
     y = ints.linear(x, weights, bias, shift=5, width=10)
-    table = ints.constant(np.arange(2048) % 11)
+    table = ints.constant(np.arange(2048) % 11, is_public=True)
     twice = ints.lookup(table, ints.lookup(table, y))
     outputs = [
         ints.quotient(y, ints.plus(ints.root(y), 1), 6),
@@ -81,14 +81,12 @@ def test_changing_any_one_hint_leaves_no_witness(part, tmp_path):
     circuit = call(
         compiled, tmp_path, emit(wiring, part.layout, 0), part.layout, unpadded_slots(wiring, part.layout)
     )
-    honest = solve(wiring, part.constants(), NOTHING, SECRETS)
+    honest = solve(wiring, {"constant": part.constants(), "secret": SECRETS})
 
     def columns(cell=0, change=0):
         values = honest.copy()
         values[cell] += change
-        return [as_field(values[cells]) for cells in wiring.columns] + [
-            as_field(0 * cells) for cells in part.layout.noise_columns(0, 0)
-        ]
+        return committed(wiring, part.layout, values)
 
     hints = [cell for kind in HINTS for cell in wiring.cells_of(kind)]
     changed = [columns(cell, change) for cell in hints for change in (1, -1, FIELD // 2)]
@@ -132,14 +130,14 @@ def test_the_key_binds_each_operand_of_each_kind_of_gate(part, tmp_path):
 
 def test_the_checkers_bounds_hold_the_honest_values(part):
     facts = check(part.wiring, part.constants(), part.ranges)
-    values = solve(part.wiring, part.constants(), NOTHING, SECRETS)
+    values = solve(part.wiring, {"constant": part.constants(), "secret": SECRETS})
     assert (facts.low <= values).all() and (values <= facts.high).all()
 
 
 def without_check_of(wiring, gate, cell):
     """That lookup reads a constant in the cell's place."""
     table, index = gate.operands
-    blind = replace(gate, operands=(table, np.where(index == cell, wiring.zeros[0], index)))
+    blind = replace(gate, operands=(table, np.where(index == cell, table[0], index)))
     return replace(wiring, gates=[blind if x is gate else x for x in wiring.gates])
 
 
@@ -178,7 +176,7 @@ def test_the_checker_refuses_a_weight_among_the_secrets(part):
 @pytest.mark.parametrize(("lookups", "inner"), [(1, 1), (810, 1), (811, 1), (5000, 2), (9999, 3)])
 def test_each_column_with_a_lookup_has_enough_noise_wherever_the_lookups_begin(lookups, inner):
     rows = 1018
-    is_noise = np.insert(np.zeros(lookups, bool), noise_places(lookups, rows, inner), True)
+    is_noise = np.insert(np.zeros(lookups, bool), noise_places(SHORTEST_TABLE, lookups, rows, inner), True)
     for start in range(rows * inner):
         slots = start + np.arange(len(is_noise))
         columns = slots // (rows * inner) * inner + slots % inner
@@ -206,5 +204,5 @@ def test_a_packed_sum_near_half_of_the_field_can_be_sent():
     )
     assembly = Assembly(9, [x, sums])
     assembly.build()
-    wiring = assembly.finish([], [assembly.supplied([sums])], [], room=1000)
+    wiring = assembly.finish([], [assembly.supplied([sums])], [], [], room=1000)
     assert check(wiring, assembly.constants(), assembly.ranges).high[wiring.sent[0]].max() > FIELD // 4

@@ -14,7 +14,7 @@ from onnxsurgeon import BadInput, CannotFix, limits
 from onnxsurgeon.compiler.constraints import cost
 from onnxsurgeon.compiler.constraints.checker import Unsound
 from onnxsurgeon.compiler.constraints.emit import emit
-from onnxsurgeon.compiler.constraints.gates import Gate, Wiring
+from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, Gate, Wiring
 from onnxsurgeon.compiler.constraints.layout import GateCounts, is_addressable
 from onnxsurgeon.compiler.constraints.readback import has_inexact_position, require_same
 
@@ -24,8 +24,8 @@ STORED = ROOT / "tests" / "released" / "0.2.1" / "one-part"
 def publishing_the_last_of(count):
     """The wiring, layout and ONNX file of a part that has this many constants and publishes the last two."""
     gate = Gate("constant", (), 0, (count,))
-    cells = gate.cells
-    wiring = Wiring([gate], [cells], [], [], [], cells[:0], cells[-2:])
+    cells, context = gate.cells, Gate("context", (), count, (1,))
+    wiring = Wiring([gate, context], [cells], [], [], [], cells[:0], cells[-2:])
     layout = GateCounts.of(wiring).layouts(25, 1, 0)[0]
     return wiring, layout, emit(wiring, layout, 0)
 
@@ -36,13 +36,13 @@ def positions_in(folder):
 
 
 def test_the_largest_part_that_the_planner_allows_has_exact_positions():
-    wiring, layout, written = publishing_the_last_of(2**24)
+    wiring, layout, written = publishing_the_last_of(2**24 - FREE_ROWS - 1)  # the context takes a cell too
     assert is_addressable(wiring, layout, 0) and not has_inexact_position(written)
 
 
 def test_the_planner_and_the_read_back_refuse_the_first_position_that_is_rounded():
     assert int(np.float32(2**24 + 1)) != 2**24 + 1
-    wiring, layout, written = publishing_the_last_of(2**24 + 2)
+    wiring, layout, written = publishing_the_last_of(2**24 + 2 - FREE_ROWS)
     assert not is_addressable(wiring, layout, 0)
     assert "a position that ezkl would round" in refusal(Unsound, require_same, wiring, written)
 

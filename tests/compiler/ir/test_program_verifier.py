@@ -86,6 +86,8 @@ def test_the_search_cannot_take_a_fault_for_a_precision_that_does_not_fit():
 
 
 def test_a_folder_with_a_broken_program_is_damaged(monkeypatch):
-    monkeypatch.setattr(folder, "Program", lambda tensors, *rest: Program(tensors[1:], *rest))
+    monkeypatch.setattr(
+        folder, "Program", lambda tensors, *rest, **named: Program(tensors[1:], *rest, **named)
+    )
     message = refusal(BadInput, folder.CircuitFolder.open, ROOT / "tests/released/0.2.1/one-part/circuit")
     assert "is damaged: in %2 (linear" in message and "fault of onnxsurgeon" not in message

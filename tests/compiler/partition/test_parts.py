@@ -1,5 +1,6 @@
 """Circuits of several parts: the split, the links, the workers and resuming."""
 
+import base64
 import copy
 import itertools
 import json
@@ -80,12 +81,13 @@ def test_a_part_cannot_borrow_its_neighbours_commitments(circuit, proofs):
     )
 
 
-def test_two_proofs_share_no_commitment_but_those_of_weights(circuit, proofs):
+def test_two_proofs_share_no_commitment(circuit, proofs):
     listed = json.loads(circuit.key_path.read_text())["parts"]
     for part, first, second in zip(listed, *(proof["parts"] for proof in proofs)):
-        weights = len(part["constants"])
-        count = weights + len(part["links"]) + 2
-        assert set(points(first, count)) & set(points(second, count)) == set(points(first, weights))
+        count = len(part["constants"]) + len(part["links"]) + 2
+        in_key = set(map(base64.b64decode, part["constants"]))
+        own, others = set(points(first, count)), set(points(second, count))
+        assert own & others == (own | others) & in_key == set()
 
 
 def test_whatever_two_proofs_of_one_input_share_a_proof_of_another_shares_too(circuit, proofs):
@@ -97,7 +99,7 @@ def test_whatever_two_proofs_of_one_input_share_a_proof_of_another_shares_too(ci
 def test_a_part_without_lookups_must_publish_zeros(circuit, proofs):
     """ezkl would verify a proof in which they are not: it is the verifier that ties the sums to the products."""
     listed = json.loads(circuit.key_path.read_text())["parts"]
-    at, forged = next(at for at, part in enumerate(listed) if part["zeros"] > 1), copy.deepcopy(proofs[0])
+    at, forged = next(at for at, part in enumerate(listed) if part["zeros"] > 0), copy.deepcopy(proofs[0])
     forged["parts"][at]["instances"][0][listed[at]["zeros"] - 1] = "01" + "0" * 62
     assert "that no circuit gives" in refusal(Rejected, verified, forged, circuit)
 
