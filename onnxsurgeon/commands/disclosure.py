@@ -197,7 +197,8 @@ def _selection(name: str, schema: InputSchema) -> Selection:
     known: dict[str, Selection] = {}
     for x in schema.taken:
         count = len(x.columns) or (x.shape[-1] if x.shape else 1)
-        known |= {column: Selection(column, x, at, count) for at, column in enumerate(x.columns)}
+        for at, column in enumerate(x.columns):
+            known[column] = Selection(column, x, at, count) if count > 1 else Selection(column, x)
         if (indexed := re.fullmatch(rf"{re.escape(x.name)}\[([0-9]{{1,9}})]", name)) and int(
             indexed[1]
         ) < count:

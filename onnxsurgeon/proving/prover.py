@@ -243,13 +243,21 @@ class Prover:
         return PartKey(part.template, points[: len(wiring.constants)], part.received + part.sent, *counts)
 
     def _weights_proof(self, key: Key, checkpoint: Checkpoint, binding: Binding) -> WeightsProof:
+        return blinding.prove(
+            key, commitments.context_hash(binding.context), *self._changes(key, checkpoint, binding)
+        )
+
+    def _changes(
+        self, key: Key, checkpoint: Checkpoint, binding: Binding
+    ) -> tuple[list[bytes], list[list[int]]]:
+        """Return the proof's commitment to each column of constants, and how its free rows differ from the key's."""
         points: list[bytes] = []
         changes: list[list[int]] = []
         for at, listed in enumerate(key.parts):
             points += opening_points(at, checkpoint.parts[at], len(listed.constants))
             pairs = zip(self._free_rows(at, binding, checkpoint.seed), self._key_salts(at))
             changes += ([new - old for new, old in zip(*pair)] for pair in pairs)
-        return blinding.prove(key, commitments.context_hash(binding.context), points, changes)
+        return points, changes
 
     def _key_salts(self, number: int) -> list[list[int]]:
         """Derive the free rows of a part's constants as the key has them.

@@ -6,7 +6,9 @@ model takes one wide input or many. Only a large tensor of floats enters as a ci
 """
 
 import hashlib
+import itertools
 import json
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -66,9 +68,11 @@ def missing_code(ordinals: Encoding) -> int:
 
 def positions(fields: Sequence[Field]) -> dict[int, Array]:
     """For each width of lanes, return which of the inputs' elements come in turn. They count through all inputs."""
+    sizes = (math.prod(field.input.shape) for field in fields)
+    firsts = dict(zip((field.input.name for field in fields), itertools.accumulate(sizes, initial=0)))
     found = defaultdict[int, list[Array]](list)
     for _, field, own in _columns(fields):
-        found[field.lane_bits].append(own)
+        found[field.lane_bits].append(firsts[field.input.name] + own)
     return {lane_bits: np.concatenate(found[lane_bits]) for lane_bits in sorted(found)}
 
 
@@ -82,20 +86,19 @@ def layout(fields: Sequence[Field]) -> bytes:
     """Return a digest of what the integers mean, so that a commitment cannot be read as one to other columns."""
     described = []
     for name, (x, encoding, lane_bits), own in _columns(fields):
-        rounding = [encoding.scale.tolist(), encoding.zero.tolist()] if _is_rounded(x, encoding) else []
+        numbers = (encoding.scale, encoding.zero) if _is_rounded(x, encoding) else ()
+        rounding = [np.broadcast_to(each, x.shape).flat[own].tolist() for each in numbers]
         described.append([name, "string" if x.names else x.type.numpy().name, len(own), lane_bits, *rounding])
     return hashlib.sha256(json.dumps(described, separators=(",", ":")).encode()).digest()
 
 
 def _columns(fields: Sequence[Field]) -> list[tuple[str, Field, Array]]:
-    """Return each named column, or each input that has none, with its elements' positions, in the order of names."""
-    found, first = [], 0
+    """Return each named column, or each input that has none, with its positions in its input, in the order of names."""
+    found = []
     for field in fields:
-        x, size = field.input, int(np.prod(field.input.shape))
-        names = x.columns or (x.name,)
-        by_column = np.arange(first, first + size).reshape(-1, len(names)).T
+        names = field.input.columns or (field.input.name,)
+        by_column = np.arange(math.prod(field.input.shape)).reshape(-1, len(names)).T
         found += [(plain_name(name), field, own) for name, own in zip(names, by_column)]
-        first += size
     return sorted(found, key=lambda column: column[0])
 
 
