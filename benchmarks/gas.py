@@ -1,6 +1,6 @@
 """Gas and code size of the contracts of `solidity`, beside Ethereum's limits and the command's own estimates.
 
-PYTHONPATH=tests python benchmarks/gas.py [NAME ...]
+PYTHONPATH=tests/support python benchmarks/gas.py [NAME ...]
 """
 
 import sys
@@ -18,10 +18,14 @@ import onnxsurgeon
 from onnxsurgeon.proving.solidity import EZKLS, OURS
 
 IMAGES, IMAGE_SIZE = normal(32, 1, 3, 16, 16), {"shape": {"pixel_values": (1, 3, 16, 16)}}
+LOANS = ROOT / "examples" / "loans"
+STATEMENT = {"reveal": "label", "public": ["income", "home"], "commit": True}
 CASES: dict[str, tuple[Any, Any, dict[str, Any]]] = {
     "mlp-6x8": (classifier(), rows(32), {}),
     "mlp-64x64": (classifier(0, 64, 64), rows(32, 64), {}),
     "mlp-64x64-public": (classifier(0, 64, 64), rows(32, 64), {"public_input": True}),
+    "loans": (LOANS / "model.onnx", LOANS / "train.csv", {"label": "decision"}),
+    "loans-statement": (LOANS / "model.onnx", LOANS / "train.csv", {"label": "decision"} | STATEMENT),
     "tagger": (tagger(), tokens(32), {}),
     "bert": (path_of("bert"), ROOT / "examples" / "tokens.json", {"seq": 4}),
     "resnet": (path_of("resnet"), IMAGES, IMAGE_SIZE),
@@ -33,14 +37,21 @@ def measure(name: str, folder: Path) -> None:
     model, data, options = CASES[name]
     circuit = onnxsurgeon.compile(model, folder / "circuit", data, **options)
     key = circuit.setup(trial_srs=True)
-    shown = onnxsurgeon.verify(
-        circuit.prove(data, sample=0, calldata=folder / "call.hex"), key, trial_srs=True
-    )
+    binding = {}
+    if options.get("commit"):
+        opening = onnxsurgeon.commit(key, data, sample=0, label=options["label"]).opening
+        binding = {"opening": opening, "context": "request 7"}
+    proof = circuit.prove(data, sample=0, calldata=folder / "call.hex", **binding)
+    shown = onnxsurgeon.verify(proof, key, trial_srs=True)
     estimates, contract = circuit.solidity(folder).code_bytes, chain.deployed(folder)
-    deployment, (outputs, inputs) = contract.gas, contract.verify(folder / "call.hex")
+    deployment, (outputs, inputs, *_) = contract.gas, contract.verify(folder / "call.hex")
     gas, call = contract.gas, bytes.fromhex((folder / "call.hex").read_text()[2:])
     for port, values in (shown | shown.inputs).items():
-        np.testing.assert_allclose(chain.numbers((outputs | inputs)[port]), values.ravel(), rtol=1e-6)
+        tensor = (outputs | inputs)[port]
+        if values.dtype.kind == "U":
+            np.testing.assert_array_equal(tensor["labels"], values.ravel())
+        else:
+            np.testing.assert_allclose(chain.numbers(tensor), values.ravel(), rtol=1e-6)
     try:
         contract.verify(call[:-1] + bytes([call[-1] ^ 1]))
     except chain.Reverted:

@@ -35,6 +35,8 @@ def solidity(
         "code", columns((name, f"about {round(size, -2):,} bytes of {CODE_LIMIT:,}") for name, size in sizes)
     )
     prove = ["onnxsurgeon", "prove", folder, "--data", "FILE", "-o", "proof.json", "--calldata", "call.hex"]
+    if written.has_commitment:
+        prove += ["--opening", "OPENING.json"]
     section(
         "next",
         [f"compile {OURS} with solc --optimize, and deploy it alone", f"what to send it: {command(prove)}"],

@@ -245,7 +245,7 @@ class Circuit:
                     draft.write_bytes(content + b"\n")
             if calldata:
                 with staged(Path(calldata)) as draft:
-                    draft.write_text(f"0x{as_calldata(proof.parts[0]).hex()}\n")
+                    draft.write_text(f"0x{as_calldata(proof, key).hex()}\n")
             checkpoint.discard()
         return dict(msgspec.json.decode(content))
 

@@ -2,7 +2,8 @@
 describes them.
 
 ezkl generates a verifier for the template, which accepts any weights. Ours, in ModelVerifier.sol.in, wraps it:
-it compares the constants' commitments with the key's, demands the zeros, and decodes the outputs.
+it ties the constants' commitments to the key's, demands the zeros and the caller's context, and decodes the
+outputs and the commitment.
 """
 
 import itertools
@@ -14,13 +15,16 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
+import numpy as np
+
 from onnxsurgeon.backends import evm
 from onnxsurgeon.backends.child import BackendFailure, call
-from onnxsurgeon.encoding import LIMIT
+from onnxsurgeon.encoding import DROPPED_BITS, LIMIT
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.field import FIELD
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving.calldata import WORD
+from onnxsurgeon.proving.ceremony import BASE_FIELD
 from onnxsurgeon.proving.formats import Key, Port
 from onnxsurgeon.proving.ports import scored
 
@@ -31,10 +35,11 @@ CREATION_LIMIT = 49_152  # the bytes of the code that deploys it, by EIP-3860
 MARGIN = 1.03  # allows for the error of the estimated size
 MANTISSA_BITS = 53  # of a double
 HIGHEST_EXPONENT = 78  # 63 bits of an integer, a mantissa and 60 bits of 10**18 leave that many of an int256
+HIGHEST_POWER = 194  # a float below 2**195 and 60 bits of 10**18 fit an int256
 
 # Bytes of optimized code, fitted to solc's. `benchmarks/gas.py` prints both.
 EZKL_START, EZKL_PER_CALL, EZKL_REUSABLE = -3840, 12.6, 10_900
-OUR_START, OUR_PER_STATEMENT = 4600, 62  # on the high side
+OUR_START, OUR_PER_STATEMENT = 7500, 62  # on the high side
 
 TRIAL_NOTICE = "//\n// FOR TRIALS ONLY. The key is from a trial SRS, whose maker can forge proofs.\n"
 REGISTRATION = """
@@ -63,6 +68,7 @@ class Contracts:
     sources: dict[str, str]  # by file name
     code_bytes: dict[str, int]  # the estimated size of each once it is compiled
     warnings: list[str]
+    has_commitment: bool  # whether proofs show one, and so need an opening
 
     def write(self, folder: Path) -> None:
         """Write both files into the folder."""
@@ -93,7 +99,7 @@ def contracts(key: Key, reusable: bool | None = None) -> Contracts:
     ours, our_bytes = _our_contract(key, proof_bytes, circuit)
     sizes = {OURS: our_bytes, EZKLS: round(code_bytes)}
     warnings = [*_caveats(key, bool(circuit)), *_excesses(sizes, len(circuit))]
-    return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, warnings)
+    return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, warnings, bool(part.digests))
 
 
 def _proof_bytes(source: str) -> int:
@@ -141,7 +147,13 @@ def _our_contract(key: Key, proof_bytes: int, circuit: bytes) -> tuple[str, int]
         is_trial=str(key.srs == "trial").lower(),
         field=FIELD,
         limit=LIMIT,
-        proof_bytes=proof_bytes,
+        base_field=BASE_FIELD,
+        ezkl_bytes=proof_bytes,
+        salts=len(key.salt_bases),
+        salt_bases=literals.data(b"".join(key.salt_bases)),
+        contexts=key.contexts,
+        digests=part.digests,
+        layout=literals.data(key.terms.record.layout if key.terms and key.terms.record else b""),
         zeros=part.zeros,
         published=part.published,
         weights=literals.data(b"".join(part.constants)),
@@ -179,18 +191,27 @@ class _Literals:
 
 def _decoding(key: Key, literals: _Literals) -> Iterator[str]:
     """Yield the statements that decode the public values into the outputs and the public inputs."""
-    start = key.parts[0].zeros
+    start = 0
     for side, ports in {"outputs": key.outputs, "inputs": key.public_inputs}.items():
         for at, port in enumerate(ports):
-            tensor, elements = f"{side}[{at}]", f"instances[{start}:{start + port.size}]"
+            tensor, elements = f"{side}[{at}]", f"published[{start}:{start + port.size}]"
             yield f"{tensor} = _tensor({literals.text(port.name)}, {literals.sizes(port.shape)}, {elements})"
-            if not port.ordered:
+            if port.ordered:
+                yield _ordinal_values(tensor, port)
+            else:
                 yield from _scaling(tensor, port, literals)
             if port.names:
                 yield f"_labelIntegers({tensor}, {literals.texts(port.names)})"
             elif port.labels and side == "outputs" and port in scored(ports):
                 yield f"_labelRows({tensor}, {literals.texts(port.labels)})"
             start += port.size
+
+
+def _ordinal_values(tensor: str, port: Port) -> str:
+    """Return the statement that gives a tensor of ordinals its values, if all are finite and fit an int256."""
+    kind = np.finfo(port.type)
+    fraction_bits, bias = kind.nmant - DROPPED_BITS[port.type], kind.maxexp - 1
+    return f"_evaluateOrdinals({tensor}, {fraction_bits}, {bias}, {bias + min(bias, HIGHEST_POWER)})"
 
 
 def _scaling(tensor: str, port: Port, literals: _Literals) -> Iterator[str]:

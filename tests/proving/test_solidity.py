@@ -9,8 +9,9 @@ from fractions import Fraction
 import chain
 import numpy as np
 import pytest
+from chain import arguments
 from circuits import SMALL_MEMORY, classifier, rows, tagger, tokens
-from helpers import cli, refusal, saved
+from helpers import ROOT, cli, refusal, saved
 from msgspec.structs import replace
 from onnx import TensorProto, helper
 
@@ -18,9 +19,9 @@ import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix
 from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.field import FIELD
-from onnxsurgeon.proving import one_part, solidity
+from onnxsurgeon.proving import calldata, one_part, ports, solidity
 from onnxsurgeon.proving.ceremony import PUBLIC_POINTS
-from onnxsurgeon.proving.formats import Key, Port, read
+from onnxsurgeon.proving.formats import Key, Port, Proof, read
 from onnxsurgeon.proving.solidity import EZKLS, OURS, contracts
 
 pytestmark = [
@@ -28,6 +29,7 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("npm") and not os.environ.get("CI"), reason="solc comes from npm"),
 ]
 X = rows(1, seed=7)
+SCHNORR_BYTES = 64 + 5 * 32
 NAME = 'logits", hex"", instances); } /* \n */ // ${digest} \\'
 LABELS = ['"); selfdestruct(payable(msg.sender)); //', "*/ contract\r\n\0\\x22", "é\u202e猫\u2028🐈"]
 
@@ -41,11 +43,6 @@ def labelling(mirrored=False):
     proto.graph.node.append(helper.make_node("ArgMax", [NAME], ["return"], axis=1, keepdims=0))
     proto.graph.output.append(helper.make_tensor_value_info("return", TensorProto.INT64, [1]))
     return proto
-
-
-def arguments(proof):
-    (part,) = proof["parts"]
-    return bytes(part["proof"]), [int.from_bytes(bytes.fromhex(x), "little") for x in part["instances"][0]]
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +106,7 @@ def reason(contract, proof, instances):
 def test_an_honest_proof_gives_what_verify_gives_and_a_models_text_stays_text(contract, circuit, proof, home):
     shown = onnxsurgeon.verify(proof, circuit.key_path, trial_srs=True)
     outputs, inputs = contract.verify(home / "call.hex")
-    assert contract.gas < 10**6
+    assert contract.gas < 1_200_000
     assert (list(outputs), list(inputs)) == ([NAME, "return"], ["x"])
     for name, values in (shown | shown.inputs).items():
         tensor = (outputs | inputs)[name]
@@ -131,6 +128,9 @@ def test_an_altered_public_value_is_rejected(contract, key, proof):
 
     assert key.parts[0].zeros
     for at, value in enumerate(instances):
+        if at == key.parts[0].zeros:
+            assert with_value(at, 1) == with_value(at, FIELD) == "WrongContext"
+            continue
         is_zero = at < key.parts[0].zeros
         assert with_value(at, (value + 1) % FIELD) == ("ImpossibleValue" if is_zero else "InvalidProof")
         for other in (value + FIELD, FIELD, LIMIT, FIELD - LIMIT, 2**256 - 1):
@@ -143,9 +143,9 @@ def test_an_altered_proof_is_rejected(contract, key, proof):
     content, instances = arguments(proof)
     for at in range(17, len(content), 32):
         altered = content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
-        is_weight = at < 64 * len(key.parts[0].constants)
+        is_weight = not 64 * len(key.parts[0].constants) <= at < len(content) - SCHNORR_BYTES
         assert reason(contract, altered, instances) == ("WrongWeights" if is_weight else "InvalidProof")
-    for other in (b"", content[:63], content[:-32], content + bytes(32)):
+    for other in (b"", content[:63], content[:-32], content[:-SCHNORR_BYTES], content + bytes(32)):
         assert reason(contract, other, instances) == "WrongLength"
 
 
@@ -162,19 +162,40 @@ def test_ezkls_verifier_never_sees_the_callers_encoding(contract, proof):
     assert contract.verify(whole[:4] + offsets + b"\1" * 64 + whole[68:]) == contract.verify(whole)
 
 
-def test_a_proof_of_other_weights_passes_ezkls_verifier_and_not_ours(contract, plain, forged, proof):
+def test_a_proof_of_other_weights_passes_ezkls_verifier_and_not_ours(contract, plain, key, forged, proof):
     content, instances = arguments(forged)
-    assert chain.Contract(plain.contracts, "Halo2Verifier").call("verifyProof", content, instances) == [True]
-    assert reason(contract, content, instances) == "WrongWeights"
-    honest = arguments(proof)[0]
-    spliced = (honest[:length] + content[length:] for length in range(64, len(content), 64))
-    assert "InvalidProof" in {reason(contract, mixed, instances) for mixed in spliced}
+    ezkls, honest = content[:-SCHNORR_BYTES], arguments(proof)[0]
+    assert chain.Contract(plain.contracts, "Halo2Verifier").call("verifyProof", ezkls, instances) == [True]
+    # The first has a Schnorr proof that holds for its own key, and the second has that of an honest proof.
+    for borrowed in (content, ezkls + honest[-SCHNORR_BYTES:]):
+        assert reason(contract, borrowed, instances) == "WrongWeights"
+    length = 64 * len(key.parts[0].constants)
+    spliced = honest[:length] + ezkls[length:] + honest[-SCHNORR_BYTES:]
+    assert reason(contract, spliced, instances) == "InvalidProof"
+
+
+def test_a_proof_without_a_context_or_a_commitment_has_zero_for_each(contract, proof):
+    shown = contract.call("verify", *arguments(proof))
+    assert contract.call("verifyInContext", *arguments(proof), 0) == [*shown, bytes(32)]
+    assert refusal(chain.Reverted, contract.call, "verifyInContext", *arguments(proof), 1) == "WrongContext"
+
+
+def test_a_key_of_version_1_gets_a_contract_that_takes_its_proofs(tmp_path):
+    stored = ROOT / "tests" / "released" / "0.2.1" / "one-part"
+    contracts(old := read(stored / "circuit" / "verifier.key", Key)).write(tmp_path)
+    contract, path = chain.deployed(tmp_path), stored / "proof.json"
+    outputs, _ = contract.verify(calldata.encoded(read(path, Proof), old))
+    expected = json.loads((stored / "verify.json").read_text())["outputs"]["logits"]
+    np.testing.assert_allclose(chain.numbers(outputs["logits"]), np.ravel(expected))
+    content, instances = arguments(json.loads(path.read_text()))
+    assert reason(contract, bytes(64) + content[64:], instances) == "WrongWeights"
+    assert refusal(chain.Reverted, contract.call, "verifyInContext", content, instances, 1) == "WrongContext"
 
 
 def test_nobody_can_name_another_verifier(contract):
     entries = [x for x in contract.contracts["ModelVerifier"]["abi"] if x["type"] != "error"]
-    assert {x["stateMutability"] for x in entries if x["type"] != "constructor"} == {"view"}
-    assert {y["type"] for x in entries for y in x["inputs"]} == {"bytes", "uint256[]"}
+    assert {x["stateMutability"] for x in entries if x["type"] != "constructor"} == {"view", "pure"}
+    assert {y["type"] for x in entries for y in x["inputs"]} == {"bytes", "uint256[]", "uint256", "string"}
     assert not any(x["inputs"] for x in entries if x["type"] == "constructor")
 
 
@@ -212,23 +233,36 @@ def test_a_contract_too_large_to_deploy_is_warned_of(key, tmp_path):
     assert "SizeLimit" in refusal(RuntimeError, chain.deployed, tmp_path)
 
 
-def test_every_kind_of_port_is_decoded_exactly(key, proof, tmp_path):
-    """The same proof, under a key that reads its ten integers in other ways."""
-    scales, zeros = [0.1, -(2.0**60)], [-5, 2**61]
-    outputs = [
-        Port("huge", "float64", [], [], [1e300], [0]),
-        Port("tiny", "float64", [1], [], [5e-324], [-(2**61)]),
-        Port("", "float32", [1], [], [1.0], [0]),
-        Port("class", "int64", [1], [], [1.0], [0], names=LABELS),
-        Port("rows", "float64", [1, 2, 2], [2, 1], scales, zeros, ["first", "second"]),
-    ]
-    inputs = [
-        Port("keys", "float32", [2], [], [1.0], [0], ordered=True),
-    ]
-    contracts(replace(key, outputs=outputs, public_inputs=inputs)).write(tmp_path)
-    contract, (content, instances) = chain.deployed(tmp_path), arguments(proof)
-    found = {x["name"]: x for side in contract.call("verify", content, instances) for x in side}
-    integers = [x - FIELD * (x > LIMIT) for x in instances[-10:]]
+SCALES, ZEROS = [0.1, -(2.0**60)], [-5, 2**61]
+OUTPUTS = [
+    Port("huge", "float64", [], [], [1e300], [0]),
+    Port("tiny", "float64", [1], [], [5e-324], [-(2**61)]),
+    Port("", "bool", [1], [], [1.0], [0]),
+    Port("class", "int64", [1], [], [1.0], [0], names=LABELS),
+    Port("rows", "float64", [1, 2, 2], [2, 1], SCALES, ZEROS, ["first", "second"]),
+]
+ORDINALS = [Port(kind, kind, [1], [], [1.0], [0], ordered=True) for kind in ("float32", "float64")]
+
+
+@pytest.fixture(scope="module")
+def decoded(key, home):
+    """The contract's decoding of any integers, for a key with every kind of port. It is made public for that."""
+    contracts(replace(key, outputs=OUTPUTS, public_inputs=ORDINALS)).write(home / "decoder")
+    path = home / "decoder" / OURS
+    path.write_text(re.sub(r"(function _decoded\(.*\s+)private", r"\1public", path.read_text()))
+    contract = chain.deployed(path.parent)
+
+    def by_name(integers):
+        return {
+            x["name"]: x for side in contract.call("_decoded", [y % FIELD for y in integers]) for x in side
+        }
+
+    return by_name
+
+
+def test_every_kind_of_port_is_decoded_exactly(decoded):
+    integers = [5, -7, 1, 2, 1000, LIMIT - 1, 1 - LIMIT, 3, 0, -1]
+    found = decoded(integers)
     assert [x for tensor in found.values() for x in tensor["integers"]] == integers
 
     def exact(name):
@@ -236,16 +270,31 @@ def test_every_kind_of_port_is_decoded_exactly(key, proof, tmp_path):
 
     assert exact("huge") == [(0, 1e300)] and found["huge"]["values"] == []
     assert exact("tiny") == [(-(2**61), 5e-324)] and found["tiny"]["values"] == [0]
-    assert exact("rows") == list(zip(zeros, scales)) and found["rows"]["scaleShape"] == [1, 2, 1]
+    assert exact("rows") == list(zip(ZEROS, SCALES)) and found["rows"]["scaleShape"] == [1, 2, 1]
     values = [
-        (x - zeros[at // 2]) * Fraction(scales[at // 2]) * 10**18 // 1 for at, x in enumerate(integers[4:8])
+        (x - ZEROS[at // 2]) * Fraction(SCALES[at // 2]) * 10**18 // 1 for at, x in enumerate(integers[4:8])
     ]
     assert found["rows"]["values"] == values
     assert found["rows"]["labels"] == [["first", "second"][b > a] for a, b in (values[:2], values[2:])]
     assert found["class"]["labels"] == [LABELS[integers[3]]]
-    assert found["keys"]["scales"] == found["keys"]["values"] == []
-    for index in (3, FIELD - 1):
-        assert reason(contract, content, [*instances[:-7], index, *instances[-6:]]) == "ImpossibleValue"
+    for index in (3, -1):
+        assert refusal(chain.Reverted, decoded, [*integers[:3], index, *integers[4:]]) == "ImpossibleValue"
+
+
+@pytest.mark.parametrize(
+    "number",
+    [0.0, 99.5, 0.1, 1e-18, 1e-45, 5e-324, 3.4028234e38, 2.0**195 - 2.0**146, 2.0**195, np.inf, np.nan],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_ordinal_has_its_value_unless_it_is_missing_or_too_large(decoded, number, sign):
+    with np.errstate(over="ignore"):
+        integers = np.concatenate([ports.encoding(x).encode(np.array([sign * number])) for x in ORDINALS])
+    found = decoded([0] * 8 + integers.tolist())
+    for name, floats in ports.decoded(ORDINALS, integers).items():
+        assert found[name]["values"] == [
+            Fraction(x) * 10**18 // 1 for x in floats.tolist() if abs(x) < 2.0**195
+        ]
+        assert found[name]["scales"] == []
 
 
 def test_several_parts_are_refused_with_a_memory_that_gives_one(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 python tests/support/chain.py FOLDER CALLDATA    # deploys the contracts, and prints their answer to that call
 """
 
+import base64
 import json
 import subprocess
 import sys
@@ -60,26 +61,39 @@ def deployed(folder):
 
 
 class Contract:
-    """Deployed under Ethereum's limits on code and gas. `gas` is that of the last transaction, all included."""
+    """Deployed under Ethereum's limits on code and gas. `gas` is that of the last transaction, all included.
 
-    def __init__(self, contracts, name="ModelVerifier"):
+    It gets a chain of its own, unless it is deployed `beside` another contract.
+    """
+
+    def __init__(self, contracts, name="ModelVerifier", *arguments, beside=None):
         self.contracts, self._own = contracts, contracts[name]
         self.code_bytes = {
             name: len(x["evm"]["deployedBytecode"]["object"]) // 2 for name, x in contracts.items()
         }
         code = bytes.fromhex(self._own["evm"]["bytecode"]["object"])
-        self._evm = pyrevm.EVM(gas_limit=TRANSACTION_GAS, spec_id="CANCUN")
-        self._address, self.creation_bytes = self._evm.deploy(SENDER, code), len(code)
+        if arguments:
+            (constructor,) = (entry for entry in self._own["abi"] if entry["type"] == "constructor")
+            code += eth_abi.encode(list(map(_type, constructor["inputs"])), arguments)
+        self._evm = beside._evm if beside else pyrevm.EVM(gas_limit=TRANSACTION_GAS, spec_id="CANCUN")
+        self.address, self.creation_bytes = self._evm.deploy(SENDER, code), len(code)
         self.gas = self._evm.result.gas_used
 
     def verify(self, calldata):
-        """The outputs and the public inputs, each by name. It takes bytes, or the file of `prove --calldata`."""
+        """The outputs and the public inputs, each by name, and the commitment if the call returns one.
+
+        It takes bytes, or the file of `prove --calldata`.
+        """
         if not isinstance(calldata, bytes):
             calldata = bytes.fromhex(Path(calldata).read_text().removeprefix("0x"))
-        return [{tensor["name"]: tensor for tensor in side} for side in self._send("verify", calldata)]
+        functions = {
+            selector: x.partition("(")[0] for x, selector in self._own["evm"]["methodIdentifiers"].items()
+        }
+        answer = self._send(functions.get(calldata[:4].hex(), "verify"), calldata)
+        return [{tensor["name"]: tensor for tensor in side} for side in answer[:2]] + answer[2:]
 
-    def call(self, function, *arguments):
-        return self._send(function, self.calldata(function, *arguments))
+    def call(self, function, *arguments, sender=SENDER):
+        return self._send(function, self.calldata(function, *arguments), sender)
 
     def calldata(self, function, *arguments):
         types = list(map(_type, self._entry(function)["inputs"]))
@@ -89,9 +103,9 @@ class Contract:
     def _entry(self, function):
         return next(entry for entry in self._own["abi"] if entry.get("name") == function)
 
-    def _send(self, function, calldata):
+    def _send(self, function, calldata, sender=SENDER):
         try:
-            answer = self._evm.message_call(SENDER, self._address, calldata)
+            answer = self._evm.message_call(sender, self.address, calldata)
         except RuntimeError as error:
             if not str(error).startswith("Revert"):
                 raise
@@ -113,6 +127,14 @@ def _named(entry, value):
     return value
 
 
+def arguments(proof):
+    """The `proof` and `instances` of a call, from a proof's parsed JSON."""
+    (part,), weights = proof["parts"], proof.get("weights")
+    schnorr = b"".join(map(base64.b64decode, [weights["nonce"], *weights["responses"]])) if weights else b""
+    instances = [int.from_bytes(bytes.fromhex(x), "little") for x in part["instances"][0]]
+    return bytes(part["proof"]) + schnorr, instances
+
+
 def numbers(tensor):
     return [value / 10**18 for value in tensor["values"]]
 
@@ -123,9 +145,11 @@ if __name__ == "__main__":
     contract = deployed(sys.argv[1])
     print(f"deployed for {contract.gas:,} gas; bytes of code: {contract.code_bytes}")
     try:
-        outputs, inputs = contract.verify(sys.argv[2])
+        outputs, inputs, *commitments = contract.verify(sys.argv[2])
     except Reverted as error:
         sys.exit(f"reverted: {error}")
     print(f"verified for {contract.gas:,} gas")
     for name, tensor in [*inputs.items(), *outputs.items()]:
         print(ascii(name), numbers(tensor) or tensor["integers"], *map(ascii, tensor["labels"]))
+    for commitment in filter(any, commitments):
+        print("commitment", commitment.hex())
