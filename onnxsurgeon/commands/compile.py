@@ -166,6 +166,7 @@ class Compilation:
             raise BadInput("`compile` makes circuits only for ezkl.", "Leave out --target.")
         progress("folding and rewriting")
         prepared = prepare(source, options, wishes.narrowed)
+        prepared.surgery.model.kept_inputs = wishes.needed_inputs(prepared.surgery.model)
         schema = _schema(prepared.surgery)
         samples, remarks = schema.read(data, tokenizer)
         schema = schema if tokenizer else schema.remembering(data)

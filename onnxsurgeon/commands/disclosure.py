@@ -21,6 +21,7 @@ from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.formats import Port
 from onnxsurgeon.reveals import LABEL, Relation, Reveal
 from onnxsurgeon.surgery.last_token import predicts_next_token
+from onnxsurgeon.surgery.model import StaticModel
 from onnxsurgeon.surgery.passes import Surgery
 
 COMPARISON = re.compile(r"(?P<left>.*?)\s*(?P<relation>[<>]=?)\s*(?P<number>[^<>]*)", re.DOTALL)
@@ -69,6 +70,17 @@ class Wishes:
         texts = dict.fromkeys(text.strip() for text in self.reveal)
         found = [_label(outputs) if text.lower() == LABEL else _comparison(text, outputs) for text in texts]
         return list(dict.fromkeys(found))
+
+    def needed_inputs(self, model: StaticModel) -> set[str]:
+        """Return the inputs that a proof speaks of even if the model ignores them, with their flags of missing values.
+
+        A table's record has all of its columns, so that it does not depend on which of them a tree happens to read.
+        """
+        named, takes_all = set(map(plain_name, self.public)), self.commit and model.label_map is not None
+        inputs = (x for x in model.original_inputs if math.prod(x.shape))
+        names = {x.name for x in inputs if takes_all or plain_name(x.name) in named}
+        flags = (model.label_map or LabelMap()).missing
+        return names | {flag for name, flag in flags.items() if name in names}
 
     def disclosure(self, surgery: Surgery, schema: InputSchema) -> Disclosure:
         """Read all of the flags against the model and its data's columns."""
@@ -207,9 +219,7 @@ def _selection(name: str, schema: InputSchema) -> Selection:
     alike = {own[1:]: own for other, own in known.items() if plain_name(other) == plain_name(name)}
     if (found := known.get(name) or (len(alike) == 1 and next(iter(alike.values())))) is False:
         if name in (x.name for x in schema.known):
-            raise BadInput(
-                f"--public names {name}, which is pinned or which the model never reads.", "Leave it out."
-            )
+            raise BadInput(f"--public names {name}, which is pinned or empty.", "Leave it out.")
         raise BadInput(
             f"--public names {name}, and the model has no such input or column.", nearest(name, known)
         )

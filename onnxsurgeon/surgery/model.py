@@ -32,11 +32,12 @@ class StaticModel:
     lookups: list[Lookup] = field(default_factory=list)
     label_map: LabelMap | None = None
     warnings: list[str] = field(default_factory=list)
+    kept_inputs: set[str] = field(default_factory=set)  # These stay even if no node reads them.
 
     @property
     def inputs(self) -> dict[str, Value]:
-        """The inputs that the graph reads, by name."""
-        return {str(value.name): value for value in self.graph.inputs if is_used(value)}
+        """The inputs that the graph reads or that are kept, by name."""
+        return {str(x.name): x for x in self.graph.inputs if is_used(x) or x.name in self.kept_inputs}
 
     @property
     def outputs(self) -> dict[str, Value]:

@@ -47,7 +47,7 @@ def trained(estimator):
 
 @pytest.fixture(scope="module")
 def folders():
-    """Two unlike models of one table, which show and commit to it."""
+    """Two unlike models of one table, which show and commit to it. The tree never reads `home`."""
     estimators = linear_model.LogisticRegression(), tree.DecisionTreeClassifier(max_depth=3, random_state=0)
     public = ["Loan Amount", "ratio", "home"]
     circuits = [onnxsurgeon.compile(trained(x), data=table(), public=public, commit=True) for x in estimators]
