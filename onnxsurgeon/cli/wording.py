@@ -89,7 +89,7 @@ def value_lines(
         won = f" -> {listed(map(str, winners[port.name]), SHOWN_VALUES)}" if port.name in winners else ""
         return listed(items, SHOWN_VALUES) + won
 
-    return columns((port.name, shape_text(port.shape), text(port)) for port in ports)
+    return columns((port.name, shape_text(values[port.name].shape), text(port)) for port in ports)
 
 
 def _value_text(x: Any, port: "Port", digits: int) -> str:

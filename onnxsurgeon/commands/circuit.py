@@ -21,6 +21,7 @@ from onnxsurgeon.compiler.constraints.noise import noise_reads_secrets
 from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret
 from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import BadInput, CannotFix, listed
+from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.model.data.columns import Columns, labelled
 from onnxsurgeon.model.data.datasets import Data, chosen, files_of
 from onnxsurgeon.model.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
@@ -135,15 +136,17 @@ class Circuit:
             answers = self._kept_answers(accepted)
         else:
             answers = comparison.answers_of(against, self._folder, accepted)
+        answers = answers and answers.apart_from_padding(samples)
         compared = comparison.compared(self._folder, results, answers) if answers else None
         ours = self._spelt(results)
         theirs = self._spelt(answers.expected) if answers else None
         truths = Columns(data, self.inputs).truths() if label is not None else []
+        batch = (len(truths) + samples.padding) // len(samples)
         done = Run(
-            [ours.get(at) for at in range(len(samples))],
+            [samples.without_padding(at, ours[at]) if at in ours else None for at in range(len(samples))],
             refused,
             compared.fidelity if compared else None,
-            accuracy(self.outputs, truths, ours, theirs, len(samples)) if truths else None,
+            accuracy(self.outputs, truths, ours, theirs, batch) if truths else None,
             compared.mismatches if compared else {},
         )
         if done.accuracy and (unknown := listed(done.accuracy.unknown_truths)):
@@ -265,7 +268,7 @@ class Circuit:
             raise BadInput(message, "Compile the model again.")
         return Binding(context, checked_opening(opening, terms.record if terms else None, sample))
 
-    def _read(self, data: Data, tokenizer: StrPath | None) -> list[Tensors]:
+    def _read(self, data: Data, tokenizer: StrPath | None) -> Samples:
         samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, lenient=True)
         return samples
 

@@ -15,7 +15,6 @@ import onnx
 from onnx_ir import Value
 
 from onnxsurgeon import limits
-from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.commands.commit import record_key
@@ -29,6 +28,7 @@ from onnxsurgeon.compiler.quantize.preparation import Prepared, prepare
 from onnxsurgeon.compiler.quantize.search import Design, best_design
 from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
 from onnxsurgeon.model.data import embeddings
+from onnxsurgeon.model.data.batches import Samples, batched
 from onnxsurgeon.model.data.columns import labelled
 from onnxsurgeon.model.data.datasets import Data
 from onnxsurgeon.model.data.samples import sample
@@ -137,7 +137,7 @@ class Compilation:
         flags: list[str],
         disclosure: Disclosure,
         schema: InputSchema,
-        samples: list[Tensors],
+        samples: Samples,
         remarks: list[str],
         progress: Progress,
     ) -> None:
@@ -311,7 +311,7 @@ class Compilation:
         answers = Answers.of(reference, feeds)
         if answers.failed:
             raise CannotFix(f"the original fails on sample {answers.failed[0]}.", "Leave it out of the data.")
-        return answers
+        return answers.apart_from_padding(self._samples)
 
     def _warnings(self, design: Design) -> Iterator[str]:
         yield from [*self._surgery.solution.binding.warnings, *self._remarks]
@@ -389,8 +389,8 @@ def _schema(surgery: Surgery) -> InputSchema:
     last_token = {*model.last_token_outputs, *notes.read(source.model, notes.LAST_TOKEN)}
     lookups = [x for x in (*stored, *model.lookups) if x.input in model.inputs]
     return InputSchema(
-        list(taken.values()),
-        model.original_inputs,
+        batched(taken.values(), surgery.options.batch),
+        batched(model.original_inputs, surgery.options.batch),
         list(model.inputs),
         lookups,
         model.pinned,

@@ -34,15 +34,14 @@ def accuracy(
     truths: Sequence[Truth],
     results: Mapping[int, Tensors],
     originals: Mapping[int, Tensors] | None,
-    samples: int,
+    batch: int,
 ) -> Accuracy | None:
     """Compare the results with the truths, or return None if no row has both.
 
-    The results are by sample, with strings in place of their indices. A sample may be a batch of rows. The
-    output that counts is the first whole number per row, or else the first row of scores, or else the first
-    float per row.
+    The results are by sample, with strings in place of their indices. A sample has `batch` rows, and those
+    beyond the last truth are padding. The output that counts is the first whole number per row, or else the
+    first row of scores, or else the first float per row.
     """
-    batch = len(truths) // samples
     whole = [y for y in outputs if not y.type.startswith("float") and y.size == batch]
     scores = [y for y in ports.scored(outputs) if y.size == batch * y.shape[-1]]
     port = next(iter([*whole, *scores, *(y for y in outputs if y.size == batch)]), None)
@@ -104,9 +103,15 @@ def write_csv(
         writer = csv.writer(file)
         writer.writerow(map(_inert, ["sample", *header, "refused", "mismatch"]))
         for at, found in enumerate(results):
-            values = [x for y in found.values() for x in y.ravel()] if found else [""] * len(header)
+            values = [x for port in outputs for x in _cells(port, found)]
             values += [refused.get(at, ""), mismatches.get(at, "")]
             writer.writerow([at, *(_inert(x) if isinstance(x, str) else x for x in values)])
+
+
+def _cells(port: Port, found: Tensors | None) -> list[object]:
+    """The cells of a refused sample are empty, and so are those of a batch's padding."""
+    values = list(found[port.name].ravel()) if found else []
+    return values + [""] * (port.size - len(values))
 
 
 def _column_names(port: Port) -> list[str]:

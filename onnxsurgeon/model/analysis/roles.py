@@ -65,6 +65,7 @@ class Input:
     ] = ()  # elements, each with the values that the model knows
     may_be_missing: bool = False  # then NaN stands for a missing value
     columns: tuple[str, ...] = ()  # those that fed it when a circuit was calibrated
+    is_batched: bool = False  # --batch has sized its first axis, so a last, short batch may be padded
 
     def as_numbers(self) -> "Input":
         """Return the same input with no role and no limit, unless it holds categories."""

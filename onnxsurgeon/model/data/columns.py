@@ -77,10 +77,10 @@ class Columns:
                 "Give each input a column of exactly its name.",
             )
         for x, columns in chosen.items():
-            if len(self.table.rows) % (batch := math.prod(x.shape) // len(columns)):
+            if len(self.table.rows) % (batch := math.prod(x.shape) // len(columns)) and not x.is_batched:
                 raise BadInput(
                     f"{self.where} has {counted(len(self.table.rows), 'row')}, and {x.name} takes {batch} at a time.",
-                    f"Give a multiple of {batch}.",
+                    f"Give a multiple of {batch}. If each row is a case of its own, --batch {batch} pads the rest.",
                 )
         return chosen
 

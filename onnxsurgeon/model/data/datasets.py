@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, SurgeonError, counted, listed, require_known, shape_text
 from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.batches import Samples, padded
 from onnxsurgeon.model.data.categories import Numbers
 from onnxsurgeon.model.data.columns import Columns, Labelled, is_table
 from onnxsurgeon.model.data.corpus import read_corpus
@@ -35,7 +36,7 @@ Interfaces = Sequence[Sequence[Input]]
 
 def read_samples(
     data: Data, interfaces: Interfaces, takes_indices: bool = False, flags: Flags | None = None
-) -> list[Tensors]:
+) -> Samples:
     """The data may follow any of the interfaces, such as a fixed model's or its original's. Errors speak of the first.
 
     `takes_indices` tells that the model is a fixed one, whose user may well give an index in place of a category.
@@ -57,7 +58,8 @@ def read_samples(
     # In a list that `inputs` did not write, nothing tells a flag from a further sample.
     if flags and (numbers is Numbers.INDICES or isinstance(values, Mapping)):
         interfaces = [*interfaces, *(with_flags(inputs, flags) for inputs in interfaces)]
-    return [without_flags(sample, flags or {}) for sample in _samples(where, values, interfaces, numbers)]
+    samples = _samples(where, values, interfaces, numbers)
+    return Samples((without_flags(x, flags or {}) for x in samples), samples.real_rows, samples.padding)
 
 
 def unknown_categories(samples: Sequence[Tensors], inputs: Sequence[Input]) -> list[str]:
@@ -95,17 +97,16 @@ def read_one(path: Path, interfaces: Interfaces) -> Tensors:
 
 def read_texts(
     data: Data, inputs: Sequence[Input], tokenizer: str, answers_last: bool
-) -> tuple[list[Tensors], list[str]]:
+) -> tuple[Samples, list[str]]:
     """Return a sample for each text, or for as many texts as the batch has rows, and remarks on them."""
     batch = token_input(inputs).shape[0]
     where, texts, first_remarks = read_corpus(data)
-    if not texts or len(texts) % batch:
-        raise BadInput(
-            f"{where} holds {counted(len(texts), 'text')}.",
-            f"Give one per line or row, and a multiple of {batch}.",
-        )
+    if not texts:
+        raise BadInput(f"{where} holds no texts.", "Give one per line or row.")
+    padding = -len(texts) % batch
+    texts = texts + texts[-1:] * padding
     loaded = load_tokenizer(tokenizer)
-    samples = []
+    samples = Samples([], batch - padding, padding)
     remarks = dict.fromkeys(first_remarks)
     for first in range(0, len(texts), batch):
         rows = [text.content for text in texts[first : first + batch]]
@@ -116,22 +117,17 @@ def read_texts(
             raise
         samples.append(feeds)
         remarks |= dict.fromkeys(said)
-    return samples, list(remarks)
+    return samples, [*remarks, *samples.remarks]
 
 
-def _samples(where: str, content: Any, interfaces: Interfaces, numbers: Numbers) -> list[Tensors]:
+def _samples(where: str, content: Any, interfaces: Interfaces, numbers: Numbers) -> Samples:
     first = interfaces[0]
     if isinstance(content, Mapping):
         return _by_name(where, content, interfaces, numbers)
     if not isinstance(content, Sequence | np.ndarray):
         raise BadInput(f"{where} holds no inputs.", FORMATS)
     if content and all(isinstance(item, Mapping) for item in content):
-        records = (unwrapped(item, numbers) for item in content)
-        return [
-            x
-            for at, record in enumerate(records)
-            for x in _samples(f"sample {at} of {where}", record.values, interfaces, record.numbers)
-        ]
+        return _of_records(where, content, interfaces, numbers)
     fitting = [inputs for inputs in interfaces if len(inputs) == len(content)]
     if not fitting and len(first) == 1 and content:  # the only input's rows, without a list around them
         return _by_name(where, {first[0].name: content}, interfaces, numbers)
@@ -146,9 +142,22 @@ def _samples(where: str, content: Any, interfaces: Interfaces, numbers: Numbers)
     return _by_name(where, {x.name: values for x, values in zip(fitting[0], content)}, interfaces, numbers)
 
 
-def _by_name(
-    where: str, content: Mapping[str, Any], interfaces: Interfaces, numbers: Numbers
-) -> list[Tensors]:
+def _of_records(where: str, records: Iterable[Any], interfaces: Interfaces, numbers: Numbers) -> Samples:
+    """Each record holds whole samples. Only the last may be a short batch."""
+    samples: list[Tensors] = []
+    last = Samples([])
+    for at, record in enumerate(unwrapped(item, numbers) for item in records):
+        if last.padding:
+            raise BadInput(
+                f"sample {at - 1} of {where} has only {counted(last.real_rows, 'row')}, and is not the last.",
+                f"Give each object a whole batch of {last.real_rows + last.padding}, or give all rows in one object.",
+            )
+        last = _samples(f"sample {at} of {where}", record.values, interfaces, record.numbers)
+        samples += last
+    return Samples(samples, last.real_rows, last.padding)
+
+
+def _by_name(where: str, content: Mapping[str, Any], interfaces: Interfaces, numbers: Numbers) -> Samples:
     known = {x.name: x for inputs in interfaces for x in inputs}
     if not any(
         all(x.name in content for x in inputs) for inputs in interfaces
@@ -158,6 +167,7 @@ def _by_name(
             f"{where} has no values for {listed(x.name for x in interfaces[0] if x.name not in content)}.",
             "Add them.",
         )
+    content, real_rows, padding = padded(where, content, list(known.values()))
     columns = {name: _split(x, content[name]) for name, x in known.items() if name in content}
     counts = {name: len(pieces) for name, pieces in columns.items() if math.prod(known[name].shape)}
     count = max(counts.values(), default=1)
@@ -170,7 +180,7 @@ def _by_name(
             f"{listed(f'{name} {own} of {shape_text(known[name].shape)}' for name, own in counts.items())}.",
             "Give each the same number, along its first axis.",
         )
-    return [
+    samples = [
         {
             name: as_tensor(
                 f"sample {at} of {where}" if count > 1 else where,
@@ -182,6 +192,7 @@ def _by_name(
         }
         for at in range(count)
     ]
+    return Samples(samples, real_rows, padding)
 
 
 def _split(x: Input, values: Any) -> Sequence[Any]:

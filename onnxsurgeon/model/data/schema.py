@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.model.analysis.roles import Input, Role
+from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.model.data.columns import Columns, is_table
 from onnxsurgeon.model.data.datasets import Data, read_samples, read_texts, unknown_categories
 from onnxsurgeon.model.data.embeddings import Lookup, look_up
@@ -72,9 +73,7 @@ class InputSchema:
             self.taken, self.known, self.order, lookups, self.pinned, self.last_token, self.label_map
         )
 
-    def read(
-        self, data: Data, tokenizer: str | None, lenient: bool = False
-    ) -> tuple[list[Tensors], list[str]]:
+    def read(self, data: Data, tokenizer: str | None, lenient: bool = False) -> tuple[Samples, list[str]]:
         """Read the samples, and return them with remarks for the user.
 
         With `lenient`, an id or a mask that is out of range is left for the circuit to refuse.
@@ -98,6 +97,7 @@ class InputSchema:
                 for name in ignored
             ),
             *unknown_categories(samples, self.taken),
+            *samples.remarks,
         ]
 
     def remembering(self, data: Data) -> "InputSchema":

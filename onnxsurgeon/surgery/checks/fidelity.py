@@ -1,12 +1,13 @@
 """How closely a circuit's results follow the original over a data set, sample by sample."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import CannotFix, shape_text, share_text
+from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.model.graph.values import Array
 from onnxsurgeon.surgery.checks.reference import Reference
 from onnxsurgeon.surgery.checks.tolerance import Tolerance
@@ -46,6 +47,8 @@ class Answers:
         int, Tensors
     ]  # marks on the elements that have no meaning, such as those at padded positions
     failed: list[int]  # the samples on which the original does not run
+    # The rows whose labels are counted, by sample and output, where the others only pad a batch.
+    real_rows: dict[int, dict[str, int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reference: Reference, samples: Mapping[int, Tensors]) -> "Answers":
@@ -57,6 +60,10 @@ class Answers:
             [at for at, trial in trials.items() if trial is None],
         )
 
+    def apart_from_padding(self, samples: Samples) -> "Answers":
+        """Return the same answers, of which those to a batch's padding are still compared, but are not counted."""
+        return replace(self, real_rows={at: samples.real_rows_of(at, y) for at, y in self.expected.items()})
+
     def compare(
         self, results: Mapping[int, Tensors], scores: Collection[str], tolerance: Tolerance
     ) -> Comparison:
@@ -67,8 +74,9 @@ class Answers:
             _require_same_shapes(results[at], expected)
             error = tolerance.error(results[at], expected, self.ignored[at])
             errors[at] = error.share
-            labels[at] = dict(same_labels(results[at], expected, self.ignored[at], scores))
-            if differing := [name for name, same in labels[at].items() if not same.all()]:
+            labels[at] = dict(same_labels(results[at], expected, self._uncounted(at), scores))
+            shown = same_labels(results[at], expected, self.ignored[at], scores)
+            if differing := [name for name, same in shown if not same.all()]:
                 mismatches[at] = f"{differing[0]} gives another label than the original"
             elif error.share > tolerance.share:
                 mismatches[at] = f"{error}, and the tolerance is {share_text(tolerance.share)}"
@@ -84,6 +92,13 @@ class Answers:
             masked=any(mark.any() for marks in self.ignored.values() for mark in marks.values()),
         )
         return Comparison(fidelity, dict(sorted(mismatches.items())))
+
+    def _uncounted(self, at: int) -> Tensors:
+        marks = dict(self.ignored[at])
+        for name, rows in self.real_rows.get(at, {}).items():
+            marks[name] = np.zeros(self.expected[at][name].shape, bool) | marks.get(name, False)
+            marks[name][rows:] = True
+        return marks
 
 
 def same_labels(

@@ -16,6 +16,7 @@ from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, loa
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.roles import Role, describe_input
 from onnxsurgeon.model.data import embeddings
+from onnxsurgeon.model.data.batches import batched
 from onnxsurgeon.model.data.columns import labelled
 from onnxsurgeon.model.data.datasets import read_samples, read_texts
 from onnxsurgeon.model.data.samples import Padding, Spread, is_finite, sample
@@ -105,7 +106,9 @@ class Verification:
         else:
             is_fixed = not self._surgery.source.has_strings_or_maps
             flags = model.label_map.missing if model.label_map else {}
-            samples = read_samples(data, interfaces, is_fixed, flags)
+            samples = read_samples(
+                data, [batched(x, self._surgery.options.batch) for x in interfaces], is_fixed, flags
+            )
         others = sample(model.original_inputs, seed=0)
         return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
 

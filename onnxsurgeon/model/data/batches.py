@@ -1,0 +1,92 @@
+"""Fills a last, short batch by repeating its last row.
+
+A copy of a real row is within every range that the row is, and all who read the same data arrive at the same batch.
+Only an axis that --batch has sized is filled. Any other first axis may be one of time or of channels, on which
+too few rows are a mistake.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.errors import BadInput, counted, listed
+from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.reading import as_array
+from onnxsurgeon.model.graph.values import Array
+
+
+class Samples(list[Tensors]):
+    """The samples of some data. The last has `real_rows` rows from the data, and then `padding` copies of one."""
+
+    def __init__(self, samples: Iterable[Tensors], real_rows: int = 0, padding: int = 0) -> None:
+        super().__init__(samples)
+        self.real_rows = real_rows
+        self.padding = padding
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the user is told of the padding, if there is any."""
+        if not self.padding:
+            return []
+        held = f"{counted(self.real_rows, 'row')} for a batch of {self.real_rows + self.padding:,}"
+        return [f"sample {len(self) - 1} has only {held}, so it is padded with copies of its last row"]
+
+    def real_rows_of(self, number: int, outputs: Tensors) -> dict[str, int]:
+        """For each output of this sample that ends with rows of padding, return the number of rows before those."""
+        if not self.padding or number != len(self) - 1:
+            return {}
+        batch = (self.real_rows + self.padding,)
+        return {name: self.real_rows for name, y in outputs.items() if y.shape[:1] == batch}
+
+    def without_padding(self, number: int, outputs: Tensors) -> Tensors:
+        """Return the outputs of the sample with this number, without the rows that answer to padding."""
+        return outputs | {name: outputs[name][:n] for name, n in self.real_rows_of(number, outputs).items()}
+
+
+def batched(inputs: Iterable[Input], batch: int | None) -> list[Input]:
+    """Mark the inputs whose first axis has the size that --batch gave."""
+    return [replace(x, is_batched=True) if x.shape[:1] == (batch,) and batch != 1 else x for x in inputs]
+
+
+def padded(
+    where: str, content: Mapping[str, Any], inputs: Sequence[Input]
+) -> tuple[dict[str, Any], int, int]:
+    """Fill the last batch of each input. Return the values, that batch's real rows, and the rows that were added."""
+    batches = [x for x in inputs if x.is_batched and x.name in content and math.prod(x.shape)]
+    rows = {x.name: found for x in batches if (found := _rows(x, content[x.name])) is not None}
+    counts = {name: len(found) for name, found in rows.items()}
+    if not any(count % batches[0].shape[0] for count in counts.values()) or len(rows) < len(batches):
+        return dict(content), 0, 0
+    if len(set(counts.values())) > 1:
+        raise BadInput(
+            f"in {where}, the inputs hold different numbers of rows: "
+            f"{listed(f'{name} {count}' for name, count in counts.items())}.",
+            "Give each the same number, along its first axis.",
+        )
+    count, batch = counts[batches[0].name], batches[0].shape[0]
+    padding = -count % batch
+    order = np.minimum(np.arange(count + padding), count - 1)
+    return {**content, **{name: found[order] for name, found in rows.items()}}, batch - padding, padding
+
+
+def _rows(x: Input, values: Any) -> Array | None:
+    """Return the values with one row of the input after another, or None if they are not whole rows."""
+    try:
+        given = as_array(x, values)
+    except ValueError:
+        return None
+    row = x.shape[1:]
+    if not given.size or given.size % math.prod(row):
+        return None
+    own, wanted = ([n for n in shape if n != 1] for shape in (given.shape, row))
+    forms = (
+        wanted,
+        [given.size // math.prod(row), *wanted],
+        [given.size // math.prod(x.shape), x.shape[0], *wanted],
+    )
+    is_flat = given.ndim <= 1
+    return given.reshape(-1, *row) if is_flat or own in forms else None
