@@ -4,7 +4,7 @@
 #     make -f pipeline.mk verify MODEL=model.onnx CALIBRATION=train.csv DATA=test.csv SAMPLE=0
 #     make -f pipeline.mk proof MODEL=model.onnx SEQ=4 PAST=4 GUESSABLE_INPUT=1
 #
-# Goals through `onnxsurgeon compile`: compile, run, setup, prove, verify.
+# Goals through `onnxsurgeon compile`: compile, run, setup, audit, commit, prove, verify.
 # Goals through `onnxsurgeon fix`: fixed, settings, witness, mock, proof.
 # docs/pipeline.md lists the variables.
 # Each stage is a file under $(BUILD) that appears only once it is whole.
@@ -34,7 +34,13 @@ endif
 
 # Text reaches the shell through the environment, so that no quote or dollar sign in it is read as code.
 override TEXT := $(value TEXT)
-export TEXT
+override CONTEXT := $(value CONTEXT)
+export TEXT CONTEXT
+
+# These are taken as they were typed too, and reach the shell in quotes.
+override REVEAL := $(value REVEAL)
+override PUBLIC := $(value PUBLIC)
+quoted = '$(subst ','\'',$(1))'
 
 size_flags = $(if $(BATCH),--batch $(BATCH)) $(if $(SEQ),--seq $(SEQ)) $(if $(PAST),--past $(PAST))
 label_flag = $(if $(LABEL),--label '$(LABEL)')
@@ -50,7 +56,7 @@ input_visibility = $(lastword $(filter --input-visibility=%,$(subst --input-visi
 may_prove = $(guessable_flag)$(filter %=public,$(subst ',,$(subst ",,$(input_visibility))))
 
 .DELETE_ON_ERROR:
-.PHONY: fixed settings witness mock proof compile run setup prove verify always refuse-secret-input
+.PHONY: fixed settings witness mock proof compile run setup audit commit prove verify always refuse-secret-input
 
 fixed: $(BUILD)/model.onnx
 settings: $(BUILD)/settings.json
@@ -159,25 +165,40 @@ given_secret = $(or $(secret),$(error Name the input: DATA=file or TEXT="..."))
 trial_flag = $(if $(TRIAL_SRS),--trial-srs)
 range_flags = $(foreach range,$(RANGE),--range '$(range)')
 mismatch_flag = $(if $(filter 1,$(ALLOW_MISMATCH)),--allow-mismatch)
-circuit_flags = $(size_flags) $(label_flag) $(range_flags) $(addprefix --tolerance ,$(TOLERANCE_GIVEN)) $(FIX_FLAGS) $(COMPILE_FLAGS)
+# A semicolon, with or without a space after it, ends one --reveal and begins the next.
+reveal_flags = $(if $(REVEAL),--reveal $(subst ;,' --reveal ',$(subst ; ,;,$(call quoted,$(REVEAL)))))
+public_flags = $(foreach name,$(PUBLIC),--public $(call quoted,$(name))) $(if $(filter 1,$(PUBLIC_WEIGHTS)),--public-weights)
+claim_flags = $(reveal_flags) $(public_flags) $(if $(filter 1,$(COMMIT)),--commit)
+context_flag = $(if $(CONTEXT),--context "$$CONTEXT")
+opening_flag = $(if $(OPENING),--opening $(call quoted,$(OPENING)))
+given_opening = $(or $(OPENING),$(error Name the file for the secret opening: OPENING=file.json))
+commitment_flag = $(if $(COMMITMENT),--commitment $(call quoted,$(COMMITMENT)))
+prove_flags = $(call data_flags,$(given_secret)) $(sample_flag) $(mismatch_flag) $(context_flag) $(opening_flag) $(CLUSTER:%=--cluster %)
+proved = $(BUILD)/$(if $(filter 1,$(ALL)),proofs,circuit.proof.json)
+circuit_flags = $(size_flags) $(label_flag) $(range_flags) $(claim_flags) $(addprefix --tolerance ,$(TOLERANCE_GIVEN)) $(FIX_FLAGS) $(COMPILE_FLAGS)
 
 compile: $(CIRCUIT)/circuit.json
 run: $(CIRCUIT)/circuit.json $(secret)
 	$(ONNXSURGEON) run $(CIRCUIT) $(call data_flags,$(given_secret)) $(label_flag) --against $(MODEL)
 setup: $(CIRCUIT)/verifier.key
-prove: $(BUILD)/circuit.proof.json
-verify: $(BUILD)/circuit.proof.json
-	$(ONNXSURGEON) verify $< --key $(CIRCUIT)/verifier.key $(trial_flag)
+audit: $(CIRCUIT)/verifier.key $(secret)
+	$(ONNXSURGEON) audit $(CIRCUIT) --key $< --against $(MODEL) $(if $(secret),$(call data_flags,$(secret))) $(trial_flag)
+commit: $(CIRCUIT)/verifier.key $(secret)
+	$(ONNXSURGEON) commit --key $< $(call data_flags,$(given_secret)) $(sample_flag) -o $(call quoted,$(given_opening))
+prove: $(proved)
+verify: $(proved)
+	$(ONNXSURGEON) verify $< --key $(CIRCUIT)/verifier.key $(trial_flag) $(context_flag) $(commitment_flag)
 
 $(BUILD)/circuit.flags: export STAGE_FLAGS = $(MODEL) $(TOKENIZER) $(circuit_flags)
 $(BUILD)/keys.flags: export STAGE_FLAGS = $(SRS) $(TRIAL_SRS)
 $(BUILD)/text.flags: export STAGE_FLAGS = $(TEXT)
-$(BUILD)/secret.flags: export STAGE_FLAGS = $(secret) $(SAMPLE) $(TOKENIZER) $(mismatch_flag)
+$(BUILD)/secret.flags: export STAGE_FLAGS = $(secret) $(SAMPLE) $(TOKENIZER) $(mismatch_flag) $(opening_flag) $(CONTEXT)
 
 $(BUILD)/circuit.flags: $(CALIBRATION) | $(MODEL) $(PIPELINE_NEEDS)
 $(BUILD)/keys.flags: $(CIRCUIT)/circuit.json $(SRS)
-$(BUILD)/secret.flags: $(CIRCUIT)/verifier.key $(secret)
+$(BUILD)/secret.flags: $(CIRCUIT)/verifier.key $(secret) | $(filter commit,$(MAKECMDGOALS))
 
+secret_reads = $(if $(OPENING),$(call quoted,$(OPENING)))
 circuit_digest = $(fix_digest)
 circuit_reads = $(fix_reads) $(subst =, ,$(COMPILE_FLAGS)) $(input_reads) $(addprefix $(dir $(MODEL)),config.json tokenizer.json)
 
@@ -192,4 +213,8 @@ $(CIRCUIT)/verifier.key: $(BUILD)/keys.flags
 	$(ONNXSURGEON) setup $(CIRCUIT) $(or $(srs_flag),$(trial_flag)) $(CLUSTER:%=--cluster %)
 
 $(BUILD)/circuit.proof.json: $(BUILD)/secret.flags
-	$(ONNXSURGEON) prove $(CIRCUIT) $(call data_flags,$(given_secret)) $(sample_flag) $(mismatch_flag) -o $@ $(CLUSTER:%=--cluster %)
+	$(ONNXSURGEON) prove $(CIRCUIT) $(prove_flags) -o $@
+
+# The command itself finds out which of these proofs are still good.
+$(BUILD)/proofs: $(CIRCUIT)/verifier.key $(secret) always | $(filter commit,$(MAKECMDGOALS))
+	$(ONNXSURGEON) prove $(CIRCUIT) $(prove_flags) --all -o $@

@@ -130,6 +130,38 @@ def test_variables_become_the_flags_of_compile_and_prove(tmp_path):
     assert not re.search("--range|--allow-mismatch|--tokenizer", str(commands("ALLOW_MISMATCH=0")))
 
 
+def test_text_reaches_the_commands_as_it_was_typed(tmp_path):
+    """The program here only records its arguments, and makes the files that make waits for."""
+    (recorder := tmp_path / "record").write_text(
+        '#!/bin/sh\nprintf "%s\\0" "$@" > "$1.words"\nmkdir -p build/circuit\n'
+        "touch build/circuit/verifier.key build/circuit.proof.json\n"
+    )
+    recorder.chmod(0o700)
+    for name in ("m.onnx", "rows.csv"):
+        (tmp_path / name).touch()
+    context, comparison = '-it\'s "5$ $(error x)" `id` #1; a\\b,\n  *', "p[it's $(x), #1]  < 0.25"
+    words = ["ONNXSURGEON=./record", "MODEL=m.onnx", "CALIBRATION=rows.csv", "DATA=rows.csv", "COMMIT=1"]
+    words += [f"REVEAL=label; {comparison}", "PUBLIC=x[0] $home", "PUBLIC_WEIGHTS=1", "OPENING=my opening"]
+
+    def given(command):
+        return (tmp_path / f"{command}.words").read_text().split("\0")[:-1]
+
+    def values(command, flag):
+        return [value for word, value in zip(given(command), given(command)[1:]) if word == flag]
+
+    make(tmp_path, "verify", "commit", "audit", *words, f"CONTEXT={context}", "COMMITMENT=ab12")
+    assert values("compile", "--reveal") == ["label", comparison]
+    assert values("compile", "--public") == ["x[0]", "$home"]
+    assert {"--commit", "--public-weights"} <= set(given("compile"))
+    assert values("prove", "--context") == values("verify", "--context") == [context]
+    assert values("commit", "-o") == values("prove", "--opening") == ["my opening"]
+    assert values("verify", "--commitment") == ["ab12"] and values("audit", "--against") == ["m.onnx"]
+    make(tmp_path, "prove", *words, "CONTEXT=another")
+    assert values("prove", "--context") == ["another"]
+    make(tmp_path, "verify", *words, "ALL=1")
+    assert given("prove")[-3:] == ["--all", "-o", "build/proofs"] and given("verify")[1] == "build/proofs"
+
+
 def test_older_weights_and_other_flags_are_fixed_again(tmp_path):
     for seed, flags in [(0, ""), (1, ""), (1, "--exact")]:
         write_model(tmp_path, seed)
