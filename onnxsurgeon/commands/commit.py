@@ -72,9 +72,8 @@ def record_key(fields: Sequence[record.Field], answers_last: bool) -> RecordKey:
     inputs = []
     for x, encoding, lane_bits in fields:
         port = ports.described(ports.port(x.name, x.type.numpy(), x.shape, encoding), [], x.names)
-        inputs.append(
-            RecordInput(port, lane_bits, [*x.columns], x.role.value, x.limit, x.shown, x.may_be_missing)
-        )
+        reading = x.role.value, x.limit, x.shown, x.may_be_missing, x.is_batched
+        inputs.append(RecordInput(port, lane_bits, [*x.columns], *reading))
     return RecordKey(record.layout(fields), inputs, answers_last)
 
 
@@ -122,4 +121,5 @@ def _input(x: RecordInput) -> Input:
         tuple(x.port.names),
         may_be_missing=x.may_be_missing,
         columns=tuple(x.columns),
+        is_batched=x.is_batched,
     )

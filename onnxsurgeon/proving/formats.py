@@ -76,7 +76,7 @@ class Port(Record, frozen=True, omit_defaults=True):
         return math.prod(self.shape)
 
 
-class RecordInput(Record, frozen=True):
+class RecordInput(Record, frozen=True, omit_defaults=True):
     """One input of the model, with all that `commit` needs to read it from a data file and to encode it."""
 
     port: Port
@@ -86,6 +86,7 @@ class RecordInput(Record, frozen=True):
     limit: Annotated[int, Meta(ge=0, lt=LIMIT)] | None
     shown: Annotated[int, Meta(ge=0, le=1)]
     may_be_missing: bool
+    is_batched: bool = False  # whether a last, short batch is padded
 
 
 class RecordKey(Record, frozen=True):
