@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from onnxsurgeon.commands.ezkl.tune import tune
     from onnxsurgeon.commands.fix import Result, fix
     from onnxsurgeon.commands.inspect import inspect
+    from onnxsurgeon.proving.verdicts import verify_all
     from onnxsurgeon.proving.verifier import verify
     from onnxsurgeon.report import Report
 
@@ -45,6 +46,7 @@ __all__ = [
     "load",
     "tune",
     "verify",
+    "verify_all",
 ]
 
 # Importing onnx takes a second, which --help, a verifier and the backends' child processes should not pay.
@@ -56,6 +58,7 @@ _LAZY = {
     "Result": "commands.fix",
     "load": "commands.circuit",
     "verify": "proving.verifier",
+    "verify_all": "proving.verdicts",
 }
 
 
