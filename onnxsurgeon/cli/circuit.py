@@ -15,8 +15,9 @@ from onnxsurgeon.cli.wording import accuracy_text, duration, error_text, label_l
 from onnxsurgeon.errors import byte_text, counted
 
 if TYPE_CHECKING:
-    from onnxsurgeon.commands.circuit import Circuit, Run, Watcher
-    from onnxsurgeon.proving.forecast import Forecast
+    from onnxsurgeon.commands.circuit import Circuit, Run
+    from onnxsurgeon.commands.prove_all import Proofs
+    from onnxsurgeon.proving.forecast import Forecast, Watcher
 
 SHOWN_SAMPLES = 10
 
@@ -125,9 +126,19 @@ def prove(
     folder: Folder,
     data: Samples,
     output: Annotated[
-        Path, Option("-o", "--output", metavar="PROOF.json", help="Write the proof to this file.")
+        Path,
+        Option(
+            "-o",
+            "--output",
+            metavar="PROOF.json",
+            help="Write the proof to this file, or with --all the proofs to this folder.",
+        ),
     ],
     sample: Sample = None,
+    every: Annotated[
+        bool,
+        Option("--all", help="Prove every sample: sample N to N.json, unless its proof is there already."),
+    ] = False,
     tokenizer: Tokenizer = None,
     cluster: Cluster = None,
     calldata: Annotated[
@@ -143,7 +154,10 @@ def prove(
     ] = None,
     opening: Annotated[
         Path | None,
-        Option(metavar="OPENING.json", help="The opening that `commit` wrote for this record."),
+        Option(
+            metavar="OPENING.json",
+            help="The opening that `commit` wrote for this record. With --all, a folder that holds N.json for sample N.",
+        ),
     ] = None,
     allow_mismatch: Annotated[
         bool,
@@ -153,23 +167,26 @@ def prove(
         ),
     ] = False,
 ) -> None:
-    """Prove the circuit's outputs for one input, if they match the original model's.
+    """Prove the circuit's outputs for one input or for all, if they match the original model's.
 
     After an interruption, the same command resumes with the parts that are not yet proved.
+    With --all, a refused sample does not stop the others, and makes the exit code 1.
 
     \b
     Examples:
       onnxsurgeon prove circuit --data test.npz --sample 0 -o proof.json
+      onnxsurgeon prove circuit --data test.csv --all -o proofs
     """
     from onnxsurgeon.commands.circuit import load
     from onnxsurgeon.proving.formats import Key, read
 
     circuit = load(folder)
     with _watcher() as watcher:
-        circuit.prove(
+        done = circuit.prove(
             data,
             output,
             sample=sample,
+            all=every,
             tokenizer=tokenizer,
             cluster=cluster,
             calldata=calldata,
@@ -178,13 +195,28 @@ def prove(
             allow_mismatch=allow_mismatch,
             watcher=watcher,
         )
-    for path in filter(None, [output, calldata]):
-        say(f"wrote {path} ({byte_text(path.stat().st_size)})", "bold green")
-    trial = ["--trial-srs"] if read(circuit.key_path, Key).srs == "trial" else []
-    section(
-        "next", [command(["onnxsurgeon", "verify", output, "--key", folder / circuit.key_path.name, *trial])]
-    )
+    if isinstance(done, dict):
+        for path in filter(None, [output, calldata]):
+            say(f"wrote {path} ({byte_text(path.stat().st_size)})", "bold green")
+    else:
+        _show_proofs(done, output)
+    if isinstance(done, dict) or done.paths:
+        flags = ["--trial-srs"] if read(circuit.key_path, Key).srs == "trial" else []
+        flags += ["--context", context] if context else []
+        section(
+            "next",
+            [command(["onnxsurgeon", "verify", output, "--key", folder / circuit.key_path.name, *flags])],
+        )
     _warn(circuit)
+    raise typer.Exit(0 if done else 1)
+
+
+def _show_proofs(done: "Proofs", output: Path) -> None:
+    if new := len(done.paths) - len(done.skipped):
+        say(f"wrote {counted(new, 'proof')} to {output}", "bold green")
+    section("refused", [f"sample {at}: {why}" for at, why in done.refused.items()], "red")
+    counts = f"{new:,} proved now, {len(done.skipped):,} proved earlier, and {len(done.refused):,} refused"
+    section("samples", [f"{len(done.paths) + len(done.refused):,}, of which {counts}"])
 
 
 def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) -> None:

@@ -1,11 +1,11 @@
 """A compiled circuit, and the commands on it: `run`, `setup`, `prove` and `solidity`."""
 
-import shlex
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import msgspec
 import numpy as np
@@ -13,49 +13,29 @@ import onnx
 
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.commands import comparison, ranges
-from onnxsurgeon.commands.commit import checked_opening
+from onnxsurgeon.commands import comparison, screening
+from onnxsurgeon.commands.prove import Request, as_file, prove_one
+from onnxsurgeon.commands.prove_all import Proofs, prove_all
 from onnxsurgeon.commands.results import Accuracy, accuracy, write_csv
-from onnxsurgeon.compiler.constraints.gates import flat
-from onnxsurgeon.compiler.constraints.noise import noise_reads_secrets
-from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret
-from onnxsurgeon.compiler.ir.program import Array, Tensor
+from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.model.data.columns import Columns, labelled
 from onnxsurgeon.model.data.datasets import Data, chosen, files_of
-from onnxsurgeon.model.files.atomic import refuse_overwriting, require_place, scratch_folder, staged
+from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder
 from onnxsurgeon.options import StrPath
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving import srs as reference_string
-from onnxsurgeon.proving.calldata import encoded as as_calldata
-from onnxsurgeon.proving.checkpoint import Checkpoint
 from onnxsurgeon.proving.claim import sentences
-from onnxsurgeon.proving.commitments import require_context
 from onnxsurgeon.proving.folder import KEY, CircuitFolder
-from onnxsurgeon.proving.forecast import Forecast, forecast
+from onnxsurgeon.proving.forecast import Forecast, Watcher, follow, forecast
 from onnxsurgeon.proving.formats import Source
 from onnxsurgeon.proving.one_part import require_one_part
-from onnxsurgeon.proving.prover import Binding, Prover
+from onnxsurgeon.proving.prover import Prover
 from onnxsurgeon.proving.solidity import Contracts, contracts
-from onnxsurgeon.surgery.checks.fidelity import Answers, Fidelity
+from onnxsurgeon.surgery.checks.fidelity import Fidelity
 
 WITNESSES_AT_ONCE = 16  # the samples that `run --witness` holds in memory together
-UNCALIBRATED = "If such inputs are to be proved, add some to the data of `compile`, or state their --range."
-MISMATCH = (
-    "Compile with a lower --tolerance. To prove the circuit's result all the same, give --allow-mismatch."
-)
-MAY_LEAK = (
-    "this folder is from an earlier release, whose proofs of such a model can reveal a few of the input's values. "
-    "Compile the model again"
-)
-KEEPS_NO_ORIGINAL = (
-    "this folder is from an earlier release and keeps no original, so its results are not compared with one. "
-    "Compile the model again"
-)
-
-# Is called with the forecast and the number of parts that are done: once before the work begins, and then after each part.
-Watcher = Callable[[Forecast, int], object]
 
 
 @dataclass(frozen=True)
@@ -125,17 +105,23 @@ class Circuit:
             original = files_of(against) if isinstance(against, str | Path) else set()
             refuse_overwriting(Path(output), files_of(data) | self._folder.files | original, "-o")
         samples = self._read(data := labelled(data, label), tokenizer)
-        traces = self._traces(samples, set())
-        refused = {at: error.message for at, error in self._refusals(samples, traces).items()}
-        published = {at: self._published(x) for at, x in enumerate(traces) if at not in refused}
+        traces = screening.traces(self._folder, samples)
+        refused = {
+            at: error.message for at, error in screening.refusals(self._folder, samples, traces).items()
+        }
+        published = {
+            at: screening.published(self._folder, x) for at, x in enumerate(traces) if at not in refused
+        }
         if witness:
             self._compare_witnesses(samples, published)
         results = {at: ports.decoded(self.outputs, integers) for at, integers in published.items()}
         accepted = {at: samples[at] for at in results}
         if against is None:
-            answers = self._kept_answers(accepted)
+            answers = comparison.kept_answers(self._folder, accepted)
         else:
             answers = comparison.answers_of(against, self._folder, accepted)
+        if answers is None:
+            self.warnings.append(screening.KEEPS_NO_ORIGINAL)
         answers = answers and answers.apart_from_padding(samples)
         compared = comparison.compared(self._folder, results, answers) if answers else None
         ours = self._spelt(results)
@@ -179,15 +165,27 @@ class Circuit:
             ahead = forecast(self._folder, workers.count, prover.templates_without_keys(chosen), proves=False)
             if not cluster:  # a cluster's keys go to its own disks
                 ahead = ahead.fitting(self.path)
-            _follow(prover.set_up(chosen, workers), ahead, 0, watcher)
+            follow(prover.set_up(chosen, workers), ahead, 0, watcher)
         return self.key_path
 
+    @overload
     def prove(
+        self, data: Data, output: StrPath | None = None, *, all: Literal[False] = False, **options: Any
+    ) -> dict[str, Any]: ...
+
+    @overload
+    def prove(self, data: Data, output: StrPath, *, all: Literal[True], **options: Any) -> Proofs: ...
+
+    @overload
+    def prove(self, data: Data, output: StrPath, *, all: bool, **options: Any) -> dict[str, Any] | Proofs: ...
+
+    def prove(  # type: ignore[misc]  # the overloads leave its other keywords unnamed
         self,
         data: Data,
         output: StrPath | None = None,
         *,
         sample: int | None = None,
+        all: bool = False,
         tokenizer: StrPath | None = None,
         cluster: str | None = None,
         calldata: StrPath | None = None,
@@ -195,7 +193,7 @@ class Circuit:
         opening: Source | None = None,
         allow_mismatch: bool = False,
         watcher: Watcher | None = None,
-    ) -> dict[str, Any]:
+    ) -> dict[str, Any] | Proofs:
         """Prove the outputs for one input, and return the proof as parsed JSON.
 
         With `output` the proof is written too, and a call that was interrupted resumes.
@@ -203,54 +201,27 @@ class Circuit:
         The proof holds for its `context` alone. A circuit that commits to its input needs the `opening` that `commit`
         made. `calldata` names a file for the same proof as a call of the contract that `solidity` writes. A result with
         another label than the original's, or beyond the tolerance, is refused unless `allow_mismatch` is true.
+
+        With `all`, sample N is proved to N.json in the folder `output`, unless its proof is there already. `opening`
+        is then a folder of such files too. A refused sample raises no error, but is named in the result.
         """
         require_extra("ezkl", "ezkl")
-        prover = self._prover
-        path = Path(output) if output else None
-        used = (
-            files_of(data)
-            | self._folder.files
-            | ({Path(opening)} if isinstance(opening, str | Path) else set())
+        if all and (sample is not None or calldata):
+            flag = "--calldata" if calldata else "--sample"
+            raise BadInput(f"--all and {flag} do not go together.", f"Give {flag} for one proof at a time.")
+        samples = self._read(data, tokenizer)
+        read = {Path(x) for x in (opening, tokenizer) if isinstance(x, str | os.PathLike)}
+        used = files_of(data) | self._folder.files | read
+        request = Request(
+            self._folder, self._prover, used, context, cluster, allow_mismatch, watcher, self.warnings
         )
-        if calldata:
-            require_one_part(self._folder)
-            refuse_overwriting(
-                Path(calldata), used | {Path(x) for x in (output, tokenizer) if x}, "--calldata"
-            )
-            require_place(Path(calldata))
-        given = chosen(self._read(data, tokenizer), sample)
-        binding = self._binding(given, context, opening)
-        (trace,) = self._traces([given], prover.needed_tensors)
-        for refusal in self._refusals([given], [trace]).values():
-            raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
-        self._require_match(given, trace, allow_mismatch)
-        if any(map(noise_reads_secrets, self._folder.wirings)):
-            self.warnings.append(MAY_LEAK)
-        key, srs = prover.key_and_srs()
-        checkpoint = Checkpoint()
-        with ExitStack() as stack:
-            if path:
-                refuse_overwriting(path, used, "-o")
-                require_place(path)
-            workers = prover.workers(cluster, stack)
-            if path and len(key.parts) > 1:
-                secrets = flat([trace.values[x] for x in self._folder.program.inputs])
-                checkpoint.keep_beside(path, key.digest.encode() + binding.subject + secrets.tobytes(), stack)
-            new_keys = [] if cluster else prover.templates_without_keys(srs)
-            ahead = forecast(self._folder, workers.count, new_keys, done=checkpoint.parts).fitting(self.path)
-            _follow(
-                prover.prove(trace, binding, srs, workers, checkpoint), ahead, len(checkpoint.parts), watcher
-            )
-            proof = prover.assemble(key, checkpoint, binding, self._published(trace))
-            content = msgspec.json.encode(proof)
-            if path:
-                with staged(path) as draft:
-                    draft.write_bytes(content + b"\n")
-            if calldata:
-                with staged(Path(calldata)) as draft:
-                    draft.write_text(f"0x{as_calldata(proof, key).hex()}\n")
-            checkpoint.discard()
-        return dict(msgspec.json.decode(content))
+        path, calldata_path = (Path(x) if x else None for x in (output, calldata))
+        if not all:
+            proof = prove_one(request, chosen(samples, sample), opening, path, calldata_path)
+            return dict(msgspec.json.decode(as_file(proof)))
+        if path is None:
+            raise BadInput("`all` needs a folder for the proofs.", "Give one as output=.")
+        return prove_all(request, samples, opening, path)
 
     def solidity(self, folder: StrPath) -> Contracts:
         """Write contracts that verify this circuit's proofs on an EVM chain. It must be set up, and have one part."""
@@ -261,24 +232,9 @@ class Circuit:
         self.warnings = written.warnings
         return written
 
-    def _binding(self, sample: Tensors, context: str | None, opening: Source | None) -> Binding:
-        require_context(context)
-        if (terms := self._folder.manifest.terms) is None and context is not None:
-            message = "this folder is from an earlier release, whose proofs have no context."
-            raise BadInput(message, "Compile the model again.")
-        return Binding(context, checked_opening(opening, terms.record if terms else None, sample))
-
     def _read(self, data: Data, tokenizer: StrPath | None) -> Samples:
         samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, lenient=True)
         return samples
-
-    def _traces(self, samples: Sequence[Tensors], keep: set[Tensor]) -> list[Trace]:
-        program = self._folder.program
-        integers = [encoded(program, self._schema.feeds(given).values()) for given in samples]
-        return interpret(program, integers, {*program.outputs, *keep}, is_cut=len(self._folder.parts) > 1)
-
-    def _published(self, trace: Trace) -> Array:
-        return flat([trace.values[y] for y in self._folder.program.outputs])
 
     def _compare_witnesses(self, samples: Sequence[Tensors], published: dict[int, Array]) -> None:
         require_extra("ezkl", "ezkl")
@@ -286,7 +242,9 @@ class Circuit:
         with scratch_folder() as scratch:
             for first in range(0, len(numbers), WITNESSES_AT_ONCE):
                 batch = numbers[first : first + WITNESSES_AT_ONCE]
-                traces = self._traces([samples[at] for at in batch], self._prover.needed_tensors)
+                traces = screening.traces(
+                    self._folder, [samples[at] for at in batch], self._prover.needed_tensors
+                )
                 for at, integers in zip(batch, self._prover.outputs_in_ezkl(traces, scratch), strict=True):
                     if not np.array_equal(integers, published[at]):
                         raise CannotFix(
@@ -296,40 +254,3 @@ class Circuit:
 
     def _spelt(self, results: dict[int, Tensors]) -> dict[int, Tensors]:
         return {at: ports.spelt(self.outputs, found) for at, found in results.items()}
-
-    def _refusals(self, samples: Sequence[Tensors], traces: Sequence[Trace]) -> dict[int, CannotFix]:
-        """For each sample that has no proof, return the reason and what would help."""
-        found = {
-            at: CannotFix(x.refusal, UNCALIBRATED if x.is_uncalibrated else "Correct the input.")
-            for at, x in enumerate(traces)
-            if x.refusal
-        }
-        for at, outlier in ranges.outliers(self._folder.ranges, self._schema, samples).items():
-            wider = shlex.quote(outlier.wider_range)
-            found[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
-        return dict(sorted(found.items()))
-
-    def _kept_answers(self, samples: Mapping[int, Tensors]) -> Answers | None:
-        if (answers := comparison.kept_answers(self._folder, samples)) is None:
-            self.warnings.append(KEEPS_NO_ORIGINAL)
-        return answers
-
-    def _require_match(self, sample: Tensors, trace: Trace, allow_mismatch: bool) -> None:
-        answers = self._kept_answers({0: sample})
-        if not answers:
-            return
-        results = {0: ports.decoded(self.outputs, self._published(trace))}
-        for mismatch in comparison.compared(self._folder, results, answers).mismatches.values():
-            if not allow_mismatch:
-                raise CannotFix(
-                    f"the circuit's result for this input is not the original's: {mismatch}.", MISMATCH
-                )
-            self.warnings.append(f"the proved result is not the original's: {mismatch}")
-
-
-def _follow(work: Generator[int], ahead: Forecast, done: int, watcher: Watcher | None) -> None:
-    tell = watcher or (lambda ahead, done: None)
-    tell(ahead, done)
-    with closing(work):  # which stops the workers
-        for count, _ in enumerate(work, start=done + 1):
-            tell(ahead, count)

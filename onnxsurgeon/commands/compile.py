@@ -346,7 +346,7 @@ def _checked_fidelity(
     return answers.compare(results, [y.name for y in ports.scored(outputs)], tolerance).fidelity
 
 
-def _key_seed(source: Source, samples: Sequence[Tensors]) -> str:
+def _key_seed(source: Source, samples: Samples) -> str:
     """Derive the secret behind the key's salts from the model's bytes and the data, so that those give the same key.
 
     The hash is not the one by which the model is known, since that may be published.

@@ -29,7 +29,7 @@ class Checkpoint:
         self.parts: dict[int, PartProof] = {}
         self._folder: Path | None = None
 
-    def keep_beside(self, proof: Path, subject: bytes, stack: ExitStack) -> None:
+    def keep_beside(self, proof: Path, subject: bytes, stack: ExitStack, secret: bytes = b"") -> None:
         """Store the checkpoint in a hidden folder beside the proof, and resume from one that is there for `subject`.
 
         `subject` identifies the key and the secret input. A seed is never used for a second subject, because
@@ -37,7 +37,9 @@ class Checkpoint:
         tested.
 
         The folder holds no input. But with the seed a guess of the input can be tested, so only its owner can
-        read it. It stays locked against other processes until `stack` is closed.
+        read it. Given a `secret`, the seed follows from the folder only together with that.
+
+        The folder stays locked against other processes until `stack` is closed.
         """
         folder = proof.with_name(f".{proof.name}.parts")
         try:
@@ -54,14 +56,16 @@ class Checkpoint:
         files = list(folder.glob("*.json"))
         with suppress(OSError, ValueError):
             stored = (folder / "seed").read_bytes()
-            if stored == _sealed(stored[:SEED_BYTES], subject):
+            seed = hmac.digest(secret, stored[:SEED_BYTES], "sha256")
+            if stored[SEED_BYTES:] == _tag(seed, subject):
                 self.parts = {int(x.stem): msgspec.json.decode(x.read_bytes(), type=PartProof) for x in files}
-                self.seed = stored[:SEED_BYTES]
+                self.seed = seed
                 return
         for file in files:
             file.unlink()
+        self.seed = hmac.digest(secret, nonce := secrets.token_bytes(SEED_BYTES), "sha256")
         with staged(folder / "seed", private=True) as draft:
-            draft.write_bytes(_sealed(self.seed, subject))
+            draft.write_bytes(nonce + _tag(self.seed, subject))
 
     def add(self, number: int, proof: PartProof) -> None:
         """Record the proof of the part with this number."""
@@ -76,6 +80,6 @@ class Checkpoint:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _sealed(seed: bytes, subject: bytes) -> bytes:
-    """Return the seed with a tag that tells whether it was made for this subject, without storing the subject."""
-    return seed + hmac.digest(seed, subject, "sha256")
+def _tag(seed: bytes, subject: bytes) -> bytes:
+    """Return a tag that tells whether the seed was made for this subject, without storing the subject."""
+    return hmac.digest(seed, subject, "sha256")

@@ -1,7 +1,8 @@
-"""Predicts the time, memory and disk that `setup` or `prove` will take, from the compiler's cost model."""
+"""Predicts the time, memory and disk that `setup` or `prove` will take, from the compiler's cost model, and follows it."""
 
 import shutil
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection, Container, Generator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -37,19 +38,34 @@ class Forecast:
         return self
 
 
+# Is called with the forecast and the number of parts that are done: once before the work begins, and then after each part.
+Watcher = Callable[[Forecast, int], object]
+
+
+def follow(work: Generator[int], ahead: Forecast, done: int, watcher: Watcher | None) -> None:
+    """Do the work, which yields after each part, and keep the watcher told. `done` parts were done earlier."""
+    tell = watcher or (lambda ahead, done: None)
+    tell(ahead, done)
+    with closing(work):  # which stops the workers
+        for count, _ in enumerate(work, start=done + 1):
+            tell(ahead, count)
+
+
 def forecast(
     folder: CircuitFolder,
     workers: int,
     new_keys: Collection[int] = (),
     proves: bool = True,
     done: Container[int] = (),
+    proofs: int = 1,
 ) -> Forecast:
     """Predict a run of `prove`, or of `setup` if `proves` is false.
 
     `new_keys` are the templates that still lack a key, and `done` the parts that already have their proofs.
+    `proofs` is the number of samples to prove.
     """
     templates = [template.layout for template in folder.manifest.templates]
-    parts = folder.layouts()
+    parts = folder.layouts() * proofs
     proof_bytes = sum(x.proof_bytes for x in parts) if proves else 0
     work = sum((SECONDS if proves else COMMIT_SECONDS).of(x) for at, x in enumerate(parts) if at not in done)
     work += sum(KEY_SECONDS.of(templates[at]) for at in new_keys)

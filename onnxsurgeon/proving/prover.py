@@ -6,7 +6,7 @@ all can be proved side by side. Nothing here is trusted by a verifier, except th
 
 import hashlib
 import secrets
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +71,7 @@ class Prover:
         self.home = folder.path / KEYS  # where this machine keeps the SRS and the proving keys
         self.logrows = self._manifest.templates[0].layout.logrows
         self._memory = max(BYTES.of(template.layout) for template in self._manifest.templates)
+        self._artifacts: dict[bytes, list[CircuitArtifacts]] = {}  # by the SRS, once they have been read
 
     @property
     def needed_tensors(self) -> set[Tensor]:
@@ -161,6 +162,20 @@ class Prover:
             checkpoint.add(at, proof)
             yield at
 
+    def prove_each(
+        self, jobs: Mapping[int, tuple[Trace, Binding, Checkpoint]], srs: reference.Srs, workers: Workers
+    ) -> Generator[int]:
+        """Prove several samples of a circuit of one part side by side. Yield each one's number when it is done."""
+        numbered = (
+            (0, (at, values))
+            for at, (trace, binding, checkpoint) in jobs.items()
+            for values in self.values(trace, binding, checkpoint.seed, [0])
+        )
+        for part, (at, proof) in workers.run(tasks.prove_numbered, self._orders(srs.content, numbered)):
+            _, _, checkpoint = jobs[at]
+            checkpoint.add(part, proof)
+            yield at
+
     def assemble(self, key: Key, checkpoint: Checkpoint, binding: Binding, published: Array) -> Proof:
         """Join the checkpoint's parts into a proof, and verify that it shows the `published` integers.
 
@@ -193,6 +208,8 @@ class Prover:
     def artifacts_by_template(self, srs: bytes) -> list[CircuitArtifacts]:
         """Return what a worker needs for each template."""
         self._folder.require_unchanged()
+        if srs in self._artifacts:
+            return self._artifacts[srs]
         found = []
         for template, wiring in zip(self._manifest.templates, self._folder.wirings):
             model = (self._folder.path / f"{template.name}.onnx").read_bytes()
@@ -205,6 +222,7 @@ class Prover:
             models = model, columns_alone(tasks.setup_columns(wiring)).SerializeToString()
             salts = self._manifest.salts
             found.append(CircuitArtifacts(template.name, *models, wiring, template.layout, salts, srs))
+        self._artifacts = {srs: found}
         return found
 
     def values(

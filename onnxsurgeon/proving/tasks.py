@@ -78,6 +78,13 @@ def prove(home: Path, artifacts: CircuitArtifacts, values: PartInputs) -> PartPr
     return PartProof((public,), list(proof))
 
 
+def prove_numbered(
+    home: Path, artifacts: CircuitArtifacts, numbered: tuple[int, PartInputs]
+) -> tuple[int, PartProof]:
+    """Prove one part of the sample with this number, and return the number with the proof."""
+    return numbered[0], prove(home, artifacts, numbered[1])
+
+
 def _columns(artifacts: CircuitArtifacts, values: PartInputs) -> list[list[str]]:
     """Compute the part's hints, and return all of its committed columns in order, each with its salts.
 

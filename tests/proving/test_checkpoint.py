@@ -51,3 +51,14 @@ def test_one_proof_has_one_prover_at_a_time(tmp_path):
     with ExitStack() as stack:
         kept(tmp_path, b"input", stack)
         assert "another process" in refusal(BadInput, kept, tmp_path, b"input", stack)
+
+
+def test_with_a_secret_the_folder_alone_does_not_give_the_seed(tmp_path):
+    def seed(secret):
+        with ExitStack() as stack:
+            (checkpoint := Checkpoint()).keep_beside(tmp_path / "proof.json", b"input", stack, secret)
+        return checkpoint.seed
+
+    first = seed(b"secret")
+    assert first not in next(tmp_path.rglob("seed")).read_bytes()
+    assert seed(b"secret") == first != seed(b"")
