@@ -15,6 +15,7 @@ import onnx
 from onnx_ir import Value
 
 from onnxsurgeon import limits
+from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.commands.commit import record_key
@@ -346,7 +347,7 @@ def _checked_fidelity(
     return answers.compare(results, [y.name for y in ports.scored(outputs)], tolerance).fidelity
 
 
-def _key_seed(source: Source, samples: Samples) -> str:
+def _key_seed(source: Source, samples: Sequence[Tensors]) -> str:
     """Derive the secret behind the key's salts from the model's bytes and the data, so that those give the same key.
 
     The hash is not the one by which the model is known, since that may be published.

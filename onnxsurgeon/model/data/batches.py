@@ -56,7 +56,7 @@ def padded(
     where: str, content: Mapping[str, Any], inputs: Sequence[Input]
 ) -> tuple[dict[str, Any], int, int]:
     """Fill the last batch of each input. Return the values, that batch's real rows, and the rows that were added."""
-    batches = [x for x in inputs if x.is_batched and x.name in content and math.prod(x.shape)]
+    batches = [x for x in inputs if x.is_batched and x.name in content and 0 not in x.shape]
     rows = {x.name: found for x in batches if (found := _rows(x, content[x.name])) is not None}
     counts = {name: len(found) for name, found in rows.items()}
     if not any(count % batches[0].shape[0] for count in counts.values()) or len(rows) < len(batches):
