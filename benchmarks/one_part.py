@@ -22,7 +22,7 @@ def timed(task: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
 
 def proved_and_verified(home: Path, artifacts: CircuitArtifacts, values: tasks.PartInputs) -> float:
     """The CPU seconds of the proof alone."""
-    key, _ = tasks.commit(home, artifacts, values.constants)
+    key, _ = tasks.commit(home, artifacts, (values.constants, values.free_rows))
     start = time.process_time()
     proof = tasks.prove(home, artifacts, values)
     seconds = time.process_time() - start

@@ -29,7 +29,8 @@ from onnxsurgeon.model.files.load import load
 from onnxsurgeon.options import Options
 from onnxsurgeon.proving import srs, tasks, writing
 from onnxsurgeon.proving.folder import CircuitFolder
-from onnxsurgeon.proving.prover import Prover
+from onnxsurgeon.proving.formats import Terms
+from onnxsurgeon.proving.prover import Binding, Prover
 from onnxsurgeon.surgery.checks.piecewise import original_at_its_sizes
 from onnxsurgeon.surgery.checks.tolerance import Tolerance
 
@@ -82,7 +83,10 @@ def circuits(
     schema = InputSchema([], [], [], [], {}, [], LabelMap())
     original = original_at_its_sizes(prepared.surgery)
     for plan in random.Random(0).sample(usable, min(count, len(usable))):
-        yield writing.Contents(plan, schema, [], [], {}, original, Tolerance(1, {})), trace
+        yield (
+            writing.Contents(plan, schema, [], [], {}, original, Tolerance(1, {}), Terms(True), "", [], ""),
+            trace,
+        )
 
 
 def measure(contents: writing.Contents, trace: Any, strings: Path) -> Measured:
@@ -94,9 +98,10 @@ def measure(contents: writing.Contents, trace: Any, strings: Path) -> Measured:
         prover = Prover(folder)
         trace.values.update(zip(folder.program.inputs, inputs))
         (artifacts,) = prover.artifacts_by_template(srs.choose(strings, prover.logrows, None, True).content)
-        (values,) = prover.values(trace, secrets.token_bytes(), folder.parts)
-        with_keys, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)
-        alone, _ = afresh(tasks.commit, prover.home, artifacts, values.constants)
+        (values,) = prover.values(trace, Binding(), secrets.token_bytes(), [0])
+        salted = values.constants, values.free_rows
+        with_keys, _ = afresh(tasks.commit, prover.home, artifacts, salted)
+        alone, _ = afresh(tasks.commit, prover.home, artifacts, salted)
         seconds, peak = afresh(tasks.prove, prover.home, artifacts, values)
         disk = sum(file.stat().st_size for file in prover.home.rglob("*"))
         return Measured(artifacts.layout, seconds, peak, with_keys - alone, disk, alone)

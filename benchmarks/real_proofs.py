@@ -26,7 +26,7 @@ from onnxsurgeon.backends.runtimes import run_onnxruntime
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.proving import srs
 from onnxsurgeon.proving.folder import CircuitFolder
-from onnxsurgeon.proving.prover import Prover
+from onnxsurgeon.proving.prover import Binding, Prover
 from onnxsurgeon.proving.workers import LocalWorkers
 
 PROGRAM, KNOWN = BIN / "onnxsurgeon", 64
@@ -112,8 +112,8 @@ class Trial:
             srs.choose(prover.home, prover.logrows, None, is_trial=True).content
         )
         (trace,) = interpret(program, [encoded(program, self.feeds.values())], prover.needed_tensors)
-        chosen = {part.template: part for part in folder.parts}
-        values = dict(zip(chosen, prover.values(trace, secrets.token_bytes(), chosen.values())))
+        chosen = {part.template: at for at, part in enumerate(folder.parts)}
+        values = dict(zip(chosen, prover.values(trace, Binding(), secrets.token_bytes(), chosen.values())))
         seconds = json.loads(record.read_text()) if record.exists() else {}
         orders = (
             (at, artifacts_by_template[at], values[at])

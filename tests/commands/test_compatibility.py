@@ -16,15 +16,19 @@ from onnxsurgeon.model.files import notes
 RELEASED = ROOT / "tests" / "released"
 
 
+@pytest.fixture(scope="module")
+def public():
+    return public_interface()
+
+
+@pytest.mark.xdist_group("public")
 @pytest.mark.parametrize("listing", sorted(RELEASED.glob("*/public.txt")), ids=lambda path: path.parent.name)
-def test_nothing_public_is_gone(listing):
+def test_nothing_public_is_gone(listing, public):
     def without_place_of_options(names):
         """`**options` takes keywords only, so its place among the parameters means nothing."""
         return {re.sub(r"\(\d+: options\)", "(options)", name) for name in names}
 
-    assert without_place_of_options(listing.read_text().splitlines()) <= without_place_of_options(
-        public_interface()
-    )
+    assert without_place_of_options(listing.read_text().splitlines()) <= without_place_of_options(public)
 
 
 def test_stored_embedding_tables_and_notes_still_open(tmp_path):

@@ -48,11 +48,11 @@ def test_example_models(name, tmp_path):
     assert 0 < done.fidelity.error < 0.02
 
 
-@pytest.mark.parametrize("first", [0, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("first", [0, *slow(*range(8, 40, 8))])
 def test_the_interpreter_equals_ezkls_witness_on_random_graphs(first):
-    found = {seed: random_circuits.judge(seed) for seed in range(first, first + 20)}
+    found = {seed: random_circuits.judge(seed) for seed in range(first, first + 8)}
     assert {seed: seen for seed, (outcome, seen) in found.items() if outcome == random_circuits.FAULT} == {}
-    assert sum(outcome == random_circuits.RIGHT for outcome, _ in found.values()) >= 15
+    assert sum(outcome == random_circuits.RIGHT for outcome, _ in found.values()) >= 6
 
 
 def test_whole_numbers_and_their_comparisons_are_exact():
@@ -150,10 +150,10 @@ def test_against_another_model_run_counts_the_labels_that_differ(tmp_path):
     assert "has no x" in refusal(BadInput, circuit.run, data, against=saved(tagger(), tmp_path))
 
 
-@pytest.mark.parametrize("id", [-1, 300, 2**40])
-def test_an_id_outside_the_table_is_refused(id):
+def test_an_id_outside_the_table_is_refused():
     circuit = onnxsurgeon.compile(tagger(), data=tokens(32))
-    assert "input_ids holds" in circuit.run(np.array([[1, id, 2, 3]])).refused[0]
+    for id in (-1, 300, 2**40):
+        assert "input_ids holds" in circuit.run(np.array([[1, id, 2, 3]])).refused[0]
 
 
 def test_embeddings_outside_still_take_ids_from_an_export_or_a_fixed_model(tmp_path):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from example_models import OPTIONS, path_of
-from helpers import ROOT, cli, model, quick, refusal, saved
+from helpers import ROOT, cli, model, quick, refusal, saved, slow
 
 import onnxsurgeon
 from onnxsurgeon import BadInput
@@ -24,7 +24,7 @@ def test_inspect_shows_symbols_false_annotations_and_obstacles():
     assert "rule masked-softmax" in [obstacle["cure"] for obstacle in found["obstacles"]]
 
 
-@pytest.mark.parametrize("name", ["gpt2-2024", "t5-decoder-merged", "whisper-decoder-merged", "vit"])
+@pytest.mark.parametrize("name", ["whisper-decoder-merged", "vit", "gpt2-2024", *slow("t5-decoder-merged")])
 def test_the_suggested_command_works(name, tmp_path):
     command = inspect(path_of(name)).command
     assert "runs and matches" in cli(*command[1:], "-o", tmp_path / "out.onnx").stdout

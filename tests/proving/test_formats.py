@@ -11,6 +11,7 @@ from helpers import model
 import onnxsurgeon
 from onnxsurgeon import limits
 from onnxsurgeon.proving.folder import CircuitFolder
+from onnxsurgeon.proving.formats import FORMAT_VERSION
 from onnxsurgeon.proving.ports import decoded
 
 pytestmark = pytest.mark.xdist_group("proofs")
@@ -32,7 +33,7 @@ def test_readable_values_that_nothing_binds_cannot_be_added(proof, key):
 
 
 def test_a_later_format_and_a_file_past_the_limit_are_named(proof, key, tmp_path):
-    assert "Upgrade" in rejection(proof | {"format_version": 2}, key)
+    assert "Upgrade" in rejection(proof | {"format_version": FORMAT_VERSION + 1}, key)
     with (tmp_path / "proof.json").open("wb") as file:
         file.truncate(limits.PROOF_BYTES + 1)
     assert "larger than the limit" in rejection(tmp_path / "proof.json", key)

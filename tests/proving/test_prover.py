@@ -1,5 +1,6 @@
 """`prove` on a circuit of one part: what it refuses, what it writes, and what its proofs hide."""
 
+import base64
 import os
 import shutil
 
@@ -15,10 +16,16 @@ from onnxsurgeon import BadInput, CannotFix
 pytestmark = pytest.mark.xdist_group("proofs")
 
 
-def test_two_proofs_of_one_input_share_only_the_weights_commitments(circuit, proof, key):
-    first, second = (bytes(x["parts"][0]["proof"]) for x in (proof, circuit.prove(X)))
+@pytest.fixture(scope="module")
+def second_proof(circuit):
+    return circuit.prove(X)
+
+
+def test_two_proofs_of_one_input_share_no_commitment_with_each_other_or_the_key(proof, second_proof, key):
+    first, second = (bytes(x["parts"][0]["proof"]) for x in (proof, second_proof))
     shared = [at // 64 for at in range(0, 640, 64) if first[at : at + 64] == second[at : at + 64]]
-    assert shared == list(range(len(key["parts"][0]["constants"])))
+    assert shared == []
+    assert not any(base64.b64decode(point) in first + second for point in key["parts"][0]["constants"])
 
 
 def test_prove_refuses_early_and_writes_whole_or_not_at_all(circuit, tmp_path):
@@ -51,10 +58,10 @@ def test_compiling_another_model_sets_the_old_key_aside(circuit, proof, tmp_path
     assert onnxsurgeon.verify(proof, old, trial_srs=True).labels["logits"][0] in ("cat", "dog", "eel")
 
 
-def test_whatever_two_proofs_of_one_input_share_a_proof_of_another_shares_too(circuit, proof):
+def test_whatever_two_proofs_of_one_input_share_a_proof_of_another_shares_too(circuit, proof, second_proof):
     """Anything else would let a guess of the input be tested, as the counts of halo2's lookups do without noise."""
     first, again, other = (
-        np.reshape(x["parts"][0]["proof"], (-1, 32)) for x in (proof, circuit.prove(X), circuit.prove(-X))
+        np.reshape(x["parts"][0]["proof"], (-1, 32)) for x in (proof, second_proof, circuit.prove(-X))
     )
     assert np.flatnonzero((first == again).all(1) & (first != other).any(1)).tolist() == []
 

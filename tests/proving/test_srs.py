@@ -30,7 +30,7 @@ def test_an_srs_may_be_larger_but_not_smaller_or_cut_short(tmp_path):
     circuit, path = onnxsurgeon.compile(classifier(), data=rows(32)), tmp_path / "srs"
     call(prover.run, "gen_srs", str(path), circuit.forecast.logrows - 1)
     assert "or more" in refusal(BadInput, circuit.setup, srs=path)
-    call(prover.run, "gen_srs", str(path), circuit.forecast.logrows + 2)
+    call(prover.run, "gen_srs", str(path), circuit.forecast.logrows + 1)
     key = circuit.setup(srs=path)
     assert onnxsurgeon.verify(circuit.prove(X), key, trial_srs=True)["logits"].shape == (1, 3)
     path.write_bytes(path.read_bytes()[:-1])

@@ -26,7 +26,7 @@ def tagger(entries=300):
         logits = MatMul(active, w2)
     }"""
     return with_weights(
-        model(text), table=normal(entries, 16), w1=normal(16, 200, seed=1), w2=normal(200, 5, seed=2)
+        model(text), table=normal(entries, 16), w1=normal(16, 80, seed=1), w2=normal(80, 5, seed=2)
     )
 
 

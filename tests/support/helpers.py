@@ -114,6 +114,11 @@ def slow(*cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
+def seeds(quick, every):
+    """The first `quick` seeds run by default, and the others up to `every` are slow."""
+    return [*range(quick), *slow(*range(quick, every))]
+
+
 def cli(*words, code=0, **settings):
     """Runs the installed command, which must exit with `code`."""
     done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, **settings)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_close, quick, run
+from helpers import assert_close, quick, run, seeds
 
 
 class RandomGraph:
@@ -118,7 +118,7 @@ class RandomGraph:
         ), shape
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", seeds(50, 200))
 def test_a_random_graph_keeps_its_results_and_is_fixed_once(seed):
     proto, target = RandomGraph(seed).model(), "tract" if seed % 5 == 0 else "ezkl"
     fixed = quick(proto, batch=2, seq=3, target=target).model

@@ -3,10 +3,11 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
-from helpers import ROOT, refusal
+from helpers import ROOT, refusal, slow
 from plans import committed
 
 from onnxsurgeon.backends import parts as backend
@@ -15,7 +16,8 @@ from onnxsurgeon.backends.child import call
 from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
-from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, solve
+from onnxsurgeon.compiler.constraints.gadgets import Gadgets
+from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, Computed, Wiring, flat, solve
 from onnxsurgeon.compiler.constraints.layout import GateCounts, unpadded_slots
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, SHORTEST_TABLE, noise_places
 from onnxsurgeon.compiler.constraints.readback import require_same
@@ -114,18 +116,36 @@ def distinct_keys(*arguments):
     return len(set(verifying_keys(*arguments)))
 
 
-def test_the_key_binds_each_operand_of_each_kind_of_gate(part, tmp_path):
+def one_gate_of_each_kind():
+    """A wiring and its layout, in the fewest rows, since each variant of it needs a key."""
+    gadgets = Gadgets(9)
+    table, secrets = gadgets.constant(np.arange(SHORTEST_TABLE)), gadgets.gate("secret", [], (2, 2, 3))
+    a, b = secrets
+    results = [
+        *(gadgets.pair(kind, a, b) for kind in ("add", "sub", "mul")),
+        *(gadgets.reduce(kind, a) for kind in ("sum", "product")),
+        gadgets.reduce("dot", a, b),
+        gadgets.lookup(table, a, is_public=True),
+    ]
+    assert {gate.kind for gate in gadgets.gates} >= set(get_args(Computed))
+    wiring = Wiring(gadgets.gates, [table], [], [], [secrets.ravel()], table[:0], flat(results))
+    return wiring, GateCounts.of(wiring).layouts(10, len(wiring.columns), 0)[0]
+
+
+@pytest.mark.parametrize("is_planned", [False, *slow(True)])
+def test_the_key_binds_each_operand_of_each_kind_of_gate(is_planned, part, tmp_path):
     """If ezkl did not tie a gate to the cell that it reads, reading another would give the same key."""
-    wiring, models = part.wiring, [emit(part.wiring, part.layout, 0)]
+    wiring, layout = (part.wiring, part.layout) if is_planned else one_gate_of_each_kind()
+    models = [emit(wiring, layout, 0)]
     for gate in {gate.kind: gate for gate in wiring.gates[::-1] if gate.kind not in SUPPLIED}.values():
         for side, cells in enumerate(gate.operands):
             other = np.where(cells == cells.flat[0], 1 if cells.flat[0] == 0 else 0, cells)
             changed = replace(gate, operands=(*gate.operands[:side], other, *gate.operands[side + 1 :]))
             variant = replace(wiring, gates=[changed if x is gate else x for x in wiring.gates])
             if GateCounts.of(variant) == GateCounts.of(wiring):
-                models.append(emit(variant, part.layout, 0))
-    slots = unpadded_slots(wiring, part.layout)
-    assert call(distinct_keys, tmp_path, models, part.layout, slots) == len(models) > 10
+                models.append(emit(variant, layout, 0))
+    slots = unpadded_slots(wiring, layout)
+    assert call(distinct_keys, tmp_path, models, layout, slots) == len(models) > 10
 
 
 def test_the_checkers_bounds_hold_the_honest_values(part):

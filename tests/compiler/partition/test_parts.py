@@ -18,6 +18,7 @@ from helpers import assert_close, model, normal, refusal, run, with_weights
 import onnxsurgeon
 from onnxsurgeon import BadInput, CannotFix, Rejected
 from onnxsurgeon.compiler.partition import tiling
+from onnxsurgeon.proving.folder import CircuitFolder
 
 pytestmark = pytest.mark.xdist_group("parts")
 IDS = np.array([[0, 299, 150, 7]])
@@ -99,7 +100,8 @@ def test_whatever_two_proofs_of_one_input_share_a_proof_of_another_shares_too(ci
 def test_a_part_without_lookups_must_publish_zeros(circuit, proofs):
     """ezkl would verify a proof in which they are not: it is the verifier that ties the sums to the products."""
     listed = json.loads(circuit.key_path.read_text())["parts"]
-    at, forged = next(at for at, part in enumerate(listed) if part["zeros"] > 0), copy.deepcopy(proofs[0])
+    layouts, forged = CircuitFolder.open(circuit.path).layouts(), copy.deepcopy(proofs[0])
+    at = next(at for at, part in enumerate(listed) if part["zeros"] and not layouts[at].lookups)
     forged["parts"][at]["instances"][0][listed[at]["zeros"] - 1] = "01" + "0" * 62
     assert "that no circuit gives" in refusal(Rejected, verified, forged, circuit)
 

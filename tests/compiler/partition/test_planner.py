@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import model, normal, refusal, with_weights
+from helpers import model, normal, refusal, slow, with_weights
 from plans import WHOLE, assert_same
 
 import onnxsurgeon
@@ -23,7 +23,7 @@ def chain():
     return builder.program([x], [y], []), [[np.arange(x.size).reshape(x.shape)]]
 
 
-@pytest.mark.parametrize("memory", [120e6, 150e6, 200e6])
+@pytest.mark.parametrize("memory", [150e6, 200e6, *slow(120e6)])
 def test_every_part_keeps_to_the_memory(memory):
     program, samples = chain()
     plan = planner.plan(program, limb=9, memory=memory)

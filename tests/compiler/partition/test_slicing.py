@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graph_generator import generate
-from helpers import model, normal, with_weights
+from helpers import model, normal, slow, with_weights
 from plans import WHOLE, assert_same, assert_same_results, lowered, results, templates
 from random_circuits import shuffles
 
@@ -50,7 +50,7 @@ def test_the_pass_alone_keeps_results_and_refusals():
     assert len(sliced.groups) > 1 and len({tuple(x.shape for x in group) for group in sliced.groups}) <= 2
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [1, 4, 6, 7, 8, 9, *slow(0, 2, 3, 5, 10, 11)])
 def test_a_random_graph_is_the_same_in_slices(seed):
     original, feeds = generate(seed)
     program, samples = lowered(original, [feeds, *shuffles(original, feeds, seed)])

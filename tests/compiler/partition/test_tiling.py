@@ -36,13 +36,15 @@ def test_a_small_layer_stays_whole():
 
 
 @pytest.mark.parametrize("row", [(), (3,)])
-def test_a_long_table_is_read_in_blocks(row):
+@pytest.mark.parametrize(("is_public", "blocks"), [(True, [835] * 3), (False, [501] * 5)])
+def test_a_long_table_is_read_in_blocks(is_public, blocks, row):
+    """A block of a secret table leaves room for the zeros that random lookups read."""
     builder = ProgramBuilder()
     index = builder.input((1,), -5, 2600, WHOLE)
-    table = builder.constant(np.random.default_rng(0).integers(1, 512, (2500, *row)))
+    table = builder.constant(np.random.default_rng(0).integers(1, 512, (2500, *row)), is_public)
     program = builder.program([index], [builder.lookup(table, index)], [])
     tiled = tile(program, SMALL_PARTS)
-    samples = [[np.array([at])] for at in (-1, 2500, 2501, 0, 833, 834, 1667, 1668, 2499)]
-    assert [found is None for found in results(tiled, samples)] == [True] * 3 + [False] * 6
+    samples = [[np.array([at])] for at in (-1, 2500, 2501, 0, 499, 500, 833, 834, 1667, 1668, 2499)]
+    assert [found is None for found in results(tiled, samples)] == [True] * 3 + [False] * 8
     assert_same_results(program, tiled, samples)
-    assert [x.operands[0].shape[0] for x in tiled.tensors if x.op == "lookup"] == [835] * 3
+    assert [x.operands[0].shape[0] for x in tiled.tensors if x.op == "lookup"] == blocks

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import random_tables
-from helpers import assert_close, model, normal, refusal, run, with_weights
+from helpers import assert_close, model, normal, refusal, run, seeds, with_weights
 
 import onnxsurgeon
 from onnxsurgeon import CannotFix
@@ -17,7 +17,7 @@ def assert_right(circuit, original, samples, share=0.01, witness=False):
 
 
 @pytest.mark.xdist_group("estimators")  # importing the libraries takes a while
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(5, 10))  # the first five have every scaler and every estimator
 def test_a_generated_table(seed):
     assert list(random_tables.faults(seed)) == []
 

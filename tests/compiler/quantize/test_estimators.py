@@ -6,11 +6,14 @@ import estimators
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run
+from helpers import run, slow
 
 import onnxsurgeon
 
 MOST_LOGROWS = {"forest": 14, "logistic": 11}
+# Each of these has a sibling of the same library and kind, with another number of classes.
+VARIANTS = ["logistic-3", "mlp", "svc", "forest-3", "boosting-3", "xgboost-3", "lightgbm"]
+ONE_OF_A_KIND = [name for name in estimators.OTHERS | estimators.TREES if name not in VARIANTS]
 
 
 def answers_of(model, table):
@@ -26,7 +29,7 @@ def answers_of(model, table):
 
 
 @pytest.mark.xdist_group("estimators")  # importing the libraries takes a while
-@pytest.mark.parametrize("name", estimators.OTHERS | estimators.TREES)
+@pytest.mark.parametrize("name", [*ONE_OF_A_KIND, *slow(*VARIANTS)])
 def test_a_default_export(name, tmp_path):
     model, train, test = estimators.write(name, tmp_path)
     for target in ("ezkl", "tract"):

@@ -6,6 +6,7 @@ from math import inf, nan
 import numpy as np
 import onnx_ir as ir
 import pytest
+from helpers import seeds
 from onnx_ir import DataType
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
@@ -36,7 +37,7 @@ TYPES = [
     DataType.UINT64,
     BOOL,
 ]
-SEEDS, N = range(200), 4
+QUICK_SEEDS, N = 82, 4
 LARGEST = float(np.finfo(np.float32).max)
 
 EVERYDAY = [0, 0, 1, 1, -1, 2, 3, -3, 4, 7, -8, 100]
@@ -271,7 +272,7 @@ class RandomGraph:
 random_graph = functools.cache(RandomGraph)
 
 
-@pytest.mark.parametrize("number", SEEDS)
+@pytest.mark.parametrize("number", seeds(QUICK_SEEDS, 200))
 def test_onnxruntime_stays_inside_every_interval(number):
     graph = random_graph(number)
     values = [output for node in graph.nodes for output in node.outputs]
@@ -285,7 +286,7 @@ def test_onnxruntime_stays_inside_every_interval(number):
 
 
 def test_the_random_graphs_hold_every_operator_with_a_case():
-    made = {node.op_type for number in SEEDS for node in random_graph(number).nodes}
+    made = {node.op_type for number in range(QUICK_SEEDS) for node in random_graph(number).nodes}
     kinds = Trait.ELEMENTWISE, Trait.REDUCES, Trait.CONTRACTS
     others = (
         "ArgMax ArgMin AveragePool Clip Concat CumSum Gather MaxPool Pad ScatterElements ScatterND Split TopK"
