@@ -89,6 +89,9 @@ def test_a_stored_proof_verifies_and_shows_the_same(stored):
     words = "verify", stored / "proof.json", "--key", stored / "circuit" / "verifier.key"
     shown = json.loads(cli(*words, "--trial-srs", "--json").stdout)
     expected = json.loads((stored / "verify.json").read_text())
+    expected["claim"] += (
+        " The key is of format version 1, so its proofs have no context and do not hide the weights."
+    )
     assert {name: shown[name] for name in expected} == expected
 
 

@@ -114,6 +114,7 @@ def test_the_summary_gives_error_labels_and_cost_and_warns_of_few_samples(tmp_pa
     assert "only 8 samples" in done.stderr
 
 
+@pytest.mark.slow  # test_accuracy.py has this model with other data
 def test_a_tolerance_out_of_reach_names_the_node():
     original = model("""(float[4] x) => (y) <float k = {1e9}> { [wild] s = Mul(x, k)  [wave] y = Sin(s) }""")
     assert "wave (Sin)" in refusal(CannotFix, onnxsurgeon.compile, original, data=rows(8, 4))

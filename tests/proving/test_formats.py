@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from circuits import rows
 from forgeries import for_key, rejection, with_part
-from helpers import model
+from helpers import ROOT, model
 
 import onnxsurgeon
 from onnxsurgeon import limits
 from onnxsurgeon.proving.folder import CircuitFolder
-from onnxsurgeon.proving.formats import FORMAT_VERSION
+from onnxsurgeon.proving.formats import FORMAT_VERSION, Key, read
 from onnxsurgeon.proving.ports import decoded
 
 pytestmark = pytest.mark.xdist_group("proofs")
@@ -46,13 +46,17 @@ def test_a_later_format_and_a_file_past_the_limit_are_named(proof, key, tmp_path
 def test_the_digest_names_labels_and_scales(change, proof, key):
     edited = key | {"outputs": [key["outputs"][0] | change]}
     assert "another key" in rejection(proof, edited)
-    assert (
-        onnxsurgeon.verify(for_key(proof, edited), edited, True).model
-        != onnxsurgeon.verify(proof, key, True).model
-    )
+    assert read(edited, Key).digest != onnxsurgeon.verify(proof, key, True).model
+    assert "weights" in rejection(for_key(proof, edited), edited)  # their proof is bound to the digest
 
 
-def test_a_damaged_key_is_rejected_and_crashes_nothing(proof, key):
+@pytest.mark.parametrize(("version", "cause"), [(1, "ezkl"), (2, "weights")])
+def test_a_damaged_key_is_rejected_and_crashes_nothing(version, cause, proof, key):
+    """A proof of version 2 is bound to its key's digest, so only one of version 1 gets as far as ezkl with another."""
+    if version == 1:
+        stored = ROOT / "tests" / "released" / "0.2.1" / "one-part"
+        proof, key = (json.loads((stored / x).read_text()) for x in ("proof.json", "circuit/verifier.key"))
+
     def with_settings(**arguments):
         settings = json.loads(key["shapes"][0]["settings"])
         settings["run_args"] |= arguments
@@ -62,7 +66,7 @@ def test_a_damaged_key_is_rejected_and_crashes_nothing(proof, key):
         {"shapes": [key["shapes"][0] | {"key": key["shapes"][0]["key"][:400]}]},
         with_settings(logrows=26),
     ):
-        assert "ezkl" in rejection(for_key(proof, key | change), key | change)
+        assert cause in rejection(for_key(proof, key | change), key | change)
     for change in (
         {"shapes": []},
         {"parts": []},

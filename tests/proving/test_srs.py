@@ -6,7 +6,7 @@ import shutil
 import pytest
 from circuits import classifier, rows
 from forgeries import X
-from helpers import cli, refusal
+from helpers import cli, model, refusal
 
 import onnxsurgeon
 from onnxsurgeon import BadInput
@@ -27,12 +27,13 @@ def test_the_same_srs_gives_the_same_key_and_the_users_file_is_unharmed(circuit,
 
 
 def test_an_srs_may_be_larger_but_not_smaller_or_cut_short(tmp_path):
-    circuit, path = onnxsurgeon.compile(classifier(), data=rows(32)), tmp_path / "srs"
+    doubling = model("(float[1,6] x) => (y) { y = Add(x, x) }")  # cutting an SRS down is slow for more rows
+    circuit, path = onnxsurgeon.compile(doubling, data=rows(32)), tmp_path / "srs"
     call(prover.run, "gen_srs", str(path), circuit.forecast.logrows - 1)
     assert "or more" in refusal(BadInput, circuit.setup, srs=path)
-    call(prover.run, "gen_srs", str(path), circuit.forecast.logrows + 1)
+    call(prover.run, "gen_srs", str(path), circuit.forecast.logrows + 2)
     key = circuit.setup(srs=path)
-    assert onnxsurgeon.verify(circuit.prove(X), key, trial_srs=True)["logits"].shape == (1, 3)
+    assert onnxsurgeon.verify(circuit.prove(X), key, trial_srs=True)["y"].shape == (1, 6)
     path.write_bytes(path.read_bytes()[:-1])
     assert "cut short" in refusal(BadInput, circuit.setup, srs=path)
 

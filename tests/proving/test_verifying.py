@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from circuits import classifier, rows
 from forgeries import X, for_key, rejection, with_part
-from helpers import cli
+from helpers import cli, slow
 
 import onnxsurgeon
 from onnxsurgeon.backends import prover
@@ -64,9 +64,10 @@ def test_editing_any_public_value_is_caught(proof, key):
         rejection(with_part(proof, instances=other), key)
 
 
-def test_editing_any_element_of_the_proof_is_caught(proof, key):
+@pytest.mark.parametrize("first", [0, *slow(1, 2)])
+def test_editing_any_element_of_the_proof_is_caught(first, proof, key):
     content = proof["parts"][0]["proof"]
-    for at in range(17, len(content), 32):
+    for at in range(17, len(content), 32)[first::3]:
         rejection(with_part(proof, proof=[*content[:at], content[at] ^ 1, *content[at + 1 :]]), key)
     for length in (0, 63, 200, len(content) - 1):
         rejection(with_part(proof, proof=content[:length]), key)
