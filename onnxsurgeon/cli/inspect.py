@@ -1,4 +1,4 @@
-"""The `inspect` command, which describes a model or a circuit folder."""
+"""The `inspect` command, which describes a model, a circuit folder or a verifier's key."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -10,19 +10,20 @@ from typer import Argument
 from onnxsurgeon.cli.arguments import Json, Target
 from onnxsurgeon.cli.terminal import columns, command, print_json, say, section, warn
 from onnxsurgeon.cli.wording import tensor_lines
-from onnxsurgeon.errors import listed
+from onnxsurgeon.errors import counted, listed
 
 if TYPE_CHECKING:
-    from onnxsurgeon.commands.inspect import CircuitInspection, Inspection
+    from onnxsurgeon.commands.inspect import CircuitInspection, Inspection, KeyInspection
 
 BAR_WIDTH = 30  # characters, for the longest bar of a chart
 MOST_BARS = 16
+MOST_CLASSES = 20
 
 ModelOrCircuit = Annotated[
     Path,
     Argument(
         metavar="MODEL",
-        help="An ONNX file, a folder that holds one, or a circuit folder.",
+        help="An ONNX file, a folder that holds one, a circuit folder, or a verifier's key.",
         show_default=False,
     ),
 ]
@@ -31,27 +32,53 @@ ModelOrCircuit = Annotated[
 def inspect(model: ModelOrCircuit, target: Target = "ezkl", as_json: Json = False) -> None:
     """Show a model's interface and obstacles, and the next command to paste.
 
-    For a circuit folder, show its integer program and its parts.
+    For a circuit folder, show its integer program and its parts. For a key, say what its proofs claim.
 
     \b
     Examples:
       onnxsurgeon inspect model.onnx
       onnxsurgeon inspect model.fixed.onnx --json
       onnxsurgeon inspect circuit
+      onnxsurgeon inspect verifier.key
     """
-    from onnxsurgeon.commands.inspect import CircuitInspection, inspect
+    from onnxsurgeon.commands.inspect import CircuitInspection, KeyInspection, inspect
 
     found = inspect(model, target)
     if as_json:
         print_json(asdict(found))
     elif isinstance(found, CircuitInspection):
         _show_circuit(found)
+    elif isinstance(found, KeyInspection):
+        _show_key(found)
     else:
         _show_model(found)
 
 
+def _show_key(found: "KeyInspection") -> None:
+    size = counted(found.parts, "part")
+    section("key", [f"{found.path}: format version {found.key_version}, {size}, {found.srs} SRS"])
+    section("model", [found.model])
+    section("claim", found.claim)
+    section("inputs", tensor_lines(found.public_inputs))
+    section("outputs", tensor_lines(found.outputs))
+    section(
+        "classes", [f"{name}: {listed(classes, MOST_CLASSES)}" for name, classes in found.classes.items()]
+    )
+    section("record", [*tensor_lines(found.record), f"layout {found.record_layout}"] if found.record else [])
+    say()
+    say(
+        "A key does not show which model it is of. Someone who holds the model can vouch for it with `audit`."
+    )
+    if found.srs == "trial":
+        warn("the key is from a trial SRS, whose maker can forge proofs")
+
+
 def _show_circuit(found: "CircuitInspection") -> None:
-    section("circuit", [found.path])
+    size = f"{counted(len(found.program) - 1, 'tensor')} in {counted(len(found.parts), 'part')}"
+    section("circuit", [f"{found.path}: {size}"])
+    section("from", [f"the model whose SHA-256 is {found.model_digest}"] if found.model_digest else [])
+    section("flags", [command(found.flags)] if found.flags else [])
+    section("claim", found.claim)
     section("program", found.program)
     rows = [["part", "template", "logrows", "slots", "secrets", "sends", "links in", "links out"]]
     for number, part in enumerate(found.parts):

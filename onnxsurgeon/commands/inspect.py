@@ -1,11 +1,14 @@
-"""`inspect`: what a model is and what `fix` would have to do to it, or what a circuit folder holds."""
+"""`inspect`: what a model is and what `fix` would have to do to it, what a circuit folder holds, or what a key claims."""
 
+from codecs import BOM_UTF8
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
 
+from onnxsurgeon import limits
 from onnxsurgeon.compiler.ir.printer import listing
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.roles import Role
@@ -13,7 +16,9 @@ from onnxsurgeon.model.analysis.unreached import unreached
 from onnxsurgeon.model.files.load import Source, load, opset_of
 from onnxsurgeon.model.files.protos import all_nodes, declared_shape
 from onnxsurgeon.options import Options, StrPath
+from onnxsurgeon.proving.claim import claim, sentences
 from onnxsurgeon.proving.folder import MANIFEST, CircuitFolder, is_circuit
+from onnxsurgeon.proving.formats import Key, Port, read
 from onnxsurgeon.report import Tensor
 from onnxsurgeon.surgery.engine.rule import EZKL
 from onnxsurgeon.surgery.guessing import at_guessed_sizes, false_annotations, flags_of
@@ -79,16 +84,73 @@ class CircuitInspection:
     path: str
     program: list[str]  # a line for each tensor, and a last one for the outputs
     parts: list[PartSummary]
+    claim: list[str]
+    # The rest is the folder's own word, which `audit` does not take. A folder of an earlier release has none.
+    model_digest: str | None  # the SHA-256 of the model's file
+    flags: list[str]  # those of `compile`, without the data
 
 
-def inspect(model: StrPath, target: str = EZKL) -> Inspection | CircuitInspection:
+@dataclass(frozen=True)
+class KeyInspection:
+    """What `inspect` finds in a verifier's key. It is the word of the key's maker until an audit confirms it."""
+
+    path: str
+    model: str  # the key's digest
+    key_version: int
+    srs: str
+    claim: list[str]
+    outputs: list[Tensor]
+    public_inputs: list[Tensor]
+    classes: dict[str, list[str]]  # the classes or the strings of each output that has some
+    record: list[Tensor]  # the inputs that a commitment covers
+    record_layout: str | None  # keys with the same one take the same commitments
+    parts: int
+
+
+def inspect(model: StrPath, target: str = EZKL) -> Inspection | CircuitInspection | KeyInspection:
     """Describe a model: what it takes and gives, what stands in the target's way, and the commands to run next.
 
-    Given a circuit folder instead, list its integer program and its parts.
+    Given a circuit folder instead, list its integer program and its parts. Given a verifier's key, say what its
+    proofs claim.
     """
-    path = Path(model)
+    if _is_key(path := Path(model)):
+        return _inspect_key(path)
     folder = path.parent if path.name == MANIFEST else path
     return _inspect_circuit(folder) if is_circuit(folder) else _inspect_model(load(path), target)
+
+
+def _is_key(path: Path) -> bool:
+    """Tell a key by a field that no other JSON file has, or by its name if it is damaged."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                is_object = file.peek().removeprefix(BOM_UTF8).lstrip().startswith(b"{")
+                return path.suffix == ".key" or (
+                    is_object and b'"srs_points"' in file.read(limits.PROOF_BYTES)
+                )
+    return False
+
+
+def _inspect_key(path: Path) -> KeyInspection:
+    key = read(path, Key)
+    record = key.terms.record if key.terms else None
+    return KeyInspection(
+        path=str(path),
+        model=key.digest,
+        key_version=key.format_version,
+        srs=key.srs,
+        claim=claim(key),
+        outputs=list(map(_shown, key.outputs)),
+        public_inputs=list(map(_shown, key.public_inputs)),
+        classes={y.name: y.names or y.labels for y in key.outputs if y.names or y.labels},
+        record=[_shown(x.port) for x in record.inputs] if record else [],
+        record_layout=record.layout.hex() if record else None,
+        parts=len(key.parts),
+    )
+
+
+def _shown(port: Port) -> Tensor:
+    return Tensor(port.name, "string" if port.names else port.type, [*port.shape])
 
 
 def _inspect_circuit(path: Path) -> CircuitInspection:
@@ -98,7 +160,11 @@ def _inspect_circuit(path: Path) -> CircuitInspection:
         template = folder.manifest.templates[part.template]
         size = template.layout.logrows, template.layout.slots
         parts.append(PartSummary(template.name, *size, part.secrets, part.sends, part.received, part.sent))
-    return CircuitInspection(str(path), list(listing(folder.program)), parts)
+    manifest, program = folder.manifest, list(listing(folder.program))
+    claimed = sentences(manifest.terms, manifest.public_inputs, [x.input for x in folder.schema.lookups])
+    return CircuitInspection(
+        str(path), program, parts, claimed, manifest.model_digest or None, manifest.flags
+    )
 
 
 def _inspect_model(source: Source, target: str) -> Inspection:
