@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from onnxsurgeon.errors import BadInput, CannotFix, Rejected, SurgeonError
 
 if TYPE_CHECKING:
+    from onnxsurgeon.commands.audit import audit
     from onnxsurgeon.commands.check import check
     from onnxsurgeon.commands.circuit import Circuit, load
     from onnxsurgeon.commands.commit import commit
@@ -38,6 +39,7 @@ __all__ = [
     "Result",
     "SurgeonError",
     "__version__",
+    "audit",
     "check",
     "commit",
     "compile",
@@ -51,7 +53,7 @@ __all__ = [
 
 # Importing onnx takes a second, which --help, a verifier and the backends' child processes should not pay.
 _LAZY = {
-    **{name: f"commands.{name}" for name in ("check", "commit", "compile", "fix", "inspect")},
+    **{name: f"commands.{name}" for name in ("audit", "check", "commit", "compile", "fix", "inspect")},
     "tune": "commands.ezkl.tune",
     "Circuit": "commands.circuit",
     "Report": "report",

@@ -10,6 +10,7 @@ from typer import Option
 
 import onnxsurgeon
 from onnxsurgeon.cli import (
+    audit,
     check,
     circuit,
     commit,
@@ -68,6 +69,7 @@ app.command()(circuit.setup)
 app.command()(commit.commit)
 app.command()(circuit.prove)
 app.command()(verify.verify)
+app.command()(audit.audit)
 app.command()(solidity.solidity)
 app.command()(inspect.inspect)
 app.command()(check.check)

@@ -89,7 +89,7 @@ class Wishes:
                 "--commit cannot tie a proof to tokens whose embeddings are outside the circuit.",
                 "Leave out --embeddings-outside.",
             )
-        public = list({x.name: x for x in (_selection(name, schema) for name in self.public)}.values())
+        public = list({x.name: x for x in (selection(name, schema) for name in self.public)}.values())
         committed = schema.taken if self.commit else []
         disclosure = Disclosure(
             self.reveals(surgery), self.public_input, public, committed, self.public_weights
@@ -126,9 +126,9 @@ def revealed_port(reveal: Reveal, source: Port) -> Port:
 def hides_input(disclosure: Disclosure, schema: InputSchema) -> bool:
     """Tell whether any element of the input stays secret."""
     is_shown = {x.name: np.zeros(math.prod(x.shape), bool) for x in schema.taken}
-    for selection in disclosure.public:
-        x = selection.input
-        is_shown[x.name][selection.of(np.arange(math.prod(x.shape)).reshape(x.shape))] = True
+    for shown in disclosure.public:
+        x = shown.input
+        is_shown[x.name][shown.of(np.arange(math.prod(x.shape)).reshape(x.shape))] = True
     return not disclosure.public_input and not all(map(np.all, is_shown.values()))
 
 
@@ -204,7 +204,7 @@ def _class_index(text: str, y: Port) -> int:
     return index
 
 
-def _selection(name: str, schema: InputSchema) -> Selection:
+def selection(name: str, schema: InputSchema) -> Selection:
     """Find an input, a column by its name, or INPUT[INDEX]. Case and punctuation count only to tell two apart."""
     known: dict[str, Selection] = {}
     for x in schema.taken:

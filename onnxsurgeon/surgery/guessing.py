@@ -63,16 +63,22 @@ def at_sizes_of(
 
     Return the original's inputs at those sizes, and a value for each.
     """
+    model = bound_to_sizes_of(source, given, outputs, pinned or {}).model
+    return model.original_inputs, sample(model.original_inputs, 0) | model.pinned
+
+
+def bound_to_sizes_of(
+    source: Source, given: Sequence[Input], outputs: Sequence[str], pin: Tensors
+) -> Surgery:
+    """Make an original static at the sizes of the `given` inputs, and find its inputs' roles."""
     has_cache = any(x.role is Role.CACHE for x in given)
-    pin = pinned or {}
     options = Options(
         shape={x.name: x.shape for x in given},
         outputs=outputs,
         past=None if has_cache else 0,
         pin={name: values.ravel().tolist() for name, values in pin.items()},
     )
-    model = at_guessed_sizes(source, options, pin=has_cache).model
-    return model.original_inputs, sample(model.original_inputs, 0) | model.pinned
+    return at_guessed_sizes(source, options, pin=has_cache)
 
 
 def _trial_lengths(source: Source, base: Options) -> Iterator[Options]:

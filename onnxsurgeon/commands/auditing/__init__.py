@@ -1,0 +1,1 @@
+"""The steps of `audit`. None of them believes what the circuit folder says about itself."""
