@@ -139,12 +139,10 @@ def test_the_readme_leads_to_a_verified_proof(tmp_path):
 def test_the_tutorial_leads_to_an_approval(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = {**os.environ, "PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"}
-    programs = {"python": [sys.executable, "-c"], "sh": ["sh", "-ec"]}
-    for language, code in re.findall(
-        r"```(python|sh)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.S
-    ):
+    for code in re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.S):
         done = subprocess.run(
-            [*programs[language], code], cwd=tmp_path, env=environment, capture_output=True, text=True
+            ["sh", "-ec", code], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-    assert re.search(r"the proof is valid.*output_label +1 +approve", done.stdout, re.S)
+    assert re.search(r"the proof is valid.*label +1 +approve", done.stdout, re.S)
+    assert "request 4711" in done.stdout and "output_probability" not in done.stdout
