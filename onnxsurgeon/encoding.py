@@ -34,6 +34,11 @@ class Encoding:
         """Return the encoding of floats of this type as ordinals, which compare exactly as the floats do."""
         return cls(np.array(1.0), np.array(0), np.dtype(kind).name)
 
+    @property
+    def missing(self) -> int:
+        """What is added to an ordinal whose value is missing. It exceeds the difference of any two ordinals."""
+        return int(2 ** (8 * np.dtype(self.order_of).itemsize - DROPPED_BITS[self.order_of]))
+
     def encode(self, numbers: Array) -> Array:
         """Return the nearest integers. A huge number is clipped near LIMIT, where a range check will refuse it."""
         if self.order_of:  # an ordinal that loses bits becomes odd, and so equals none that is exact
@@ -48,7 +53,11 @@ class Encoding:
     def decode(self, integers: Array, kind: npt.DTypeLike = np.float64) -> Array:
         """Return the numbers that the integers stand for, in the given type."""
         if self.order_of:
-            return np.asarray(floats_at(integers << DROPPED_BITS[self.order_of], self.order_of), kind)
+            is_missing = np.abs(integers) >= self.missing // 2
+            numbers = floats_at(
+                np.where(is_missing, 0, integers) << DROPPED_BITS[self.order_of], self.order_of
+            )
+            return np.asarray(np.where(is_missing, np.nan, numbers), kind)
         # Whole numbers stand for themselves, and may be larger than a double holds exactly.
         if np.dtype(kind).kind != "f":
             return np.asarray(integers, kind)

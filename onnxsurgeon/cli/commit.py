@@ -35,9 +35,13 @@ def commit(
 
     done = commit(key, data, output, sample=sample, tokenizer=tokenizer, label=label)
     if as_json:
-        print_json({"commitment": done.commitment})
+        print_json({"commitment": done.commitment, "model": done.model})
     else:
         say(f"wrote {output}", "bold green")
+        section(
+            "model",
+            [done.model, "The key says how the data is read, so check this digest with its auditor's."],
+        )
         section("public", [f"the commitment {done.commitment}"])
         section("secret", [f"{output}, with which anyone could test a guess of the record"])
     for warning in done.warnings:

@@ -51,7 +51,7 @@ def compile(
         list[str] | None,
         Option(
             metavar="WHAT",
-            help='Show only `label`, or only a comparison such as "probabilities[decline] < 0.25". May be repeated.',
+            help='Show only `label`, or only a comparison such as "OUTPUT[CLASS] < 0.25". May be repeated.',
         ),
     ] = None,
     public: Annotated[
@@ -60,6 +60,13 @@ def compile(
     ] = None,
     commit: Annotated[
         bool, Option("--commit", help="Have each proof show a commitment to its input, which `commit` makes.")
+    ] = False,
+    public_weights: Annotated[
+        bool,
+        Option(
+            "--public-weights",
+            help="Put the rounded weights into the key. A large model then proves far faster.",
+        ),
     ] = False,
     chosen: Chosen,
 ) -> None:
@@ -77,7 +84,7 @@ def compile(
 
     budget = Budget.of(tolerance, memory)
     wanted_ranges = flags.ranges(ranges or [])
-    wishes = Wishes(reveal or [], public or [], public_input, commit)
+    wishes = Wishes(reveal or [], public or [], public_input, commit, public_weights)
     with progress() as step:
         source = load(model)
         compilation = Compilation.start(

@@ -1,5 +1,6 @@
 """`commit`: commit to one record with the verifier's key alone. `prove` checks an opening with the same code."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ class Committed:
     """A commitment, which is public, and its opening as parsed JSON, which is for the prover alone."""
 
     commitment: str
+    model: str  # the digest of the key that said how the data is read
     opening: dict[str, object]
     warnings: list[str]
 
@@ -64,7 +66,7 @@ def commit(
     if output is not None:
         with staged(Path(output), private=True) as draft:
             draft.write_bytes(msgspec.json.format(msgspec.json.encode(opening)) + b"\n")
-    return Committed(opening.commitment, msgspec.to_builtins(opening), warnings)
+    return Committed(opening.commitment, trusted.digest, msgspec.to_builtins(opening), warnings)
 
 
 def record_key(fields: Sequence[record.Field], answers_last: bool) -> RecordKey:
@@ -88,6 +90,14 @@ def checked_opening(source: Source | None, described: RecordKey | None, sample: 
     if source is None:
         advice = "Give the file that `onnxsurgeon commit` wrote with --opening."
         raise BadInput("this circuit's proofs show a commitment, so they need its opening.", advice)
+    if (
+        isinstance(source, str | Path)
+        and re.fullmatch("[0-9a-f]{64}", str(source))
+        and not Path(source).exists()
+    ):
+        raise BadInput(
+            "--opening takes a file, and not the commitment.", "Name the file that `commit` wrote."
+        )
     opening = read(source, Opening)
     if not commitments.opens(opening, described.layout, record.integers(_fields(described), sample)):
         raise BadInput(
@@ -102,7 +112,9 @@ def _fields(described: RecordKey) -> list[record.Field]:
     """Restore the fields. The key may be hostile, so they must have the layout that its proofs are checked by."""
     try:
         fields = [record.Field(_input(x), ports.encoding(x.port), x.lane_bits) for x in described.inputs]
-        if record.layout(fields) == described.layout:
+        for field in fields:
+            record.category_codes(field.input.names)
+        if record.layout(fields) == described.layout and record.is_named_alike(fields):
             return fields
     except ValueError:
         pass

@@ -328,6 +328,10 @@ class Compilation:
                 "the model jumps or magnifies errors, so no precision meets the tolerance on all unseen inputs. "
                 "`prove` refuses those that miss it, but a dishonest prover could look for one"
             )
+        for reveal in (x for x in self._disclosure.reveals if x.relation):
+            answers = np.unique([reveal.of(found[reveal.output]) for found in design.outcome.results])
+            if len(answers) == 1:
+                yield f"{reveal.name} is {str(answers[0]).lower()} for every sample; check its number"
         if self._schema.lookups:
             yield NOT_PROVED
 

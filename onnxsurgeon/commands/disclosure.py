@@ -28,7 +28,6 @@ COMPARISON = re.compile(r"(?P<left>.*?)\s*(?P<relation>[<>]=?)\s*(?P<number>[^<>
 SPELLINGS = str.maketrans(
     {"\N{LESS-THAN OR EQUAL TO}": "<=", "\N{GREATER-THAN OR EQUAL TO}": ">=", "\N{MINUS SIGN}": "-"}
 )
-FORMS = 'Write --reveal label, or a comparison such as --reveal "probabilities[decline] < 0.25".'
 
 
 @dataclass(frozen=True)
@@ -154,8 +153,13 @@ def _comparison(text: str, outputs: list[Port]) -> Reveal:
         number = float(parts["number"]) if parts else math.nan
     except ValueError:
         number = math.nan
-    if parts is None or not math.isfinite(number):
-        raise BadInput(f"--reveal cannot read {text}.", FORMS)
+    if parts is None or not math.isfinite(number) or parts["left"].endswith("="):
+        y = next((y for y in outputs if y.type.startswith("float")), outputs[0])
+        left = f"{y.name}[{y.labels[0] if y.labels else 0}]" if y.shape[-1:] > [1] else y.name
+        advice = (
+            f'Write --reveal label, or a comparison with <, <=, > or >=, such as --reveal "{left} < 0.25".'
+        )
+        raise BadInput(f"--reveal cannot read {text}.", advice)
     y, index = _compared(parts["left"], outputs)
     if y.names:
         raise BadInput(f"--reveal cannot compare {y.name}, which holds strings.", "Write --reveal label.")
@@ -218,6 +222,10 @@ def selection(name: str, schema: InputSchema) -> Selection:
     known |= {x.name: Selection(x.name, x) for x in schema.taken}
     alike = {own[1:]: own for other, own in known.items() if plain_name(other) == plain_name(name)}
     if (found := known.get(name) or (len(alike) == 1 and next(iter(alike.values())))) is False:
+        if "," in name:
+            raise BadInput(
+                f"--public names {name}, and the model has no such column.", "Give --public once for each."
+            )
         if name in (x.name for x in schema.known):
             raise BadInput(f"--public names {name}, which is pinned or empty.", "Leave it out.")
         raise BadInput(

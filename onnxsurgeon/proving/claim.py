@@ -19,9 +19,7 @@ def sentences(
     hides_input = terms.hides_input if terms else not public_inputs
     given = "a secret input that the prover knows" if hides_input else "these inputs"
     if hides_input and public_inputs:
-        given = (
-            f"an input with the shown {listed(x.name for x in public_inputs)}, whose rest the prover knows"
-        )
+        given = f"an input that the prover knows, of which it shows {listed(x.name for x in public_inputs)}"
     rows = listed(embeddings_outside)
     unproved = rows and f"; nothing shows that the rows of {rows} belong to any tokens"
     outputs = "these results" if terms and terms.reveals else "these outputs"
@@ -56,4 +54,4 @@ def _secrets(terms: Terms, shows_some_input: bool) -> Iterator[str]:
     if kept := [what for what, is_hidden in hidden.items() if is_hidden]:
         yield f"It keeps secret {', '.join(kept[:-1])}{' and ' if kept[1:] else ''}{kept[-1]}."
     if terms.public_weights:
-        yield "The weights are public."
+        yield "It does not hide the weights."

@@ -253,6 +253,8 @@ def read(source: Source, kind: type[R]) -> R:
             raise Rejected(f"{what} is larger than the limit of {byte_text(limits.PROOF_BYTES)}.")
         version = msgspec.json.decode(content, type=_Versioned).format_version
         if not 1 <= version <= newest:
+            if kind is Opening and version <= FORMAT_VERSION:  # It is most likely a proof or a key.
+                msgspec.json.decode(content, type=kind)
             message = f"{what} has format version {version}, and this release reads up to {newest}."
             raise Rejected(message, "Upgrade onnxsurgeon.")
         return msgspec.json.decode(content, type=kind)

@@ -57,6 +57,12 @@ def _readable(listed: list[Port], integers: Array) -> dict[str, Array]:
     values = ports.decoded(listed, integers)
     if any(port.names and not np.isin(values[port.name], range(len(port.names))).all() for port in listed):
         raise Rejected("the proof shows an index for which the key has no string.")
+    for port, own in zip(listed, np.split(integers, np.cumsum([port.size for port in listed]))):
+        if (
+            port.ordered
+            and (own[~np.isfinite(values[port.name]).ravel()] != ports.encoding(port).missing).any()
+        ):
+            raise Rejected("the proof shows a number that is neither a float nor missing.")
     return ports.spelt(listed, values)
 
 

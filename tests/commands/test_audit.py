@@ -10,10 +10,18 @@ import pytest
 from circuits import classifier, rows
 from helpers import ROOT, cli, model, normal, refusal, saved, slow, with_weights
 from msgspec.structs import replace
+from onnx_ir import DataType
 
 import onnxsurgeon
 from onnxsurgeon import BadInput, Rejected, audit
+from onnxsurgeon.commands.auditing.binding import pins_its_inputs
 from onnxsurgeon.commands.auditing.differences import Scale
+from onnxsurgeon.compiler.ir.builder import ProgramBuilder
+from onnxsurgeon.encoding import WHOLE_NUMBERS, Encoding
+from onnxsurgeon.model.analysis.roles import Input, Role
+from onnxsurgeon.model.data.record import Field
+from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.save import sha256
 from onnxsurgeon.proving import folder
 from onnxsurgeon.proving.ceremony import PUBLIC_POINTS
@@ -126,7 +134,7 @@ LIES = {
         "outputs": [replace(key.outputs[0], names=["dog", "cat", "eel"]), key.outputs[1]]
     },
     "what it reveals": lambda key: with_comparison(key, threshold=0.5),
-    "the value of the public input x[2]": lambda key: {
+    "the record or the public inputs": lambda key: {
         "public_inputs": [replace(key.public_inputs[0], name="x[2]")]
     },
     "its public inputs": lambda key: {"public_inputs": [replace(key.public_inputs[0], name="income")]},
@@ -159,7 +167,26 @@ def test_a_circuit_that_commits_to_other_values_than_its_input_fails(discreet, t
     home = copy_of(discreet, tmp_path)
     manifest = folder.read_manifest(home / "circuit")
     rewrite_manifest(home, record_tensors=dict.fromkeys(manifest.record_tensors, manifest.output_tensors[-1]))
-    assert "commits to other values" in refusal(Rejected, audited, home)
+    assert "compute with other values" in refusal(Rejected, audited, home)
+
+
+def test_a_record_that_holds_only_for_honest_encodings_fails():
+    """With a mark that is too small, a prover could pass a present value off as a missing one."""
+    builder, ordinals = ProgramBuilder(), Encoding.by_order("float32")
+    x = builder.input((1, 1), 1 - 2**31, 2**31 - 1, ordinals)
+    builder.origin = "its flag"
+    flag = builder.input((1, 1), 0, 1, WHOLE_NUMBERS)
+    taken = [Input("x", DataType.FLOAT, (1, 1), Role.NUMBERS, may_be_missing=True)]
+    schema = InputSchema(taken, taken, ["x", "flag"], [], {}, [], LabelMap(missing={"x": "flag"}))
+
+    def passes(value):
+        program = builder.program([x, flag], [flag], [], {36: builder.reshape(value, (1,))})
+        return pins_its_inputs(program, schema, 1, [], [Field.of(taken[0], ordinals, 32)])
+
+    mark = builder.times(flag, ordinals.missing)
+    assert passes(builder.add(x, mark))
+    assert not passes(builder.add(x, builder.times(flag, 0x7FC00000)))
+    assert not passes(builder.add(builder.sub(x, builder.mul(x, flag)), mark))
 
 
 def test_a_circuit_with_an_input_that_its_record_leaves_out_fails(discreet, tmp_path):

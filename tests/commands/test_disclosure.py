@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from circuits import classifier, rows
 from helpers import model, refusal, run, with_weights
+from msgspec.structs import replace
+from onnx_ir import DataType
 from skl2onnx import to_onnx
 from sklearn import compose, impute, linear_model, pipeline, preprocessing, tree
 
@@ -18,6 +20,8 @@ from onnxsurgeon.commands.commit import _fields
 from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.compiler.quantize import disclosure
+from onnxsurgeon.encoding import WHOLE_NUMBERS
+from onnxsurgeon.model.analysis.roles import Input, Role
 from onnxsurgeon.model.data import record
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
@@ -85,6 +89,26 @@ def test_one_record_serves_every_circuit_that_reads_it(folders, home):
     assert records[0] == records[1]
 
 
+def test_a_key_that_reads_one_column_under_anothers_name_is_refused(folders):
+    described = folders[0].manifest.terms.record
+    first, second, third = described.inputs
+    for name in (second.port.name, "other"):
+        renamed = replace(first, port=replace(first.port, name=name))
+        assert "damaged" in refusal(BadInput, _fields, replace(described, inputs=[renamed, second, third]))
+
+
+def test_columns_that_differ_only_in_punctuation_keep_their_values():
+    def committed(*columns):
+        fields = [
+            record.Field.of(
+                Input("x", DataType.INT64, (1, 2), Role.NUMBERS, columns=columns), WHOLE_NUMBERS, 8
+            )
+        ]
+        return record.layout(fields), record.integers(fields, {"x": np.array([list(map(len, columns))])})
+
+    assert committed("C++", "C#") == committed("C#", "C++") != committed("C+-", "C#")
+
+
 def test_an_unknown_category_is_unknown_only_to_models_with_the_same_list():
     fewer, more = record.category_codes(["own", "rent"]), record.category_codes(["castle", "own", "rent"])
     assert set(fewer) & set(more) == set(fewer[:2])
@@ -97,7 +121,7 @@ def test_a_large_tensor_is_committed_to_as_the_circuits_integers(monkeypatch):
     sample, values = traced(folder, rows(1, seed=5))
     ((bits, x),) = folder.program.record.items()
     fields = _fields(folder.manifest.terms.record)
-    assert bits < 33 and {bits: values[x].tolist()} == record.integers(fields, sample)
+    assert bits < 36 and {bits: values[x].tolist()} == record.integers(fields, sample)
     assert "beyond the circuit's range" in refusal(
         BadInput, record.integers, fields, {"x": sample["x"] * 1e6}
     )

@@ -6,7 +6,6 @@ import shutil
 
 import chain
 import msgspec
-import numpy as np
 import pytest
 from chain import arguments
 from helpers import ROOT, refusal
@@ -106,7 +105,7 @@ def test_the_calldata_gives_the_label_the_columns_and_the_commitment(model, appr
     assert (list(outputs), outputs["label"]["labels"], shown) == (["label"], ["approve"], commitment)
     assert inputs["home"]["labels"] == ["own"]
     missing = inputs["years_employed"]
-    assert (missing["integers"], missing["values"]) == ([np.float32("nan").view("i")], [])
+    assert (missing["integers"], missing["values"]) == ([2**32], [])
     call = model.calldata("verifyInContext", *arguments(proof), *model.call("contextHash", proof["context"]))
     assert (home / "call.hex").read_text() == f"0x{call.hex()}\n"
 

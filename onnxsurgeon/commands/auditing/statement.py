@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import disclosure
+from onnxsurgeon.commands.auditing.binding import pins_its_inputs
 from onnxsurgeon.commands.auditing.model import DO_NOT_VOUCH, HeldModel
 from onnxsurgeon.commands.commit import record_key
 from onnxsurgeon.commands.compile import UNKNOWN
@@ -45,7 +46,16 @@ class StatedCircuit:
             raise _untrue("the number of values that its proofs show")
         _require_inputs(folder.schema)
         _require_outputs(key, terms, model)
-        return cls(folder, key, _public(folder, key, terms), _committed(folder, terms, model))
+        public, committed = _public(folder, key, terms), _committed(folder, terms, model)
+        shown, selections = (
+            sum(y.size for y in key.outputs),
+            None if key.public_inputs and not public else public,
+        )
+        if not pins_its_inputs(folder.program, folder.schema, shown, selections, committed):
+            raise _untrue(
+                "the record or the public inputs, since a prover could have it compute with other values"
+            )
+        return cls(folder, key, public, committed)
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors | None]:
         """Return the outputs that a proof of each sample would show, or None where there is no proof."""
@@ -136,7 +146,7 @@ def _rounded(port: Port, given: Array) -> Array:
     if given.dtype.kind != "f":
         return given
     encoding = ports.encoding(port)
-    return encoding.decode(encoding.encode(given))
+    return np.where(np.isnan(given), np.nan, encoding.decode(encoding.encode(np.nan_to_num(given))))
 
 
 def _untrue(what: str) -> Rejected:

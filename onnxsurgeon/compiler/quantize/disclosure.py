@@ -72,10 +72,10 @@ def revealed(arithmetic: Arithmetic, reveal: Reveal, y: Fixed, kind: np.dtype[np
 
 
 def as_given(builder: ProgramBuilder, x: Tensor, is_missing: Tensor | None) -> Tensor:
-    """Return an input with a code in place of each missing value. The circuit holds the number beside a flag to 0."""
+    """Return an input with a mark added to each missing value. No two choices of a number and its flag give one result."""
     if is_missing is None or x.encoding is None:
         return x
-    return builder.add(x, builder.times(is_missing, record.missing_code(x.encoding)))
+    return builder.add(x, builder.times(is_missing, x.encoding.missing))
 
 
 def selected(builder: ProgramBuilder, selection: Selection, given: Tensor) -> Tensor:

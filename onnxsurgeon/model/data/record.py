@@ -22,7 +22,8 @@ from onnxsurgeon.model.data.columns import plain_name
 from onnxsurgeon.model.graph.values import Array
 
 WIDEST_LANE = LIMIT.bit_length()  # Every integer of a circuit fits into it, with its sign.
-CODE_BYTES = 7  # of a category's code
+CODE_BITS = 61  # of a category's code
+SPARE_BITS = 4  # A lane has these beyond its type's, for a sign and for the mark of a missing value.
 
 
 class Field(NamedTuple):
@@ -35,8 +36,8 @@ class Field(NamedTuple):
     @classmethod
     def of(cls, x: Input, encoding: Encoding, width: int) -> "Field":
         """Describe an input that enters a circuit with this encoding, and with integers of so many bits."""
-        bits = width if _is_rounded(x, encoding) else 8 * x.type.numpy().itemsize
-        return cls(x, encoding, min(bits + 1, WIDEST_LANE))
+        bits = width + 1 if _is_rounded(x, encoding) else 8 * x.type.numpy().itemsize + SPARE_BITS
+        return cls(x, encoding, min(bits, WIDEST_LANE))
 
     def integers(self, values: Array) -> Array:
         """Encode one sample's values. Refuse any that would not fit its lane, since two records could then agree."""
@@ -48,22 +49,20 @@ class Field(NamedTuple):
             raise BadInput(
                 f"{self.input.name} holds a number beyond the circuit's range.", "Correct the data."
             )
-        return np.where(is_missing, missing_code(self.encoding), found) if is_missing.any() else found
+        return np.where(is_missing, self.encoding.missing, found) if is_missing.any() else found
 
 
 def category_codes(names: Sequence[str]) -> Array:
-    """Return a code for each category, and a last one for any other string.
+    """Return a code for each category, and a last one for any other string. Raise ValueError if two are equal.
 
     That last code stands for "none of these", so it depends on the whole list. A model that knows more categories
-    cannot then take a committed string that it knows for an unknown one.
+    cannot then take a committed string that it knows for an unknown one. It is negative, and so is no string's code.
     """
-    texts = [*map(json.dumps, names), json.dumps(sorted(names))]
-    return np.array([int.from_bytes(hashlib.sha256(text.encode()).digest()[:CODE_BYTES]) for text in texts])
-
-
-def missing_code(ordinals: Encoding) -> int:
-    """Return the integer for a missing value, which is the ordinal of NaN."""
-    return int(ordinals.encode(np.array(np.nan)))
+    digests = (hashlib.sha256(json.dumps(x).encode()).digest() for x in (*names, sorted(names)))
+    *known, other = (int.from_bytes(digest) >> 256 - CODE_BITS for digest in digests)
+    if len(set(known)) < len(known):
+        raise ValueError("two categories have the same code")
+    return np.array([*known, -1 - other])
 
 
 def positions(fields: Sequence[Field]) -> dict[int, Array]:
@@ -98,8 +97,23 @@ def _columns(fields: Sequence[Field]) -> list[tuple[str, Field, Array]]:
     for field in fields:
         names = field.input.columns or (field.input.name,)
         by_column = np.arange(math.prod(field.input.shape)).reshape(-1, len(names)).T
-        found += [(plain_name(name), field, own) for name, own in zip(names, by_column)]
+        found += [(name, field, own) for name, own in zip(names, by_column)]
+    if len({name for name, _, _ in found}) < len(found):
+        raise ValueError("two columns have the same name")
     return sorted(found, key=lambda column: column[0])
+
+
+def is_named_alike(fields: Sequence[Field]) -> bool:
+    """Tell whether each of several inputs is named as its columns are.
+
+    A table is read by the names of columns, and other data by those of inputs. Both must fill the same record.
+    """
+    inputs = [field.input for field in fields]
+    return len({x.name for x in inputs}) == len(inputs) and all(
+        plain_name(column) in (plain_name(x.name), plain_name(f"{x.name}_{at}"))
+        for x in inputs
+        for at, column in enumerate(x.columns if len(inputs) > 1 else ())
+    )
 
 
 def _is_rounded(x: Input, encoding: Encoding) -> bool:

@@ -77,7 +77,8 @@ class Answers:
             labels[at] = dict(same_labels(results[at], expected, self._uncounted(at), scores))
             shown = same_labels(results[at], expected, self.ignored[at], scores)
             if differing := [name for name, same in shown if not same.all()]:
-                mismatches[at] = f"{differing[0]} gives another label than the original"
+                noun = "answer" if expected[differing[0]].dtype == bool else "label"
+                mismatches[at] = f"{differing[0]} gives another {noun} than the original"
             elif error.share > tolerance.share:
                 mismatches[at] = f"{error}, and the tolerance is {share_text(tolerance.share)}"
         every = [(at, name, same) for at, found in labels.items() for name, same in found.items()]
