@@ -19,6 +19,9 @@ NESTING = 24  # of subgraphs, and of function calls
 EXPRESSION_CHARACTERS = 512
 
 PROOF_BYTES = 256 * 10**6  # of a proof, and of a verifier's key
+WEIGHT_BYTES = 4 * 10**9  # of the public weights that follow a key's JSON
+FOLDED_BYTES = 64 * 10**9  # of all the matrices that a verifier folds, of which many parts may share one
+CHALLENGE_ELEMENTS = 2**19  # of one challenge; see proving/challenges.py
 CONTEXT_CHARACTERS = 4096
 PARTS = 100_000
 PUBLIC_ELEMENTS = 2**24  # of a circuit's outputs and public inputs together

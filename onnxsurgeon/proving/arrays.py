@@ -21,21 +21,25 @@ ALIGNMENT = 8
 class ArrayWriter:
     """Appends arrays to the binary file. Equal arrays are stored once, so equal values get equal JSON."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, alignment: int = ALIGNMENT) -> None:
         self._file = file
+        self._alignment = alignment
         self._offsets: dict[bytes, int] = {}  # by the digest of an array's bytes
 
     def stored(self, value: object) -> msgspec.Raw:
         """Write the value's arrays to the file, and return its JSON."""
         return msgspec.Raw(msgspec.json.encode(value, enc_hook=self._reference))
 
-    def _reference(self, array: Array) -> tuple[str, tuple[int, ...], int]:
-        array = np.asarray(array, array.dtype.newbyteorder("<"))
-        content = array.tobytes()
+    def offset_of(self, array: Array) -> int:
+        """Write an array to the file unless it is there, and return where it begins."""
+        content = np.asarray(array, array.dtype.newbyteorder("<")).tobytes()
         if (digest := hashlib.sha256(content).digest()) not in self._offsets:
             self._offsets[digest] = self._file.tell()
-            self._file.write(content + bytes(-len(content) % ALIGNMENT))
-        return array.dtype.str, array.shape, self._offsets[digest]
+            self._file.write(content + bytes(-len(content) % self._alignment))
+        return self._offsets[digest]
+
+    def _reference(self, array: Array) -> tuple[str, tuple[int, ...], int]:
+        return array.dtype.newbyteorder("<").str, array.shape, self.offset_of(array)
 
 
 class ArrayReader:

@@ -26,6 +26,9 @@ class CircuitArtifacts:
     name: str  # the digest of the template's ONNX file
     model: bytes  # that file
     constants_model: bytes  # an ONNX file that takes just the columns to which `setup` commits
+    columns_model: (
+        bytes  # one that takes the columns from which a challenge is drawn, if the template has one
+    )
     wiring: Wiring
     layout: Layout
     salts: int  # the number of salts at the end of each secret column

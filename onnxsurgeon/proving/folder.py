@@ -52,6 +52,7 @@ class StoredTensor(Struct, omit_defaults=True):
     shift: int = 0
     encoding: Encoding | None = None
     is_public: bool = False
+    is_challenged: bool = False
 
 
 class StoredTemplate(Struct):
@@ -71,6 +72,7 @@ class StoredPart(Struct):
     sends: list[int]  # the tensors whose cells fill the links that it sends
     received: list[int]  # the numbers of the links that it receives
     sent: list[int]  # the numbers of the links that it sends
+    matrices: list[Array] = []  # the public ones, which its challenged products are about
 
 
 class Manifest(Struct, forbid_unknown_fields=True):

@@ -68,16 +68,19 @@ def forecast(
     parts = folder.layouts() * proofs
     proof_bytes = sum(x.proof_bytes for x in parts) if proves else 0
     work = sum((SECONDS if proves else COMMIT_SECONDS).of(x) for at, x in enumerate(parts) if at not in done)
-    work += sum(KEY_SECONDS.of(templates[at]) for at in new_keys)
+    # Templates that differ only in what the checker reads have one ONNX file, and so one key.
+    keys = {x.name: x.layout for x in folder.manifest.templates}
+    lacking = [keys[name] for name in {folder.manifest.templates[at].name for at in new_keys}]
+    work += sum(map(KEY_SECONDS.of, lacking))
     busy = max(workers, cores()) if len(parts) > 1 and workers > 1 else max(cores() * ONE_PROOF_USES, 1)
     return Forecast(
         parts=len(parts),
-        templates=len(templates),
+        templates=len(keys),
         logrows=templates[0].logrows,
         workers=min(workers, len(parts)),
         cpu_seconds=work,
         seconds=START_SECONDS + work / busy,
         memory=max(BYTES.of(x) for x in templates),
-        key_bytes=sum(KEY_BYTES.of(x) for x in templates),
-        disk=sum(KEY_BYTES.of(templates[at]) for at in new_keys) + proof_bytes,
+        key_bytes=sum(map(KEY_BYTES.of, keys.values())),
+        disk=sum(map(KEY_BYTES.of, lacking)) + proof_bytes,
     )

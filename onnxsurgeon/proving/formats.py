@@ -6,19 +6,22 @@ order of the stored fields must not change, which is why a template is stored as
 version 2 added are not written where they have their defaults, so a key of version 1 keeps its digest.
 """
 
+import functools
 import hashlib
 import math
 import os
 from codecs import BOM_UTF8
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, cast
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from onnxsurgeon import limits
 from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.errors import BadInput, Rejected, byte_text
+from onnxsurgeon.ordinals import Array
 from onnxsurgeon.proving.ceremony import HEADER_BYTES, POINT_BYTES, PUBLIC_POINTS
 from onnxsurgeon.proving.settings import Settings
 from onnxsurgeon.reveals import Reveal
@@ -120,6 +123,33 @@ class TemplateKey(Record, frozen=True):
         return msgspec.json.decode(self.settings, type=Settings)
 
 
+class Matrix(Record, frozen=True):
+    """Where a public matrix lies among a key's weights. Its entries are signed, with their lowest byte first."""
+
+    offset: Annotated[int, Meta(ge=0, le=limits.WEIGHT_BYTES)]
+    rows: Annotated[int, Meta(ge=1, le=limits.PUBLIC_ELEMENTS)]
+    entry_bytes: Literal[1, 2, 4, 8]
+
+
+class Challenge(Record, frozen=True):
+    """One challenged product: the length of its challenge r, and the matrices that are folded with r."""
+
+    length: Annotated[int, Meta(ge=1, le=limits.CHALLENGE_ELEMENTS)]
+    matrices: Annotated[list[Matrix], Meta(max_length=2)]
+
+    @property
+    def cells(self) -> int:
+        """The number of public values that it takes."""
+        return self.length + sum(matrix.rows for matrix in self.matrices)
+
+    def read(self, weights: bytes) -> list[Array]:
+        """Return its matrices. Raise ValueError if one does not lie within the weights."""
+        return [
+            np.frombuffer(weights, f"<i{x.entry_bytes}", x.rows * self.length, x.offset).reshape(x.rows, -1)
+            for x in self.matrices
+        ]
+
+
 class PartKey(Record, frozen=True, omit_defaults=True):
     """What the verifier demands of one part's proof, beyond its template's gates."""
 
@@ -128,7 +158,14 @@ class PartKey(Record, frozen=True, omit_defaults=True):
     links: list[Count]  # the link of each further commitment: first those received, then those sent
     zeros: Count  # the number of public values that come first and must be 0
     published: Count  # the number of those that follow, which are elements of the outputs and public inputs
-    digests: Count = 0  # the number of those that come last, which are digests of the record
+    digests: Count = 0  # the number of those that follow in turn, which are digests of the record
+    challenges: list[Challenge] = []  # whose cells come last
+    before_challenge: Count = 0  # the number of commitments from which the challenges are drawn
+
+    @property
+    def drawn(self) -> int:
+        """The number of public values that the verifier computes from the commitments."""
+        return sum(challenge.cells for challenge in self.challenges)
 
     def fits(self, settings: Settings, contexts: int) -> bool:
         """Tell whether the template has the committed columns and the public values that this part lists.
@@ -137,10 +174,12 @@ class PartKey(Record, frozen=True, omit_defaults=True):
         """
         columns, ((public,),) = len(settings.module_sizes.polycommit), settings.model_instance_shapes
         has_columns = len(self.constants) + len(self.links) <= columns
-        return has_columns and self.zeros + contexts + self.published + self.digests == public
+        if self.challenges:  # Every column but those of the challenge itself must enter its hash.
+            has_columns &= sum(settings.module_sizes.polycommit[self.before_challenge :]) == self.drawn
+        return has_columns and self.zeros + contexts + self.published + self.digests + self.drawn == public
 
 
-class Key(Record, frozen=True, omit_defaults=True):
+class Key(Record, frozen=True, omit_defaults=True, dict=True):
     """All that a verifier needs to know about a model. Its digest identifies the model.
 
     Parsing cannot tell whether the gates and weights are those of any given model. For that, the verifier must
@@ -158,10 +197,13 @@ class Key(Record, frozen=True, omit_defaults=True):
     # Version 1 lacks the rest. Its proofs have no context, and begin with the very commitments that it lists.
     terms: Terms | None = None
     salt_bases: Annotated[list[Point], Meta(max_length=16)] = []  # those of the free rows; see blinding.py
+    weights: bytes = b""  # the public matrices; a file holds them after the JSON and a NUL byte
 
     def __post_init__(self) -> None:
         if {self.terms is not None, bool(self.salt_bases)} != {self.format_version > 1}:
             raise ValueError("its fields are not those of its version")
+        if self.terms is None and any(part.challenges for part in self.parts):
+            raise ValueError("it has challenges, which its version lacks")
         if any(part.digests for part in self.parts) != bool(self.terms and self.terms.record):
             raise ValueError("its parts do not publish the digests of its record")
         if self.terms and [x.name for x in self.terms.reveals] not in ([], [y.name for y in self.outputs]):
@@ -192,9 +234,20 @@ class Key(Record, frozen=True, omit_defaults=True):
         return int(self.terms is not None)
 
     @property
+    def content(self) -> bytes:
+        """The bytes of its file."""
+        return self._json + b"\n" + (b"\0" + self.weights if self.weights else b"")
+
+    @property
+    def _json(self) -> bytes:
+        return msgspec.json.encode(msgspec.structs.replace(self, weights=b"") if self.weights else self)
+
+    @functools.cached_property
     def digest(self) -> str:
         """The SHA-256 of the whole key, so it covers the gates, the weights, the scales and the labels."""
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
+        digest = hashlib.sha256(self._json)
+        digest.update(self.weights)
+        return digest.hexdigest()
 
 
 class PartProof(Record, frozen=True):
@@ -248,7 +301,7 @@ def read(source: Source, kind: type[R]) -> R:
     noun, newest = NOUNS[kind], OPENING_VERSION if kind is Opening else FORMAT_VERSION
     what = f"the {noun}" if isinstance(source, bytes | dict) else str(source)
     try:
-        content = _content(source).removeprefix(BOM_UTF8)
+        content, _, weights = _content(source, kind).removeprefix(BOM_UTF8).partition(b"\0")
         if len(content) > limits.PROOF_BYTES:
             raise Rejected(f"{what} is larger than the limit of {byte_text(limits.PROOF_BYTES)}.")
         version = msgspec.json.decode(content, type=_Versioned).format_version
@@ -257,17 +310,34 @@ def read(source: Source, kind: type[R]) -> R:
                 msgspec.json.decode(content, type=kind)
             message = f"{what} has format version {version}, and this release reads up to {newest}."
             raise Rejected(message, "Upgrade onnxsurgeon.")
-        return msgspec.json.decode(content, type=kind)
-    except (msgspec.MsgspecError, RecursionError, UnicodeError, TypeError) as error:
+        found = msgspec.json.decode(content, type=kind)
+        if isinstance(found, Key):
+            return cast(R, _with_weights(found, weights))
+        if weights:
+            raise ValueError("it has binary data after its JSON")
+        return found
+    except (msgspec.MsgspecError, RecursionError, ValueError, TypeError) as error:
         advice = "Get the file again."
         raise Rejected(f"{what} is damaged, or is no {noun} of onnxsurgeon's: {error}.", advice) from None
 
 
-def _content(source: Source) -> bytes:
+def _with_weights(key: Key, weights: bytes) -> Key:
+    """Attach the weights that follow a key's JSON. Raise ValueError unless they are just its matrices."""
+    challenges = [challenge for part in key.parts for challenge in part.challenges]
+    spans = [(x.offset, x.rows * own.length * x.entry_bytes) for own in challenges for x in own.matrices]
+    if key.weights or len(weights) != max(map(sum, spans), default=0):
+        raise ValueError("its public weights are cut short, or have bytes added")
+    if len(weights) > limits.WEIGHT_BYTES or sum(size for _, size in spans) > limits.FOLDED_BYTES:
+        raise ValueError("its public weights are past the limit")
+    return msgspec.structs.replace(key, weights=weights) if weights else key
+
+
+def _content(source: Source, kind: type) -> bytes:
     if isinstance(source, bytes | dict):
         return source if isinstance(source, bytes) else msgspec.json.encode(source)
     try:
         with Path(source).open("rb") as file:
-            return file.read(len(BOM_UTF8) + limits.PROOF_BYTES + 1)
+            content = file.read(len(BOM_UTF8) + limits.PROOF_BYTES + 1)
+            return content + file.read(limits.WEIGHT_BYTES) if kind is Key and b"\0" in content else content
     except OSError as error:
         raise BadInput(f"cannot read {source}: {error.strerror}.", "Check the path.") from error

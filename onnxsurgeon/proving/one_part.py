@@ -23,7 +23,14 @@ MOST_MEMORY = 10**12  # no larger --memory is suggested
 
 def require_one_part(folder: CircuitFolder) -> None:
     """Raise `CannotFix` for a circuit of several parts, with advice on how to get one."""
-    if len(folder.parts) == 1:
+    has_challenges = any(wiring.challenges for wiring in folder.wirings)
+    if has_challenges and folder.manifest.terms and folder.manifest.terms.public_weights:
+        raise CannotFix(
+            "the circuit checks its products by challenges, for which a verifier must multiply all the weights. "
+            "A contract cannot.",
+            "Compile it without --public-weights, or check the proof with `onnxsurgeon verify`.",
+        )
+    if len(folder.parts) == 1 and not has_challenges:
         return
     memory = enough_memory(folder)
     if memory > MOST_MEMORY:
@@ -35,8 +42,8 @@ def require_one_part(folder: CircuitFolder) -> None:
         flag = f"{math.ceil(memory / 1e8) * 100}MB" if memory < 2e9 else f"{math.ceil(memory / 1e9)}GB"
         advice = f"Compile it again with --memory {flag}, which is estimated to be enough for one part."
     raise CannotFix(
-        f"the circuit has {counted(len(folder.parts), 'part')}, and a contract verifies one: "
-        "each part is a proof of its own, and the links between them are checked off the chain.",
+        f"the circuit has {counted(len(folder.parts), 'part')}{' with challenges' if has_challenges else ''}, and a "
+        "contract verifies one without: links between parts, and challenges, are checked off the chain.",
         advice,
     )
 
@@ -56,12 +63,12 @@ def enough_memory(folder: CircuitFolder) -> float:
             lookups[entries] += count * results
     tables = [*lookups.items(), *((entries, 1) for entries in _joined_tables(folder.program))]
     slots = sum(layout.slots for layout in folder.layouts())
-    demand = GateCounts([(slots, 1)], tables, sum(count * len(wiring.public) for wiring, count in wirings))
+    joined = GateCounts([(slots, 1)], tables, sum(count * len(wiring.public) for wiring, count in wirings))
     cells = sum(count * len(column) for wiring, count in wirings for column in wiring.columns)
     costs = (
         BYTES.of(layout)
-        for logrows in range(max(demand.least_logrows, LOGROWS.start), LOGROWS.stop)
-        for layout in demand.layouts(logrows, 2 + cells // longest_column(logrows), SPARE_SALTS + 1)
+        for logrows in range(max(joined.least_logrows, LOGROWS.start), LOGROWS.stop)
+        for layout in joined.layouts(logrows, 2 + cells // longest_column(logrows), SPARE_SALTS + 1)
     )
     return HEADROOM * min(costs, default=math.inf) / USABLE_SHARE
 

@@ -5,6 +5,7 @@ all can be proved side by side. Nothing here is trusted by a verifier, except th
 """
 
 import hashlib
+import io
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -26,14 +27,17 @@ from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import BadInput, CannotFix, Rejected
 from onnxsurgeon.field import derived_elements
 from onnxsurgeon.model.files.atomic import staged
-from onnxsurgeon.proving import blinding, commitments, tasks
+from onnxsurgeon.proving import blinding, challenges, commitments, tasks
 from onnxsurgeon.proving import srs as reference
+from onnxsurgeon.proving.arrays import ArrayWriter
 from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.checkpoint import Checkpoint
 from onnxsurgeon.proving.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
 from onnxsurgeon.proving.formats import (
     FORMAT_VERSION,
+    Challenge,
     Key,
+    Matrix,
     Opening,
     PartKey,
     Proof,
@@ -113,7 +117,7 @@ class Prover:
         whole = yield from self.making_key(srs, workers)
         self._folder.require_unchanged()
         with staged(path := self._folder.path / KEY) as draft:
-            draft.write_bytes(msgspec.json.encode(whole) + b"\n")
+            draft.write_bytes(whole.content)
             if path.exists() and path.read_bytes() != draft.read_bytes():
                 set_key_aside(self._folder.path)
 
@@ -128,14 +132,16 @@ class Prover:
         order = dict.fromkeys([*leaders, *range(len(parts))])
         salted = ((at, (parts[at].constants, self._key_salts(at))) for at in order)
         templates: dict[int, TemplateKey] = {}
-        listed: dict[int, PartKey] = {}
+        of_constants: dict[int, list[bytes]] = {}
         for at, (key, points) in workers.run(tasks.commit, self._orders(srs.content, salted)):
             if templates.setdefault(parts[at].template, key) != key:
                 advice = "Install the same release of ezkl on all workers."
                 raise CannotFix("two workers made different keys for one template.", advice)
-            listed[at] = self._part_key(parts[at], points)
-            of_free_rows = points[len(listed[at].constants) :]
+            count = len(self._folder.wirings[parts[at].template].constants)
+            of_constants[at], of_free_rows = points[:count], points[count:]
             yield at
+        matrices = ArrayWriter(weights := io.BytesIO(), alignment=1)
+        listed = [self._part_key(part, of_constants[at], matrices) for at, part in enumerate(parts)]
         return Key(
             FORMAT_VERSION if terms else 1,
             srs.kind,
@@ -144,9 +150,10 @@ class Prover:
             self._manifest.public_inputs,
             embeddings_outside=[x.input for x in self._folder.schema.lookups],
             templates=[templates[at] for at in sorted(templates)],
-            parts=[listed[at] for at in sorted(listed)],
+            parts=listed,
             terms=terms,
             salt_bases=blinding.bases(of_free_rows[0], of_free_rows[1:]) if terms else [],
+            weights=weights.getvalue(),
         )
 
     def prove(
@@ -157,7 +164,7 @@ class Prover:
         missing = [at for at in range(len(layouts)) if at not in checkpoint.parts]
         # The longest go first, so that no worker is left with a long one at the end.
         missing.sort(key=lambda at: -SECONDS.of(layouts[at]))
-        values = self.values(trace, binding, checkpoint.seed, missing)
+        values = self.values(trace, binding, checkpoint.seed, missing, self.verifier_key().digest)
         for at, proof in workers.run(tasks.prove, self._orders(srs.content, zip(missing, values))):
             checkpoint.add(at, proof)
             yield at
@@ -166,10 +173,11 @@ class Prover:
         self, jobs: Mapping[int, tuple[Trace, Binding, Checkpoint]], srs: reference.Srs, workers: Workers
     ) -> Generator[int]:
         """Prove several samples of a circuit of one part side by side. Yield each one's number when it is done."""
+        model = self.verifier_key().digest
         numbered = (
             (0, (at, values))
             for at, (trace, binding, checkpoint) in jobs.items()
-            for values in self.values(trace, binding, checkpoint.seed, [0])
+            for values in self.values(trace, binding, checkpoint.seed, [0], model)
         )
         for part, (at, proof) in workers.run(tasks.prove_numbered, self._orders(srs.content, numbered)):
             _, _, checkpoint = jobs[at]
@@ -219,16 +227,24 @@ class Prover:
                     "ezkl would wire some of its gates to the wrong cells, so its proofs could be forged.",
                     "Run `onnxsurgeon compile` again, which splits such a part, and replace any key that you gave out.",
                 )
-            models = model, columns_alone(tasks.setup_columns(wiring)).SerializeToString()
             salts = self._manifest.salts
+            lengths = (
+                tasks.setup_columns(wiring),
+                tasks.columns_before_challenge(wiring, template.layout, salts),
+            )
+            constants, before = (columns_alone(own).SerializeToString() for own in lengths)
+            models = model, constants, before
             found.append(CircuitArtifacts(template.name, *models, wiring, template.layout, salts, srs))
         self._artifacts = {srs: found}
         return found
 
     def values(
-        self, trace: Trace, binding: Binding, seed: bytes, wanted: Iterable[int]
+        self, trace: Trace, binding: Binding, seed: bytes, wanted: Iterable[int], model: str = ""
     ) -> Iterator[PartInputs]:
-        """Yield the inputs of the parts with these numbers, from the interpreter's trace and the seed of the salts."""
+        """Yield the inputs of the parts with these numbers, from the interpreter's trace and the seed of the salts.
+
+        `model` is the key's digest, which a proof needs for its challenges and a mere witness does not.
+        """
 
         def cells(numbers: list[int]) -> Array:
             tensors = map(self._folder.program.tensors.__getitem__, numbers)
@@ -242,23 +258,41 @@ class Prover:
             [0, *(len(self._folder.wirings[part.template].digests) for part in self._folder.parts)]
         )
         blinders = commitments.blinders(binding.opening.seed if binding.opening else "", ends[-1])
+        context = commitments.context_hash(binding.context)
         for at in wanted:
             part = self._folder.parts[at]
             salts = [self._link_salts(seed, link) for link in (*part.received, *part.sent)]
             received = flat([links[link] for link in part.received])
             free_rows = self._free_rows(at, binding, seed)
             own_blinders = blinders[ends[at] : ends[at + 1]]
-            yield PartInputs(part.constants, received, cells(part.secrets), salts, free_rows, own_blinders)
+            yield PartInputs(
+                part.constants,
+                received,
+                cells(part.secrets),
+                salts,
+                free_rows,
+                own_blinders,
+                part.matrices,
+                challenges.origin(model, at, context),
+            )
 
     def _orders(self, srs: bytes, arguments: Iterable[tuple[int, A]]) -> Iterator[Order[A]]:
         """Pair each part's number and argument with its template. An argument is computed only when its turn comes."""
         artifacts = self.artifacts_by_template(srs)
         return ((at, artifacts[self._folder.parts[at].template], argument) for at, argument in arguments)
 
-    def _part_key(self, part: StoredPart, points: list[bytes]) -> PartKey:
-        wiring = self._folder.wirings[part.template]
-        counts = map(len, (wiring.zeros, wiring.published, wiring.digests))
-        return PartKey(part.template, points[: len(wiring.constants)], part.received + part.sent, *counts)
+    def _part_key(self, part: StoredPart, points: list[bytes], weights: ArrayWriter) -> PartKey:
+        """Describe a part for the key, and add its public matrices to the key's weights."""
+        wiring, layout = self._folder.wirings[part.template], self._manifest.templates[part.template].layout
+        listed = [
+            Challenge(length, [Matrix(weights.offset_of(x), len(x), x.itemsize) for x in matrices])  # type: ignore[arg-type]
+            for length, matrices in tasks.relations(wiring, part.matrices)
+        ]
+        before = len(tasks.columns_before_challenge(wiring, layout, self._manifest.salts)) if listed else 0
+        zeros, published, digests = map(len, (wiring.zeros, wiring.published, wiring.digests))
+        return PartKey(
+            part.template, points, part.received + part.sent, zeros, published, digests, listed, before
+        )
 
     def _weights_proof(self, key: Key, checkpoint: Checkpoint, binding: Binding) -> WeightsProof:
         return blinding.prove(

@@ -2,7 +2,6 @@
 
 import itertools
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +9,11 @@ import numpy as np
 
 from onnxsurgeon.backends import parts as backend
 from onnxsurgeon.compiler.constraints.gates import Kind, Wiring, solve
+from onnxsurgeon.compiler.constraints.layout import Layout, salted_columns
 from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.field import FIELD
+from onnxsurgeon.proving import challenges
 from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
 from onnxsurgeon.proving.formats import PartProof, TemplateKey
 from onnxsurgeon.proving.ports import as_field, from_field
@@ -28,6 +29,8 @@ class PartInputs:
     link_salts: list[list[int]]  # for the columns that it receives, and then for those that it sends
     free_rows: list[list[int]]  # for each column of constants: the context's hash, and then salts
     blinders: list[int]  # for each digest of the record
+    matrices: list[Array]  # the public ones
+    origin: bytes  # what the challenge's hash covers beside the part's commitments
 
 
 def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[PartInputs]) -> list[Array]:
@@ -35,7 +38,9 @@ def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[PartI
     files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.compile(artifacts)
     zeros = len(artifacts.wiring.zeros)
-    witnesses = (backend.outputs(files.compiled, _columns(artifacts, x)) for x in samples)
+    # Without keys there are no commitments, and any challenge will do for a witness.
+    columns = (_columns(artifacts, x) + _challenge_columns(artifacts.wiring, x, []) for x in samples)
+    witnesses = (backend.outputs(files.compiled, own) for own in columns)
     public = [from_field(map(bytes.fromhex, elements)) for elements in witnesses]
     if any(values[:zeros].any() for values in public):
         raise RuntimeError("a value that must be 0 is not")
@@ -51,6 +56,14 @@ def setup_columns(wiring: Wiring) -> list[int]:
     """
     free = wiring.free_rows
     return [free + len(cells) for cells in wiring.constants] + [free] * (free and free + 1)
+
+
+def columns_before_challenge(wiring: Wiring, layout: Layout, salts: int) -> list[int]:
+    """Return the lengths of the columns from whose commitments the challenge is drawn."""
+    salted = salted_columns(wiring, layout, salts)
+    return [wiring.free_rows + len(cells) for cells in wiring.constants] + [
+        len(cells) + salts for cells in salted
+    ]
 
 
 def commit(
@@ -74,7 +87,13 @@ def prove(home: Path, artifacts: CircuitArtifacts, values: PartInputs) -> PartPr
     """Prove one part. A worker that lacks the template's keys makes them first."""
     files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.set_up(artifacts)
-    public, proof = backend.prove(files.compiled, _columns(artifacts, values), files.proving, files.srs)
+    columns = _columns(artifacts, values)
+    if artifacts.wiring.challenges:
+        points = backend.commitments(
+            artifacts.columns_model, columns, files.verifying, files.settings, files.srs
+        )
+        columns += _challenge_columns(artifacts.wiring, values, points)
+    public, proof = backend.prove(files.compiled, columns, files.proving, files.srs)
     return PartProof((public,), list(proof))
 
 
@@ -86,7 +105,7 @@ def prove_numbered(
 
 
 def _columns(artifacts: CircuitArtifacts, values: PartInputs) -> list[list[str]]:
-    """Compute the part's hints, and return all of its committed columns in order, each with its salts.
+    """Compute the part's hints, and return its columns before the challenge in order, each with its salts.
 
     Constants follow their free rows. A link gets the salts that its other ends use. Every other column appears in
     this proof alone, so its salts are drawn here.
@@ -94,13 +113,31 @@ def _columns(artifacts: CircuitArtifacts, values: PartInputs) -> list[list[str]]
     wiring = artifacts.wiring
     constants = from_field(map(np.ndarray.tobytes, values.constants))
     given: dict[Kind, Array] = {"constant": constants, "received": values.received, "secret": values.secrets}
-    cells = solve(wiring, given | {"blinder": np.array(values.blinders, object)})
-    noise = [_random(len(x), SHORTEST_TABLE) for x in artifacts.layout.noise_columns(0, artifacts.salts)]
-    fresh = [_random(artifacts.salts, FIELD) for _ in (*wiring.hidden, *noise)]
-    salts = [*([] for _ in wiring.constants), *values.link_salts, *fresh]
-    contents: list[Iterable[int]] = [*(cells[column] for column in wiring.columns), *noise]
-    heads = itertools.chain(values.free_rows, itertools.repeat([]))
-    return [as_field([*next(heads), *content, *salt]) for content, salt in zip(contents, salts, strict=True)]
+    cells = solve(wiring, given | {"blinder": np.array(values.blinders, object)}, values.matrices)
+    cells = np.append(cells, np.array(_random(artifacts.layout.noise, SHORTEST_TABLE), object))
+    salted = salted_columns(wiring, artifacts.layout, artifacts.salts)
+    salts = [*values.link_salts, *(_random(artifacts.salts, FIELD) for _ in salted[len(values.link_salts) :])]
+    return [
+        *(
+            as_field([*head, *cells[own]])
+            for head, own in zip(values.free_rows, wiring.constants, strict=True)
+        ),
+        *(as_field([*cells[own], *tail]) for own, tail in zip(salted, salts, strict=True)),
+    ]
+
+
+def _challenge_columns(wiring: Wiring, values: PartInputs, commitments: list[bytes]) -> list[list[str]]:
+    """Draw the challenge from the commitments to the other columns, and return the part's last columns."""
+    cells = challenges.cells(values.origin, commitments, relations(wiring, values.matrices))
+    return [as_field(itertools.islice(cells, len(column))) for column in wiring.challenges]
+
+
+def relations(wiring: Wiring, matrices: list[Array]) -> list[challenges.Relation]:
+    """List each challenge of a part, with the matrices that are folded with it. Those follow it among the gates."""
+    found = {gate.first: (gate.shape[0], list[Array]()) for gate in wiring.gates if gate.kind == "challenge"}
+    for gate in (gate for gate in wiring.gates if gate.kind == "folded"):
+        found[int(gate.operands[0][0])][1].extend(matrices[at] for at in gate.matrices)
+    return [challenges.Relation(*relation) for relation in found.values()]
 
 
 def _random(count: int, below: int) -> list[int]:

@@ -17,7 +17,7 @@ from onnxsurgeon.encoding import LIMIT
 from onnxsurgeon.errors import BadInput, Rejected, counted
 from onnxsurgeon.field import FIELD
 from onnxsurgeon.ordinals import Array
-from onnxsurgeon.proving import blinding, commitments, ports
+from onnxsurgeon.proving import blinding, challenges, commitments, ports
 from onnxsurgeon.proving.ceremony import POINT_BYTES
 from onnxsurgeon.proving.formats import Key, PartKey, PartProof, Port, Proof, Source, read
 
@@ -133,6 +133,7 @@ def accepted(proof: Proof, key: Key, trial_srs: bool) -> Shown:
         constants += points[: len(listed.constants)]
         _check_links(number, points[len(listed.constants) :], listed, links)
         own, hashes = _published(number, part, listed, [context] * key.contexts)
+        _check_challenge(number, part, key, context)
         integers.append(own)
         digests += hashes
     _check_weights(key, context, constants, proof)
@@ -192,15 +193,33 @@ def _published(number: int, part: PartProof, listed: PartKey, context: list[int]
     would wrap in int64, and also a second spelling of a field element, so each value is read as ezkl reads it.
     """
     (elements,) = part.instances
-    ends = np.cumsum([listed.zeros, len(context), listed.published, listed.digests]).tolist()
+    ends = np.cumsum([listed.zeros, len(context), listed.published, listed.digests, listed.drawn]).tolist()
     if len(elements) != ends[-1]:
         raise Rejected(f"part {number} of the proof has {len(elements)} public values, not {ends[-1]}.")
     if elements[ends[0] : ends[1]] != ports.as_field(context):
         raise Rejected(f"part {number} of the proof was made for another context than the proof names.")
-    zeros, _, integers, digests = np.split(ports.from_field(map(bytes.fromhex, elements)), ends[:-1])
+    zeros, _, integers, digests = np.split(
+        ports.from_field(map(bytes.fromhex, elements[: ends[3]])), ends[:3]
+    )
     if zeros.any() or (abs(integers) >= LIMIT).any() or (digests >= FIELD).any():
         raise Rejected(f"part {number} of the proof has a public value that no circuit gives.")
     return integers.astype(np.int64), [digest % FIELD for digest in digests]
+
+
+def _check_challenge(number: int, part: PartProof, key: Key, context: int) -> None:
+    """Check that the part's last public values are the challenge that its own commitments give, with the key's weights.
+
+    A prover who could choose the challenge, or change a column after seeing it, could pass any product. One who could
+    choose the folded matrices could use any weights.
+    """
+    listed, (elements,) = key.parts[number], part.instances
+    relations = [challenges.Relation(x.length, x.read(key.weights)) for x in listed.challenges]
+    points = opening_points(number, part, listed.before_challenge)
+    expected = challenges.cells(challenges.origin(key.digest, number, context), points, relations)
+    if elements[len(elements) - listed.drawn :] != ports.as_field(expected):
+        raise Rejected(
+            f"part {number} of the proof does not have the challenge and the weights that the key gives."
+        )
 
 
 def _check_in_ezkl(proof: Proof, key: Key) -> None:

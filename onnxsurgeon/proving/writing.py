@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -126,14 +127,18 @@ def write_parts(
     for part in plan.parts:
         progress(f"checking part {len(parts) + 1} of {len(plan.parts)}")
         constants = part.constants()
-        facts = check(part.wiring, constants, part.ranges, [links[link] for link in part.received])
+        facts = check(
+            part.wiring, constants, part.ranges, [links[link] for link in part.received], part.matrices
+        )
         links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
         if (wiring := bytes(writer.stored(part.wiring))) not in templates:
             name = _write_model(part, plan.salts, directory)
             templates[wiring] = StoredTemplate(name, part.layout, Raw(wiring))
         elements = np.frombuffer(b"".join(map(to_element, constants)), np.uint8).reshape(-1, ELEMENT_BYTES)
         secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
-        stored = StoredPart(list(templates).index(wiring), elements, secrets, sends, part.received, part.sent)
+        stored = StoredPart(
+            list(templates).index(wiring), elements, secrets, sends, part.received, part.sent, part.matrices
+        )
         parts.append(writer.stored(stored))
     return list(templates.values()), parts
 
@@ -155,7 +160,5 @@ def _write_original(model: SplitModel, directory: Path) -> list[str]:
 
 
 def _stored(x: Tensor, numbers: dict[Tensor, int]) -> StoredTensor:
-    operands = [numbers[y] for y in x.operands]
-    return StoredTensor(
-        x.op, operands, x.shape, x.low, x.high, x.origin, x.data, x.shift, x.encoding, x.is_public
-    )
+    fields: dict[str, Any] = vars(x) | {"operands": [numbers[y] for y in x.operands]}
+    return StoredTensor(**fields)

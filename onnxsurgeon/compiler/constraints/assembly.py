@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxsurgeon.compiler.constraints.digests import digests
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
-from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, PRIVATE, Range, Wiring, flat, in_columns
+from onnxsurgeon.compiler.constraints.gates import DRAWN, FREE_ROWS, PRIVATE, Range, Wiring, flat, in_columns
 from onnxsurgeon.compiler.ir.operations import CHECKED
 from onnxsurgeon.compiler.ir.program import FREE, Array, Tensor
 
@@ -89,12 +89,15 @@ class Assembly:
         outputs = flat(list(map(self.cells, published)))
         hashes = self._digests(chunks)
         context = self.gadgets.gate("context", [], (1,))
-        zeros = self.gadgets.close(room - len(outputs) - len(hashes) - len(context))
         gates = self.gadgets.gates
+        drawn = flat([gate.cells for gate in gates if gate.kind in DRAWN])
+        zeros = self.gadgets.close(room - len(outputs) - len(hashes) - len(context) - len(drawn))
         constants = in_columns(flat([x.cells for x in gates if x.kind == "constant"]), room - FREE_ROWS)
         private = flat([gate.cells for gate in gates if gate.kind in PRIVATE])
         hidden = in_columns(np.setdiff1d(private, flat(sent)), room)
-        return Wiring(gates, constants, received, sent, hidden, zeros, outputs, hashes)
+        return Wiring(
+            gates, constants, received, sent, hidden, zeros, outputs, hashes, in_columns(drawn, room)
+        )
 
     def _digests(self, chunks: Iterable[Chunk]) -> Array:
         """Hash the chunks. Neighbours of one length share their gates, with a row for each."""

@@ -4,9 +4,10 @@ Take any assignment of field elements to the cells that satisfies the gates, hol
 publishes 0 where it must. The checker shows two things of it:
 
 1. *Bounded.* Each cell is congruent to an integer in a known interval within half of the field, and each gate holds
-   for those integers, not only modulo the field. A `product` is only known to be 0. Cells that depend on a blinder are
-   field elements and have no interval, and no result or link may be among them.
-2. *Determined.* Given the cells before it, each hint has at most one value that passes.
+   for those integers, not only modulo the field. A `product` is only known to be 0. Cells that depend on a blinder or a
+   challenge are field elements and have no interval, and no result or link may be among them.
+2. *Determined.* Given the cells before it, each hint has at most one value that passes. For a claim, which a challenge
+   pins, that holds but for a chance of 2^-128.
 
 By induction over the gates, the secrets and the received cells then determine all others. Whatever the checker cannot
 show, it refuses, so it may refuse a sound part but must never accept an unsound one.
@@ -14,12 +15,15 @@ show, it refuses, so it may refuse a sound part but must never accept an unsound
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, assert_never, cast
 
 import numpy as np
 
 from onnxsurgeon.compiler.constraints.gates import (
+    CLAIMS,
+    DRAWN,
     HINTS,
     PRIVATE,
     SUPPLIED,
@@ -73,13 +77,19 @@ class Facts:
         return Facts(self.low[cells], self.high[cells], self.lanes[cells])
 
 
-def check(wiring: Wiring, constants: Array, ranges: Iterable[Range], links: Sequence[Facts] = ()) -> Facts:
+def check(
+    wiring: Wiring,
+    constants: Array,
+    ranges: Iterable[Range],
+    links: Sequence[Facts] = (),
+    matrices: Sequence[Array] = (),
+) -> Facts:
     """Raise Unsound unless the part is bounded and determined and enforces `ranges`. Return the facts on every cell.
 
-    `links` holds the facts on each column that the part receives.
+    `links` holds the facts on each column that the part receives, and `matrices` its public matrices.
     """
     _check_columns(wiring)
-    analysis = _Analysis(wiring)
+    analysis = _Analysis(wiring, matrices)
     analysis.assume(constants, links)
     analysis.bound_all_cells()
     analysis.find_lanes()
@@ -98,9 +108,12 @@ def _check_columns(wiring: Wiring) -> None:
         (wiring.constants, wiring.cells_of("constant")),
         (wiring.received, wiring.cells_of("received")),
         (wiring.sent + wiring.hidden, wiring.cells_of(*PRIVATE)),
+        (wiring.challenges, wiring.cells_of(*DRAWN)),
     ):
         if not np.array_equal(np.sort(flat(columns)), np.sort(cells)):
             raise Unsound("a cell stands in a column that does not bind it")
+    if not np.array_equal(flat(wiring.challenges), wiring.cells_of(*DRAWN)):
+        raise Unsound("a challenge is not published in the order in which the verifier draws it")
     if any(cells.max() >= gate.first for gate in wiring.gates for cells in gate.operands):
         raise Unsound("a gate reads a cell that comes after it")
     if wiring.in_field()[flat([wiring.published, *wiring.sent])].any():
@@ -110,7 +123,8 @@ def _check_columns(wiring: Wiring) -> None:
 class _Analysis:
     """An interval analysis of one part. A cell of which nothing is known yet has the interval [-FIELD, FIELD]."""
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, matrices: Sequence[Array]) -> None:
+        self._matrices = matrices
         self.low = np.full(wiring.cell_count, -FIELD, object)
         self.high = np.full(wiring.cell_count, FIELD, object)
         self.lanes = np.full(wiring.cell_count, None, object)
@@ -118,6 +132,8 @@ class _Analysis:
         self._in_field = wiring.in_field()
         self._computed = [gate for gate in wiring.gates if gate.kind not in SUPPLIED]
         self._by_operands = {_key(gate.kind, *gate.operands): gate for gate in self._computed}
+        foldings = (gate for gate in wiring.gates if gate.kind == "folded")
+        self._foldings = {(_key("folded", *gate.operands), *gate.matrices): gate.cells for gate in foldings}
         self._by_cells = {_key(gate.kind, gate.cells): gate for gate in self._computed}
 
     # Bounded
@@ -139,7 +155,8 @@ class _Analysis:
         for gate in reversed(self._computed):
             self._bound_operands(gate)
         # A gate that reads a hint which only later gates bound gets a second turn.
-        in_integers = (gate for gate in self._computed if not self._in_field[gate.first])
+        results = (gate for gate in self._wiring.gates if gate.kind not in SUPPLIED or gate.kind in CLAIMS)
+        in_integers = (gate for gate in results if not self._in_field[gate.first])
         waiting = [gate for gate in in_integers if not self._bound_result(gate)]
         if not all(map(self._bound_result, waiting)):
             raise Unsound("a result could wrap in the field")
@@ -152,6 +169,8 @@ class _Analysis:
         The cell's integer and the gate's exact result are congruent. If their intervals put them less than the field
         apart, they are equal.
         """
+        if gate.kind in CLAIMS:
+            return self._bound_claim(gate)
         if gate.kind == "product":  # it may wrap, but is only ever compared with 0
             return self._is_zero(gate.cells)
         exact = _image(cast(Computed, gate.kind), [self._of(cells) for cells in gate.operands])
@@ -161,17 +180,28 @@ class _Analysis:
         return bool((_fits(held) & (exact.high - held.low < FIELD) & (held.high - exact.low < FIELD)).all())
 
     def _bound_operands(self, gate: Gate) -> None:
-        """For d = a - b, bound a by d + b, and b by a - d.
+        """For d = a - b, bound a by d + b, and b by a - d. For d = a * b with a constant b > 0, bound a by d / b.
 
-        A small product does not bound its factors, since in a field every division succeeds.
+        In a field every division succeeds, so a small product bounds its factor only if it is known not to wrap.
         """
-        if gate.kind == "sub":
+        if gate.kind == "mul" and not self._in_field[gate.first]:
+            self._bound_factor(gate)
+        elif gate.kind == "sub":
             a, b = gate.operands
             d = self._of(gate.cells)
             for cells, bounds in (a, _image("add", [d, self._of(b)])), (b, _image("sub", [self._of(a), d])):
                 has_improved = self._tighten(np.broadcast_to(cells, gate.shape), bounds)
-                if has_improved and (maker := self._by_cells.get(_key("sub", cells))):
+                maker = self._by_cells.get(_key("sub", cells)) or self._by_cells.get(_key("mul", cells))
+                if has_improved and maker:
                     self._bound_operands(maker)
+
+    def _bound_factor(self, product: Gate) -> None:
+        cells, factor = product.operands
+        if np.size(factor) > 1 or np.any(self._span(factor)) or not self._at_least(factor, 1):
+            return
+        a, b, d = map(self._of, (cells, factor, product.cells))
+        if (_fits(a) & _fits(_image("mul", [a, b]))).all():
+            self._tighten(np.broadcast_to(cells, product.shape), Bounds(-(-d.low // b.low), d.high // b.low))
 
     def _tighten(self, cells: Array, bounds: Bounds) -> bool:
         """Intersect the cells' intervals with these, and return whether any got smaller.
@@ -185,6 +215,73 @@ class _Analysis:
         high = np.where(fits, np.minimum(known.high, bounds.high), known.high)
         self.low[np.atleast_1d(cells)], self.high[np.atleast_1d(cells)] = low, high
         return bool((low != known.low).any() or (high != known.high).any())
+
+    # Claims
+
+    def _bound_claim(self, claim: Gate) -> bool:
+        """Return whether a claim equals its true value in the integers, given that the two are congruent.
+
+        `_residues` establishes that they are. A claim of one cell for each result takes its interval from the true
+        value's. Digits have theirs from range checks, and must not spell a number that is a whole field away.
+        """
+        true = self._true_value(claim)
+        if claim.kind != "layer":
+            return self._equate(claim.cells, true)
+        places = self._of(claim.operands[1])
+        if np.any(places.low != places.high):
+            return False
+        if places.low.tolist() == [1]:
+            return self._equate(claim.cells[..., 0], true)
+        spelt = _image("sum", [_image("mul", [self._of(claim.cells), places])])
+        return bool((_fits(spelt) & _fits(true)).all())
+
+    def _equate(self, cells: Array, true: Bounds) -> bool:
+        self._tighten(cells, true)
+        return bool(_fits(true).all())
+
+    def _true_value(self, claim: Gate) -> Bounds:
+        """Bound the product or the rows that a claim is about."""
+        first, last = (self._extremes(claim.operands[at]) for at in (0, -1))
+        matrices = [self._matrices[at] for at in claim.matrices]
+        if claim.kind == "rows":
+            return Bounds(*(np.array([int(end)], object) for end in (matrices[0].min(), matrices[0].max())))
+        if claim.kind == "matmul":
+            return Bounds(*(end * claim.operands[0].shape[-1] for end in _image("mul", [first, last])))
+        weights, bias = matrices
+        if len(weights) * max(-int(weights.min()), int(weights.max())) >= 2**63:
+            weights = weights.astype(object)
+        kind = np.result_type(weights, np.int64)
+        gains, losses = (side(weights, 0).sum(0, kind).astype(object) for side in (np.maximum, np.minimum))
+        low, high = first.low * gains + first.high * losses, first.high * gains + first.low * losses
+        return Bounds(low + bias.astype(object), high + bias.astype(object))
+
+    def _is_challenged(self, claim: Gate) -> bool:
+        """Return whether the residues of some challenge are 0, which makes the claim congruent to its true value.
+
+        The claim stands in a column that is committed before the challenge, and its operands depend on no challenge. So
+        each row's error is fixed first, and its product with a random r is 0 by a chance of at most 2^-128.
+        """
+        for challenge in (gate for gate in self._wiring.gates if gate.kind == "challenge"):
+            with suppress(KeyError):
+                return self._is_zero(self._residues(claim, challenge.cells))
+        return False
+
+    def _residues(self, claim: Gate, r: Array) -> Array:
+        """Find the cells that hold (claim - true value) . r for each row. Raise KeyError if the part has none."""
+        x, folded = claim.operands[0], [self._foldings[_key("folded", r), at] for at in claim.matrices]
+        if claim.kind == "layer":
+            claimed = self._dot(self._dot(claim.cells.swapaxes(1, 2), r), claim.operands[1])
+            true = self._result("add", self._dot(x, folded[0]), folded[1])
+        elif claim.kind == "matmul":
+            claimed, true = (
+                self._dot(claim.cells, r),
+                self._dot(x, self._dot(claim.operands[1], r)[..., None, :]),
+            )
+        else:
+            claimed, true = self._dot(claim.cells, r), self._entry(folded[0], x)
+        if claimed.shape != true.shape:
+            raise KeyError(claim.kind)
+        return self._result("sub", claimed, true)
 
     # Packed sums
 
@@ -276,6 +373,14 @@ class _Analysis:
             case "maximum":  # no gap is negative, and one is 0 since their product is
                 gaps = self._result("sub", own[..., None], x)
                 return self._at_least(gaps, 0) and self._is_zero(self._result("product", gaps))
+            case "layer":  # the challenge gives the sum, and several digits are in a positional system
+                digits, places = hint.cells, hint.operands[1]
+                is_unique = self.low[places[0]] == 1 and self._is_positional(
+                    digits[..., 0], digits[..., 1:], places[1:]
+                )
+                return is_unique and self._is_challenged(hint)
+            case "matmul" | "rows":
+                return self._is_challenged(hint)
         assert_never(kind)
 
     def _is_positional(self, rest: Array, digits: Array, weights: Array) -> bool:
@@ -298,6 +403,25 @@ class _Analysis:
     def _result(self, kind: Computed, *operands: Array) -> Array:
         """Return the cells of the gate of this kind on exactly these operands. Raise KeyError if there is none."""
         return self._by_operands[_key(kind, *operands)].cells
+
+    def _dot(self, a: Array, b: Array) -> Array:
+        """Do the same for a dot product, which is a `mul` if it has one term."""
+        if a.shape[-1] != b.shape[-1]:
+            raise KeyError("dot")
+        return self._result("dot", a, b) if a.shape[-1] > 1 else self._result("mul", a[..., 0], b[..., 0])
+
+    def _entry(self, entries: Array, index: Array) -> Array:
+        """Do the same for a lookup in these entries, which may be repeated in a longer table."""
+        lengths = (len(gate.operands[0]) for gate in self._computed if gate.kind == "lookup")
+        for length in sorted(n for n in set(lengths) if n >= len(entries)):
+            with suppress(KeyError):
+                return self._result("lookup", np.resize(entries, length), index)
+        raise KeyError("lookup")
+
+    def _extremes(self, cells: Array) -> Bounds:
+        """Return one interval that holds all of these cells."""
+        low, high = self._of(np.unique(cells))
+        return Bounds(low.min(keepdims=True), high.max(keepdims=True))
 
     def _span(self, cells: Array) -> Array:
         low, high = self._of(cells)

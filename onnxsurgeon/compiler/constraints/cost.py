@@ -13,20 +13,21 @@ from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.digests import digests
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
-from onnxsurgeon.compiler.constraints.gates import PRIVATE
+from onnxsurgeon.compiler.constraints.gates import DRAWN, PRIVATE
 from onnxsurgeon.compiler.constraints.layout import Layout
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.constraints.schedule import terms_of
-from onnxsurgeon.compiler.ir.program import Tensor, reads
+from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, reads
 
 # What a committed cell costs, relative to a slot with its three cells and their selectors.
 COMMITTED_CELL = 0.5
 COPY_SLOTS = 2  # To copy a cell into a hint: one for the difference, and one to check that it is 0.
 ROWS_FOR_ZEROS = 4  # A column of outputs or a table leaves this many rows for the zeros that go with it.
-# In one of several parts. Larger ones are hardly faster per slot, and their keys fill the disk.
+# In one of several parts that has no lookups. Larger ones are hardly faster per slot, and their keys fill the disk.
 MOST_SLOTS = 2**19
 MOST_COLUMNS = 32  # Of gates, in one of several parts. More only lengthen a proof.
+MANY_COLUMNS = 16  # A part with so many columns of gates is taken to have two in each block.
 TYPICAL_HINTS = 0.2  # Hint cells per slot, in a typical part.
 TYPICAL_LINKS = 3  # Link columns of a typical part.
 
@@ -67,6 +68,10 @@ class ResourceEstimate:
     sent: float = 0  # Cells that go to other parts. They share columns.
     links: float = 0  # Further columns that are committed to as links.
     tables: float = 0  # Blocks that the tables of functions and embeddings fill.
+    challenges: float = 0  # Cells of challenges, each of which is committed and published.
+    folded: float = (
+        0  # Cells of public matrices that are folded with those. They do not shrink with a matrix's width.
+    )
     ranges: frozenset[int] = frozenset()  # The lengths of the tables for range checks, which tensors share.
 
     def __add__(self, other: "ResourceEstimate") -> "ResourceEstimate":
@@ -76,12 +81,18 @@ class ResourceEstimate:
     def scaled(self, share: float, constants: float = 1) -> "ResourceEstimate":
         """Estimate the same work on a `share` of the elements, which needs the share `constants` of the constants."""
         rest = replace(self, constants=self.constants * constants, tables=self.tables * constants)
+        rest = replace(rest, challenges=self.challenges * constants)
         return replace(rest, slots=self.slots * share, hints=self.hints * share, sent=self.sent * share)
+
+    @property
+    def drawn(self) -> float:
+        """The cells that the verifier computes."""
+        return self.challenges + self.folded
 
     @property
     def size(self) -> float:
         """The amount of work as one number, in slots."""
-        return self.slots + COMMITTED_CELL * (self.hints + self.constants)
+        return self.slots + self.drawn + COMMITTED_CELL * (self.hints + self.constants + self.drawn)
 
 
 SENDING_A_COPY = ResourceEstimate(COPY_SLOTS, sent=1)  # Per cell.
@@ -123,6 +134,14 @@ class CostModel:
             self._hints.add(tensor)
         return self._estimates.setdefault(tensor, self._measured(assembly.gadgets))
 
+    def size_of(self, program: Program) -> float:
+        """Estimate all the work of a program, in slots."""
+        return sum(self.computing(x).size for x in program.tensors if x.op not in FREE)
+
+    def may_be_one_part(self, program: Program) -> bool:
+        """Whether one part is worth building, which is slow for a large program. Its gates must not take twice the memory."""
+        return self.size_of(program) * BYTES.per_column < 2 * self.memory
+
     def hashing(self, count: int, lane_bits: int) -> ResourceEstimate:
         """Estimate what it takes to publish the digest of so many integers of a record."""
         gadgets = Gadgets(self.limb)
@@ -130,6 +149,7 @@ class CostModel:
         return self._measured(gadgets)
 
     def _measured(self, gadgets: Gadgets) -> ResourceEstimate:
+        gadgets.check_signs()
         total = ResourceEstimate(gadgets.range_slots, ranges=gadgets.range_tables)
         for gate in gadgets.gates:
             count = math.prod(gate.shape)
@@ -137,8 +157,12 @@ class CostModel:
                 total += ResourceEstimate(hints=count)
             elif gate.kind == "constant":
                 total += ResourceEstimate(constants=count)
+            elif gate.kind in DRAWN:
+                total += (
+                    ResourceEstimate(folded=count) if gate.matrices else ResourceEstimate(challenges=count)
+                )
             elif gate.kind == "lookup":
-                total += ResourceEstimate(count, tables=1 / max((self.rows - 1) // len(gate.operands[0]), 1))
+                total += ResourceEstimate(count, tables=len(gate.operands[0]) / self.rows)
             elif gate.kind != "received":
                 total += ResourceEstimate(count * terms_of(gate))
         return total
@@ -153,21 +177,35 @@ class CostModel:
         per_cell = ResourceEstimate(hints=-1, sent=1) if tensor in self._hints else SENDING_A_COPY
         return per_cell.scaled(cell_count(tensor))
 
+    def alone(self, tensor: Tensor) -> ResourceEstimate:
+        """Estimate a part that receives one link, computes a tensor, and sends it on."""
+        return ResourceEstimate(links=1) + self.computing(tensor) + self.sending(tensor)
+
     def layout(self, estimate: ResourceEstimate) -> Layout:
-        """Estimate the layout of a part, with one inner column. The exact layout may use more, if that is cheaper."""
+        """Estimate the layout of a part. The exact layout may have other inner columns, if that is cheaper."""
         table_blocks = math.ceil(estimate.tables + sum(estimate.ranges) / self.rows)
         lookups = len(estimate.ranges) + math.ceil(estimate.tables)
-        slots = math.ceil(estimate.slots) + 2 * PER_COLUMN * lookups
-        supplied = sum(map(self.columns, (estimate.hints, estimate.constants + 1, estimate.sent)))
-        commitments = supplied + math.ceil(estimate.links) + bool(lookups)  # The random lookups take one.
-        return Layout(self.logrows, 1, slots, self.columns(slots), table_blocks, lookups, commitments)
+        noise = 2 * PER_COLUMN * lookups
+        slots = math.ceil(estimate.slots + estimate.drawn) + noise
+        supplied = estimate.hints + noise, estimate.constants + 1, estimate.sent, estimate.drawn
+        commitments = sum(map(self.columns, supplied)) + math.ceil(estimate.links)
+        inner = 2 if slots >= MANY_COLUMNS * self.rows else 1
+        return Layout(
+            self.logrows, inner, slots, self.columns(slots / inner), table_blocks, lookups, commitments
+        )
 
     def fits(self, estimate: ResourceEstimate) -> bool:
         """Whether one part can take this work."""
         layout = self.layout(estimate)
-        return layout.blocks <= self._most_columns and BYTES.of(layout) <= self.memory
+        is_publishable = estimate.drawn <= self.longest
+        most_columns = MOST_COLUMNS if layout.lookups else self._most_columns
+        return (
+            is_publishable
+            and layout.blocks * layout.inner_columns <= most_columns
+            and BYTES.of(layout) <= self.memory
+        )
 
-    def seconds(self, estimate: ResourceEstimate, parts: int = 1, keys: int = 0) -> float:
+    def seconds(self, estimate: ResourceEstimate, parts: int = 1, keys: float = 0) -> float:
         """Predict the CPU time to prove `parts` parts of this size, and to make `keys` proving keys for them."""
         layout = self.layout(estimate)
         return keys * KEY_SECONDS.of(layout) + parts * SECONDS.of(layout)

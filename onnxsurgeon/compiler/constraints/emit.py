@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 from onnxsurgeon.backends.columns import usable_rows
 from onnxsurgeon.compiler.constraints.gates import REDUCING, Wiring, flat
-from onnxsurgeon.compiler.constraints.layout import Layout
+from onnxsurgeon.compiler.constraints.layout import Layout, salted_columns
 from onnxsurgeon.compiler.constraints.noise import noise_places
 from onnxsurgeon.compiler.constraints.schedule import Batch, schedule
 from onnxsurgeon.compiler.ir.program import Array
@@ -31,8 +31,10 @@ def emit(wiring: Wiring, layout: Layout, salts: int) -> onnx.ModelProto:
     graph = _Graph(wiring.cell_count + layout.noise)
     for index, cells in enumerate(wiring.constants):
         graph.add_column(cells, before=wiring.free_rows, first=None if index else wiring.cells_of("context"))
-    for cells in [*wiring.columns[len(wiring.constants) :], *layout.noise_columns(wiring.cell_count, salts)]:
+    for cells in salted_columns(wiring, layout, salts):
         graph.add_column(cells, after=salts)
+    for cells in wiring.challenges:
+        graph.add_column(cells)
     noise = itertools.count(wiring.cell_count)
     for batch in schedule(wiring.gates):
         match batch.kind:

@@ -10,21 +10,25 @@ uses a tensor's bounds only to size its range checks, so wrong bounds cannot mak
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from typing import assert_never
 
 import numpy as np
 
+from onnxsurgeon.compiler.constraints import challenges
 from onnxsurgeon.compiler.constraints.gates import flat
-from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
+from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, SHORTEST_TABLE
 from onnxsurgeon.compiler.constraints.packing import Packing, packing_of
 from onnxsurgeon.compiler.constraints.writer import GateWriter
-from onnxsurgeon.compiler.ir.program import Array, Shape, Tensor
+from onnxsurgeon.compiler.ir.program import Array, Tensor
 
 # A cell that must be 0 can be published instead of looked up, but each public value lengthens the proof.
 FEW_ZEROS = 64  # are worth publishing in a part that has lookups anyway
 MOST_ZEROS = 4096  # are worth publishing in a part that then needs no lookup, which about halves its time
+ENTRY_SLOTS = (
+    1 / 4
+)  # A table's entry costs about as much as this many slots, since it may fill a further block.
 
 CellsOf = Callable[[Tensor], Array]  # gives the cells that hold a tensor
 
@@ -40,7 +44,12 @@ class Gadgets(GateWriter):
         assert 2**limb >= SHORTEST_TABLE
         self.limb = limb
         self._ranges: list[tuple[Array, int]] = []  # cells and a count, for 0 <= cell < count
-        self._moved_indices: dict[tuple[Shape, bytes], Array] = {}
+        self._moved_indices: dict[Hashable, Array] = {}
+        self._hosts: dict[int, Array] = {}  # public tables that serve for range checks too, by their lengths
+        self._gaps: dict[
+            Hashable, Array
+        ] = {}  # by a maximum and its operand, which a softmax subtracts again
+        self._unchecked_signs: dict[Hashable, tuple[Array, int]] = {}  # gaps, unless a shift has checked them
 
     def operation(self, y: Tensor, cells_of: CellsOf) -> Array:
         """Constrain a tensor to be the result of its operation, and return its cells."""
@@ -55,11 +64,26 @@ class Gadgets(GateWriter):
             case "take":
                 return np.asarray(flat(list(map(cells_of, operands)))[y.elements])
             case "add" | "sub" | "mul":
-                return self.pair(y.op, *map(cells_of, operands))
+                a, b = map(cells_of, operands)
+                gaps = self._gaps.get(_key(a, b)) if y.op == "sub" else None
+                return self.pair(y.op, a, b) if gaps is None else gaps
             case "sum":
                 return self.reduce("sum", cells_of(operands[0]))
             case "maximum":
                 return self.maximum(cells_of(operands[0]), operands[0].high - operands[0].low)
+            case "norm":
+                x = cells_of(operands[0])
+                return self.root(self.reduce("dot", x, x), y.high)
+            case "matmul" if y.is_challenged:
+                return self.claimed(
+                    *challenges.product(self, cells_of(operands[0]), cells_of(operands[1]), y.shape)
+                )
+            case "affine":
+                return self.challenged_layer(y, cells_of, [(0, 0)])[..., 0]
+            case "linear" if y.is_challenged:
+                return self.challenged_rounding(y, cells_of)
+            case "lookup" if y.is_challenged:
+                return self.challenged_rows(operands[0].stored, cells_of(operands[1]))
             case "matmul":
                 a, b = map(cells_of, operands)
                 return self.reduce("dot", a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :])
@@ -71,7 +95,7 @@ class Gadgets(GateWriter):
             case "shift" if operands[0].op == "sums":
                 return self.unpack(y, cells_of(operands[0]), packing_of(operands[0]))
             case "shift":
-                return self.fields(cells_of(operands[0]), [(y.shift, y.width)], rounded_off=y.shift)
+                return self.shift(cells_of(operands[0]), y.shift, y.width)
             case "lookup" if len(operands[0].shape) == 2:
                 return self.lookup_rows(y, cells_of)
             case "lookup":
@@ -114,12 +138,27 @@ class Gadgets(GateWriter):
         digits = x[..., None]
         if len(limbs) > 1:
             weights = self.numbers(*(2**start for start in starts[1:]))
-            hints = self.gate("digits", [x, weights], (*x.shape, len(weights)), lane_bits)
+            hints = self.gate("digits", [x, weights], (*x.shape, len(weights)), lane_bits=lane_bits)
             lowest = self.pair("sub", x, self.reduce("dot", hints, weights))
             digits = np.concatenate([lowest[..., None], hints], -1)
         self._ranges += [(digits[..., at], 2**width) for at, width in enumerate(widths)]
         pieces = digits[..., np.array(limbs_of_fields)]
-        if not wanted or pieces.shape[-1] == 1:
+        return self._joined(pieces) if wanted else pieces[..., 0]
+
+    def shift(self, x: Array, bits: int, width: int) -> Array:
+        """Constrain y = x >> bits, with 0 <= y < 2^width.
+
+        x is first doubled until the bits that are rounded off are whole limbs. That takes one slot, where a short limb
+        takes two more or a table of its own, and it makes the wiring of most roundings alike.
+        """
+        is_gaps = self._unchecked_signs.pop(_key(x), None) is not None
+        if (padding := -bits % self.limb) or is_gaps:  # A softmax's shift is whole only by chance.
+            x = self.pair("mul", x, self.numbers(2**padding)[0])
+        return self.fields(x, [(bits + padding, width)], rounded_off=bits + padding)
+
+    def _joined(self, pieces: Array) -> Array:
+        """Return the numbers whose limbs lie along the last axis."""
+        if pieces.shape[-1] == 1:
             return pieces[..., 0]
         places = self.numbers(*(2 ** (self.limb * at) for at in range(pieces.shape[-1])))
         return self.reduce("dot", pieces, places)
@@ -159,7 +198,8 @@ class Gadgets(GateWriter):
         """
         top = self.gate("maximum", [x], x.shape[:-1])[..., None]
         gaps = self.pair("sub", top, x)
-        self.not_negative(gaps, span)
+        self._gaps[_key(top, x)] = gaps
+        self._unchecked_signs[_key(gaps)] = gaps, span
         self.below(self.reduce("product", gaps), 1)
         return top
 
@@ -185,7 +225,7 @@ class Gadgets(GateWriter):
         factors = self.deferred(packing.shape(weights.shape)[::-1], lambda: packing.packed(weights.stored).T)
         addends = self.deferred(packing.shape(biases.shape), lambda: packing.packed(biases))
         products = self.reduce("dot", cells_of(x)[:, None], factors)
-        return self.gate("add", [products, addends], products.shape, packing.bits)
+        return self.gate("add", [products, addends], products.shape, lane_bits=packing.bits)
 
     def unpack(self, y: Tensor, sums: Array, packing: Packing) -> Array:
         """Constrain y = s >> y.shift for each of the packed sums s, with 0 <= y < 2^y.width.
@@ -197,6 +237,45 @@ class Gadgets(GateWriter):
         spans = [(lane * packing.bits + y.shift, y.width) for lane in range(packing.lanes)]
         lanes = self.fields(sums, spans, rounded_off=y.shift, lane_bits=packing.bits)
         return lanes.reshape(y.shape[0], -1)[:, : y.shape[1]]
+
+    # Challenged products
+
+    def claimed(self, hints: Array, residues: Array) -> Array:
+        """Hold the residues of a challenged product to 0, and return its hints. `challenges` has the argument."""
+        self.below(residues, 1)
+        return hints
+
+    def challenged_layer(self, y: Tensor, cells_of: CellsOf, limbs: list[tuple[int, int]]) -> Array:
+        """Return the digits of a layer's sums, at the first bits of these limbs."""
+        x, weights, bias = y.operands
+        places = [2**start for start, _ in limbs]
+        return self.claimed(*challenges.layer(self, cells_of(x), weights.stored, bias.stored, places))
+
+    def challenged_rounding(self, y: Tensor, cells_of: CellsOf) -> Array:
+        """Constrain y = (x @ weights + bias) >> y.shift, with 0 <= y < 2^y.width.
+
+        The prover supplies all limbs of each sum, before the challenge. The circuit checks each limb's range, and the
+        challenge shows that they make up the sum. So they are its binary digits.
+        """
+        rounded_off, kept = self._limbs(0, y.shift), self._limbs(y.shift, y.width)
+        digits = self.challenged_layer(y, cells_of, rounded_off + kept)
+        self._ranges += [(digits[..., at], 2**width) for at, (_, width) in enumerate(rounded_off + kept)]
+        return self._joined(digits[..., len(rounded_off) :])
+
+    def challenged_rows(self, table: Array, index: Array) -> Array:
+        """Constrain y = table[index] for a public matrix.
+
+        If the folded table is nearly as long as that of a limb, it is repeated to that length and takes its place.
+        """
+        is_host = 2 ** (self.limb - 1) < len(table) <= 2**self.limb
+        rows, residues, entries = challenges.rows(
+            self, table, index, 2**self.limb if is_host else max(len(table), SHORTEST_TABLE)
+        )
+        if len(entries) > len(table):
+            self.below(index, len(table))
+        if is_host:
+            self._hosts[len(entries)] = entries
+        return self.claimed(rows, residues)
 
     # Lookups
 
@@ -234,7 +313,7 @@ class Gadgets(GateWriter):
 
         The index is moved past those zeros, and is checked not to be negative so that it cannot reach them.
         """
-        if (key := (np.shape(index), index.tobytes())) not in self._moved_indices:
+        if (key := _key(index)) not in self._moved_indices:
             self.not_negative(index, len(table) - 1)
             # This adds by subtracting, because the checker carries bounds backwards only through differences.
             self._moved_indices[key] = self.pair("sub", index, self.numbers(-SHORTEST_TABLE)[0])
@@ -269,26 +348,35 @@ class Gadgets(GateWriter):
         """
         self.below(x, 2 ** (self.limb * math.ceil(max(high, 1).bit_length() / self.limb)))
 
+    def check_signs(self) -> None:
+        """Write the checks that gaps to a maximum are not negative, for those that no later gadget has shown it of."""
+        while self._unchecked_signs:
+            self.not_negative(*self._unchecked_signs.popitem()[1])
+
     @property
     def range_slots(self) -> int:
-        """The most slots that `close` will take. A short range needs two lookups and a difference for each cell."""
-        return sum(np.size(cells) * (3 if 1 < count < SHORTEST_TABLE else 1) for cells, count in self._ranges)
+        """The most slots that `close` will take. Without a table of its own, a range takes three for each cell."""
+        tables = self.range_tables
+        return sum(np.size(cells) * (1 if count in tables else 3) for cells, count in self._ranges)
 
     @property
     def range_tables(self) -> frozenset[int]:
-        """The lengths of the tables that `close` may need."""
-        return frozenset(2**self.limb if 1 < count < SHORTEST_TABLE else count for _, count in self._ranges)
+        """The lengths of the tables that `close` may need, in a part that has a table of a whole limb anyway."""
+        sizes = Counter[int]()
+        for cells, count in self._ranges:
+            sizes[count] += np.size(cells)
+        return frozenset(count if _earns_a_table(count, sizes[count]) else 2**self.limb for count in sizes)
 
     def close(self, room: int) -> Array:
         """Write the collected range checks, and return the cells that the verifier must see to be 0.
 
         To show 0 <= x < count, x is looked up in a table of `count` zeros. If that table would be too short for random
-        lookups, x and count - 1 - x are both looked up in the table of one limb, so that neither is negative. Cells
-        that must be 0 need no random lookups, and are looked up in a table of one entry. They are published instead, if
-        there are few enough of them and fewer than `room`.
+        lookups, or would serve too few cells, x and count - 1 - x are both looked up in the longest such table, so that
+        neither is negative. Cells that must be 0 need no random lookups, and are looked up in a table of one entry. They
+        are published instead, if there are few enough of them and fewer than `room`.
         """
-        zero = self.zero
-        unchecked = np.iinfo(np.int64).max
+        self.check_signs()
+        zero, unchecked = self.zero, np.iinfo(np.int64).max
         # For each cell, the smallest count that a gadget needs, and the smallest that some lookup already shows.
         needed, shown = (np.full(self.cell_count, unchecked) for _ in range(2))
         for cells, count in self._ranges:
@@ -303,24 +391,37 @@ class Gadgets(GateWriter):
         needed[shown <= needed] = needed[zeros] = unchecked
 
         # Every other cell is looked up once, for its smallest count.
-        indices: dict[int, list[Array]] = defaultdict(list)  # by the length of their table
-        short: list[tuple[Array, int]] = []
-        for cells, count in self._ranges:
-            if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
-                needed[own] = unchecked
-                if count == 1 or count >= SHORTEST_TABLE:
-                    indices[count].append(own)
-                else:
-                    short.append((own, count))
-        if short:
-            cells = flat([own for own, _ in short])
-            tops = self.numbers(*(count - 1 for _, count in short))
-            mirrored = self.pair("sub", np.repeat(tops, [len(own) for own, _ in short]), cells)
-            indices[2**self.limb] += [cells[shown[cells] == unchecked], mirrored]
+        waiting = {
+            count: np.flatnonzero(needed == count)
+            for count in np.unique(needed).tolist()
+            if count != unchecked
+        }
+        longest = max([SHORTEST_TABLE, *waiting])
+        indices = {
+            n: [cells] for n, cells in waiting.items() if n == longest or _earns_a_table(n, len(cells))
+        }
+        if short := [count for count in waiting if count not in indices]:
+            cells = flat([waiting[count] for count in short])
+            tops = np.repeat(
+                self.numbers(*(count - 1 for count in short)), [len(waiting[count]) for count in short]
+            )
+            indices.setdefault(longest, []).extend(
+                [cells[shown[cells] == unchecked], self.pair("sub", tops, cells)]
+            )
         for count, pieces in indices.items():
-            self.gate("lookup", [np.repeat(zero, count), index := flat(pieces)], index.shape)
+            table = self._hosts.get(count, np.repeat(zero, count))
+            self.gate("lookup", [table, index := flat(pieces)], index.shape)
         return zeros
 
     def _limbs(self, start: int, width: int) -> list[tuple[int, int]]:
         """Cut a run of bits into limbs, each given by its first bit and its width."""
         return [(start + at, min(self.limb, width - at)) for at in range(0, width, self.limb)]
+
+
+def _earns_a_table(count: int, cells: int) -> bool:
+    """Whether a table of its own costs a range less than two more slots for each of its cells."""
+    return count == 1 or (count >= SHORTEST_TABLE and 2 * cells > 2 * PER_COLUMN + ENTRY_SLOTS * count)
+
+
+def _key(*arrays: Array) -> Hashable:
+    return tuple((np.shape(cells), np.asarray(cells).tobytes()) for cells in arrays)

@@ -11,6 +11,7 @@ from typing import Literal, assert_never, cast, get_args
 
 import numpy as np
 
+from onnxsurgeon.compiler.ir.operations import matrix_product
 from onnxsurgeon.compiler.ir.program import Array, Shape, numbered
 from onnxsurgeon.field import signed
 
@@ -22,17 +23,23 @@ FREE_ROWS = 5
 # that are received. The secrets are the model's input, which the prover chooses.
 Integers = Literal["constant", "received", "secret"]
 # Cells from outside that hold any field element. The context is only published, and a blinder hides a record's digest.
-Elements = Literal["context", "blinder"]
+# The verifier computes a challenge, and each public matrix that is folded with one, after all else is committed.
+Drawn = Literal["challenge", "folded"]
+Elements = Literal["context", "blinder", Drawn]
 Given = Literal[Integers, Elements]
 # Cells that the prover supplies, and that later gates must pin to one value. A hint constrains nothing by itself: its
 # operands only tell an honest prover how to fill it.
-Hint = Literal["digits", "copy", "quotient", "root", "maximum"]
+# A claim is a hint that a challenge pins.
+Claim = Literal["layer", "matmul", "rows"]
+Hint = Literal["digits", "copy", "quotient", "root", "maximum", Claim]
 # Cells that ezkl computes and constrains. A reduction works along the last axis. A lookup gives table[index], and can
 # be satisfied only if 0 <= index < len(table).
 Reduction = Literal["dot", "sum", "product"]
 Computed = Literal["add", "sub", "mul", "lookup", Reduction]
 Kind = Literal[Given, Hint, Computed]
 
+CLAIMS: tuple[Kind, ...] = get_args(Claim)
+DRAWN: tuple[Kind, ...] = get_args(Drawn)
 HINTS: tuple[Kind, ...] = get_args(Hint)
 SUPPLIED: tuple[Kind, ...] = (*get_args(Given), *HINTS)
 PRIVATE: tuple[Kind, ...] = ("secret", "blinder", *HINTS)  # These stand in the sent and the hidden columns.
@@ -51,6 +58,7 @@ class Gate:
     shape: Shape
     # The width of a lane, on an `add` that completes packed sums and on the `digits` that unpack them. Otherwise 0.
     lane_bits: int = 0
+    matrices: tuple[int, ...] = ()  # those of the part's public matrices that a claim or a folding is about
 
     @property
     def cells(self) -> Array:
@@ -75,16 +83,17 @@ class Wiring:
     zeros: Array  # public cells, which the verifier demands to be 0
     published: Array  # public cells that hold results
     digests: Array = field(default_factory=lambda: flat([]))  # public cells that hold a record's digests
+    challenges: list[Array] = field(default_factory=list)  # the last columns, all of whose cells are public
 
     @property
     def columns(self) -> list[Array]:
-        """All columns, in the order of ezkl's inputs, which is also that of the commitments at the start of a proof."""
+        """The columns before the challenge, in the order of ezkl's inputs, which is also that of the commitments at the start of a proof."""
         return [*self.constants, *self.received, *self.sent, *self.hidden]
 
     @property
     def public(self) -> Array:
         """The public cells, in the order of a proof's public values."""
-        return flat([self.zeros, self.cells_of("context"), self.published, self.digests])
+        return flat([self.zeros, self.cells_of("context"), self.published, self.digests, *self.challenges])
 
     @property
     def free_rows(self) -> int:
@@ -122,10 +131,11 @@ def in_columns(cells: Array, room: int) -> list[Array]:
     return [cells[first : first + room] for first in range(0, len(cells), room)]
 
 
-def solve(wiring: Wiring, given: Mapping[Kind, Array]) -> Array:
+def solve(wiring: Wiring, given: Mapping[Kind, Array], matrices: Sequence[Array] = ()) -> Array:
     """Return the witness: the value of every cell as an honest prover fills it, in Python's integers.
 
-    `given` holds the cells from outside by their kind. Those of a kind that it lacks are 0.
+    `given` holds the cells from outside by their kind. Those of a kind that it lacks are 0. `matrices` are the part's
+    public ones.
     """
     values = np.zeros(wiring.cell_count, object)
     in_field = wiring.in_field()
@@ -134,13 +144,16 @@ def solve(wiring: Wiring, given: Mapping[Kind, Array]) -> Array:
     for gate in wiring.gates:
         if gate.kind not in get_args(Given):
             operands = [values[np.atleast_1d(cells)] for cells in gate.operands]
-            values[gate.run] = np.ravel(_filled(cast(Hint | Computed, gate.kind), operands[0], operands[-1]))
+            own = [matrices[at] for at in gate.matrices]
+            values[gate.run] = np.ravel(
+                _filled(cast(Hint | Computed, gate.kind), operands[0], operands[-1], own)
+            )
             if in_field[gate.first]:
                 values[gate.run] = list(map(signed, values[gate.run]))
     return values
 
 
-def _filled(kind: Hint | Computed, a: Array, b: Array) -> Array:
+def _filled(kind: Hint | Computed, a: Array, b: Array, matrices: list[Array]) -> Array:
     """Return the honest values of a gate's cells. `a` is its first operand, and `b` its second, if it has one."""
     match kind:
         case "digits":  # of a, at the rising weights b. What lies below the lowest weight is left over.
@@ -149,6 +162,14 @@ def _filled(kind: Hint | Computed, a: Array, b: Array) -> Array:
                 digits.insert(0, a // weight)
                 a = a % weight
             return np.stack(digits, -1)
+        case "layer":
+            weights, bias = matrices
+            peak = int(np.abs(a).max()) * int(np.abs(weights, dtype=np.int64).sum(0).max())
+            return _filled("digits", (matrix_product(a, weights, peak) + bias).astype(object), b, [])
+        case "matmul":
+            return np.asarray(a.astype(np.int64) @ b.astype(np.int64), object)
+        case "rows":
+            return np.asarray(matrices[0][a.astype(np.int64)], object)
         case "copy":
             return a
         case "quotient":

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxsurgeon import limits
 from onnxsurgeon.backends.columns import RESERVED_ROWS, longest_column, usable_rows
-from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, Wiring, in_columns
+from onnxsurgeon.compiler.constraints.gates import FREE_ROWS, Wiring, flat, in_columns
 from onnxsurgeon.compiler.constraints.noise import noise_places
 from onnxsurgeon.compiler.constraints.schedule import schedule
 from onnxsurgeon.compiler.ir.program import Array
@@ -31,6 +31,7 @@ class Layout:
     commitments: int  # The columns of constants, links and hints.
     noise: int = 0  # The random lookups that hide the real ones.
     gates: int = 0  # The slots without any padding.
+    inline_noise: int = 0  # Those of the random lookups whose indices stand in the last hidden column.
 
     @property
     def terms(self) -> tuple[int, ...]:
@@ -45,8 +46,18 @@ class Layout:
         return PROOF_BYTES_PER_COLUMN * (sum(self.terms) >> self.logrows)
 
     def noise_columns(self, first: int, salts: int) -> list[Array]:
-        """Return the columns of the random lookups' indices, ezkl's last inputs. Cells are numbered from `first`."""
-        return in_columns(np.arange(first, first + self.noise), longest_column(self.logrows) - salts)
+        """Return the columns of the random lookups' indices, but for those inline. Cells are numbered from `first`."""
+        return in_columns(
+            np.arange(first + self.inline_noise, first + self.noise), longest_column(self.logrows) - salts
+        )
+
+
+def salted_columns(wiring: Wiring, layout: Layout, salts: int) -> list[Array]:
+    """Return the cells of the columns that end in salts. The indices of random lookups are numbered after all others."""
+    columns = wiring.columns[len(wiring.constants) :]
+    if layout.inline_noise:
+        columns[-1] = flat([columns[-1], wiring.cell_count + np.arange(layout.inline_noise)])
+    return [*columns, *layout.noise_columns(wiring.cell_count, salts)]
 
 
 def is_addressable(wiring: Wiring, layout: Layout, salts: int) -> bool:
@@ -106,8 +117,16 @@ class GateCounts:
         gates = sum(map(math.prod, self.reductions))
         return gates + padding + single + self.published + inner_columns * len(self.reductions)
 
-    def layouts(self, logrows: int, columns: int, salts: int) -> list[Layout]:
-        """Return the layout for each number of inner columns. `columns` counts those that the part commits to."""
+    def layouts_of(self, wiring: Wiring, logrows: int, salts: int) -> list[Layout]:
+        """Return the layouts of the part that was counted, with its own columns."""
+        spare = longest_column(logrows) - salts - len(wiring.hidden[-1]) if wiring.hidden else 0
+        return self.layouts(logrows, len(wiring.columns) + len(wiring.challenges), salts, spare)
+
+    def layouts(self, logrows: int, columns: int, salts: int, spare: int = 0) -> list[Layout]:
+        """Return the layout for each number of inner columns.
+
+        `columns` counts those that the part commits to, and the last hidden one has `spare` rows for noise.
+        """
         rows = usable_rows(logrows)
         table_blocks = min(len(self.tables), 1)
         filled = 0
@@ -121,10 +140,13 @@ class GateCounts:
         def with_inner(inner: int) -> Layout:
             noise = sum(len(noise_places(*table, rows, inner)) for table in self.tables)
             slots = self.slots(inner) + noise
-            commits = columns + math.ceil(noise / (longest_column(logrows) - salts))
+            inline = min(noise, spare)
+            commits = columns + math.ceil((noise - inline) / (longest_column(logrows) - salts))
             slots += inner * math.ceil(slots / (rows * inner))  # A reduction repeats a row where it wraps.
             blocks = (slots + slots // (rows * inner) + 1) // (rows * inner) + 1
             lookups = len(self.tables)
-            return Layout(logrows, inner, slots, blocks, table_blocks, lookups, commits, noise, gates + noise)
+            return Layout(
+                logrows, inner, slots, blocks, table_blocks, lookups, commits, noise, gates + noise, inline
+            )
 
         return list(map(with_inner, INNER_COLUMNS))

@@ -40,4 +40,4 @@ def noise_reads_secrets(wiring: Wiring) -> bool:
     proof reveals the entries that they read.
     """
     read = [gate.operands[0][:SHORTEST_TABLE] for gate in wiring.gates if gate.kind == "lookup"]
-    return not np.isin(flat(read), wiring.cells_of("constant")).all()
+    return not np.isin(flat(read), wiring.cells_of("constant", "folded")).all()

@@ -36,6 +36,8 @@ def require_same(wiring: Wiring, model: onnx.ModelProto) -> None:
     cells = np.zeros(wiring.cell_count, np.uint64)
     for at, (own, values) in enumerate(zip(wiring.columns, columns.values())):
         cells[own] = values[wiring.free_rows if at < len(wiring.constants) else 0 :][: len(own)]
+    for own, values in zip(reversed(wiring.challenges), reversed(columns.values())):
+        cells[own] = values
     cells[wiring.cells_of("context")] = columns[graph.input[0].name][0]
     checked = list(_lookups_of_gates(wiring, cells))
     known = columns | {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}

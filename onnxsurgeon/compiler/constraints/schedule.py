@@ -48,19 +48,37 @@ def schedule(gates: Sequence[Gate]) -> list[Batch]:
     A gate's level is the length of the longest chain of gates that wait for it. So each runs as late as it can, which
     brings the lookups in one table together.
     """
-    firsts = np.array([gate.first for gate in gates])
-    levels = np.zeros(len(gates), int)
+    levels = _levels(gates, np.zeros(len(gates), int))
+    if hosted := _hosted(
+        gates
+    ):  # Range checks in a folded table move up to its own lookup, which none of them reads.
+        floors = np.zeros(len(gates), int)
+        floors[list(hosted)] = levels[list(hosted.values())]
+        levels = _levels(gates, floors)
     batches: dict[tuple[int, str, int, bytes | None], list[Gate]] = {}
-    for at in reversed(range(len(gates))):
-        gate = gates[at]
+    for gate, level in reversed(list(zip(gates, levels))):
         if gate.kind not in SUPPLIED:
-            for cells in gate.operands:
-                owners = np.searchsorted(firsts, np.unique(cells), "right") - 1
-                levels[owners] = np.maximum(levels[owners], levels[at] + 1)
             table = gate.operands[0].tobytes() if gate.kind == "lookup" else None
-            batches.setdefault((levels[at], gate.kind, terms_of(gate), table), []).insert(0, gate)
+            batches.setdefault((level, gate.kind, terms_of(gate), table), []).insert(0, gate)
     in_order = sorted(batches.items(), key=lambda item: -item[0][0])
     return [Batch(cast(Computed, members[0].kind), members) for _, members in in_order]
+
+
+def _levels(gates: Sequence[Gate], floors: Array) -> Array:
+    owner_of = np.repeat(np.arange(len(gates)), [math.prod(gate.shape) for gate in gates])
+    levels = floors.copy()
+    for at, gate in reversed(list(enumerate(gates))):
+        for owners in (owner_of[cells] for cells in gate.operands if gate.kind not in SUPPLIED):
+            levels[owners] = np.maximum(levels[owners], levels[at] + 1)
+    return levels
+
+
+def _hosted(gates: Sequence[Gate]) -> dict[int, int]:
+    """For each lookup in a folded table, return the number of the first lookup in that table."""
+    folded = {gate.first for gate in gates if gate.kind == "folded"}
+    tables = {at: int(x.operands[0][0]) for at, x in enumerate(gates) if x.kind == "lookup"}
+    firsts = {table: at for at, table in reversed(tables.items())}
+    return {at: firsts[table] for at, table in tables.items() if table in folded}
 
 
 def terms_of(gate: Gate) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class GateWriter:
         self.gates: list[Gate] = []
         # For each constant gate, a function that gives its values. A part is often built only to be measured.
         self.constants: list[Callable[[], Array]] = []
+        self.matrices: list[Array] = []  # the public ones, which the verifier folds with a challenge
 
     @property
     def cell_count(self) -> int:
@@ -30,9 +32,9 @@ class GateWriter:
         """One cell that holds 0 in every part, for tables of zeros."""
         return self.numbers(0)
 
-    def gate(self, kind: Kind, operands: Sequence[Array], shape: Shape, lane_bits: int = 0) -> Array:
-        """Append a gate, and return its new cells."""
-        self.gates.append(Gate(kind, tuple(map(np.asarray, operands)), self.cell_count, shape, lane_bits))
+    def gate(self, kind: Kind, operands: Sequence[Array], shape: Shape, **more: Any) -> Array:
+        """Append a gate, and return its new cells. `more` holds its further fields."""
+        self.gates.append(Gate(kind, tuple(map(np.asarray, operands)), self.cell_count, shape, **more))
         return self.gates[-1].cells
 
     def constant(self, elements: Array | int) -> Array:
@@ -43,6 +45,11 @@ class GateWriter:
         """Return new cells for constants that are computed only when the part is written."""
         self.constants.append(compute)
         return self.gate("constant", [], shape)
+
+    def public_matrices(self, *matrices: Array) -> tuple[int, ...]:
+        """Add matrices that the verifier holds, and return their numbers."""
+        self.matrices += matrices
+        return tuple(range(len(self.matrices) - len(matrices), len(self.matrices)))
 
     def numbers(self, *elements: int) -> Array:
         """Return a vector of new cells that hold these constants, which may exceed 64 bits."""

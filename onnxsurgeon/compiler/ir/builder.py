@@ -15,6 +15,8 @@ from onnxsurgeon.encoding import Encoding
 
 # The operations that are folded if both operands are constants, and whose bounds a caller may assert.
 ARITHMETIC: dict[Op, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+# A row cannot be cut between parts, so the maximum of a longer one than this is that of its pieces' maxima.
+LONGEST_MAXIMUM, MAXIMUM_PIECE = 2048, 256
 
 
 @dataclass
@@ -27,6 +29,9 @@ class ProgramBuilder:
     """
 
     origin: str = ""  # given to every new tensor
+    is_public: bool = False  # whether all new constants are
+    # Whether only tensors of one origin are made once. Chance cannot then wire two layers of a model differently.
+    keeps_origins_apart: bool = False
     _made: dict[Hashable, Tensor] = field(default_factory=dict)
 
     def program(
@@ -59,7 +64,7 @@ class ProgramBuilder:
         """Add a finished tensor, or return an equal one that was added before."""
         require_fit(x.peak)
         content = None if x.data is None else hashlib.sha256(x.data.tobytes()).digest()
-        name = x.origin if x.op == "input" else None
+        name = x.origin if x.op == "input" or self.keeps_origins_apart else None
         key = x.op, x.operands, x.shape, x.low, x.high, x.shift, content, name, x.is_public
         return self._made.setdefault(key, x)
 
@@ -77,7 +82,9 @@ class ProgramBuilder:
         low, high = int(elements.min()), int(elements.max())
         require_fit(peak := max(-low, high))
         data = _in_shortest_type(elements, peak)
-        return self.make("constant", [], elements.shape, low, high, data=data, is_public=is_public)
+        return self.make(
+            "constant", [], elements.shape, low, high, data=data, is_public=is_public or self.is_public
+        )
 
     def take(self, sources: Sequence[Tensor], positions: Array) -> Tensor:
         """Return the elements at these positions, which count through the flattened sources."""
@@ -95,7 +102,8 @@ class ProgramBuilder:
         moves[used] = np.cumsum([0, *(x.size for x in sources[:-1])]) - starts[used]
         positions = np.asarray(positions + moves[owners])
         if all(x.op == "constant" for x in sources):
-            return self.constant(np.concatenate([x.elements.ravel() for x in sources])[positions])
+            elements = np.concatenate([x.elements.ravel() for x in sources])[positions]
+            return self.constant(elements, all(x.is_public for x in sources))
         if len(sources) == 1 and np.array_equal(positions, numbered(sources[0].shape)):
             return sources[0]
         return self.apply("take", sources, data=_in_shortest_type(positions, sum(x.size for x in sources)))
@@ -157,8 +165,17 @@ class ProgramBuilder:
         return x if x.shape[-1] == 1 else self.apply("sum", [x])
 
     def maximum(self, x: Tensor) -> Tensor:
-        """Return the largest element along the last axis, which stays."""
-        return x if x.shape[-1] == 1 else self.apply("maximum", [x])
+        """Return the largest element along the last axis, which stays. A long row is taken in pieces."""
+        *rows, length = x.shape
+        if length > LONGEST_MAXIMUM:  # The last piece may overlap its neighbour.
+            firsts = np.minimum(np.arange(0, length, MAXIMUM_PIECE), length - MAXIMUM_PIECE)
+            pieces = self.take([x], numbered(x.shape)[..., firsts[:, None] + np.arange(MAXIMUM_PIECE)])
+            return self.maximum(self.reshape(self.maximum(pieces), (*rows, len(firsts))))
+        return x if length == 1 else self.apply("maximum", [x])
+
+    def norm(self, x: Tensor) -> Tensor:
+        """Return the root of the sum of squares along the last axis, which stays, rounded down."""
+        return self.apply("norm", [x])
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         """Return a @ b."""
@@ -167,6 +184,10 @@ class ProgramBuilder:
     def linear(self, x: Tensor, weights: Tensor, bias: Tensor, shift: int, width: int, **more: Any) -> Tensor:
         """Return (x @ weights + bias) >> shift, and refuse a result outside [0, 2^width)."""
         return self.apply("linear", [x, weights, bias], high=2**width - 1, shift=shift, **more)
+
+    def affine(self, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+        """Return x @ weights + bias exactly, for public weights."""
+        return self.apply("affine", [x, weights, bias], is_challenged=True)
 
     def sums(self, x: Tensor, weights: Tensor, bias: Tensor, lane_bits: int) -> Tensor:
         """Return x @ weights + bias, to be packed in lanes of so many bits."""

@@ -8,6 +8,7 @@ A tensor's bounds are of one of three kinds:
   x * sign(x) is never negative. The interpreter tests every assertion on every input that it accepts.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -21,8 +22,9 @@ from onnxsurgeon.encoding import LIMIT
 
 # The names of the operations, as stored programs spell them. The first group has checked bounds.
 CheckedOp = Literal["input", "linear", "shift", "quotient", "within"]
+ProductOp = Literal["matmul", "affine", "sums"]
 Op = Literal[
-    CheckedOp, "constant", "take", "add", "sub", "mul", "sum", "maximum", "matmul", "sums", "lookup", "root"
+    CheckedOp, ProductOp, "constant", "take", "add", "sub", "mul", "sum", "maximum", "norm", "lookup", "root"
 ]
 CHECKED: tuple[Op, ...] = get_args(CheckedOp)
 
@@ -232,6 +234,23 @@ class Maximum(Reduction):
         return np.asarray(values[0].max(-1, keepdims=True))
 
 
+class Norm(Reduction):
+    """The square root of the sum of squares along the last axis, rounded down. That sum may be wider than any tensor."""
+
+    def bounds(self, y: Tensor) -> Bounds:
+        (x,) = y.operands
+        return 0, math.isqrt(x.shape[-1] * x.peak**2)
+
+    def evaluate(self, y: Tensor, values: list[Array], require: Require) -> Array:
+        # Each number is taken in pieces so short that their products add up within 63 bits.
+        bits = (62 - y.operands[0].shape[-1].bit_length()) // 2
+        sizes = np.abs(values[0].astype(np.int64))
+        pieces = {at: sizes >> at & 2**bits - 1 for at in range(0, int(sizes.max()).bit_length() or 1, bits)}
+        pairs = itertools.product(pieces, repeat=2)
+        total = sum((pieces[a] * pieces[b]).sum(-1, keepdims=True).astype(object) << a + b for a, b in pairs)
+        return np.asarray(np.frompyfunc(math.isqrt, 1, 1)(total), np.int64)
+
+
 class Matmul(Operation):
     """a @ b over the last two axes. The axes before those broadcast."""
 
@@ -247,7 +266,7 @@ class Matmul(Operation):
 
     def evaluate(self, y: Tensor, values: list[Array], require: Require) -> Array:
         a, b = _aligned(y, values)
-        return _matrix_product(a, b, peak=max(map(abs, self.bounds(y))))
+        return matrix_product(a, b, peak=max(map(abs, self.bounds(y))))
 
     def operand_boxes(self, y: Tensor, box: Box) -> list[Box]:
         *batch, rows, columns = box
@@ -257,10 +276,10 @@ class Matmul(Operation):
 
 
 class Sums(Matmul):
-    """x @ weights + bias, for a matrix x and constant weights and bias.
+    """x @ weights + bias, for a matrix x and constant weights and bias. Two operations have these rules.
 
-    It is the first half of a `Linear` that has been cut in two. A circuit keeps these sums packed, in lanes of `shift`
-    bits, and only a `Shift` can unpack them. So no other operation may read them.
+    An `affine` has public weights, and is always checked by a challenge. A `sums` is the first half of a `Linear` that
+    has been cut in two. A circuit keeps those packed, in lanes of `shift` bits, and only a `Shift` may read them.
     """
 
     def shape(self, y: Tensor) -> Shape:
@@ -276,7 +295,7 @@ class Sums(Matmul):
 
     def evaluate(self, y: Tensor, values: list[Array], require: Require) -> Array:
         x, weights, bias = _aligned(y, values)
-        products = _matrix_product(x.reshape(-1, x.shape[-1]), weights[0], linear_peak(*y.operands))
+        products = matrix_product(x.reshape(-1, x.shape[-1]), weights[0], linear_peak(*y.operands))
         return np.asarray(products.reshape(-1, *y.shape) + bias)
 
 
@@ -350,15 +369,25 @@ def rules_of(y: Tensor) -> Operation:
             return Sum(arity=1)
         case "maximum":
             return Maximum(arity=1)
+        case "norm":
+            return Norm(arity=1)
         case "matmul":
             return Matmul(arity=2)
-        case "sums":
+        case "sums" | "affine":
             return Sums(arity=3)
         case "linear":
             return Linear(arity=3)
         case "lookup":
             return Lookup(arity=2)
     assert_never(y.op)
+
+
+def can_be_challenged(y: Tensor) -> bool:
+    """Return whether a tensor is a product of two tensors, or a layer or a table of rows whose numbers are public."""
+    if y.op in ("linear", "affine"):
+        return all(x.is_public for x in y.operands[1:])
+    is_public_matrix = y.op == "lookup" and len(y.operands[0].shape) == 2 and y.operands[0].is_public
+    return y.op == "matmul" or is_public_matrix
 
 
 def is_asserted(y: Tensor) -> bool:
@@ -398,7 +427,7 @@ def _product_bounds(a: Tensor, b: Tensor) -> Bounds:
     return min(corners), max(corners)
 
 
-def _matrix_product(a: Array, b: Array, peak: int) -> Array:
+def matrix_product(a: Array, b: Array, peak: int) -> Array:
     """Multiply in doubles if no sum can exceed what they hold exactly, since numpy does that many times faster."""
     kind = np.float64 if peak < EXACT_IN_DOUBLES else np.int64
     return np.asarray(a.astype(kind) @ b.astype(kind), np.int64)

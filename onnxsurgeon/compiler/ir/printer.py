@@ -14,6 +14,7 @@ def listing(program: Program) -> Iterator[str]:
         arguments = [*map(names.__getitem__, y.operands), *([f"shift={y.shift}"] if y.shift else [])]
         kind = " checked" if y.op in CHECKED else " asserted" if is_asserted(y) else ""
         kind += f", ordinals of {y.encoding.order_of}" if y.encoding and y.encoding.order_of else ""
+        kind += ", challenged" if y.is_challenged else ""
         line = f"{name} = {y.op}({', '.join(arguments)}) : {shape_text(y.shape)} in [{y.low}, {y.high}]{kind}"
         yield f"{line}  # {y.origin!r}" if y.origin else line
     for lane_bits, y in program.record.items():

@@ -43,9 +43,10 @@ class Tensor:
     data: Array | None = None  # the elements of a constant, or the positions of a take
     shift: int = 0  # a number of bits, for `shift`, `linear` and `sums`
     encoding: Encoding | None = None  # what the integers stand for, so that a refusal can quote real numbers
-    is_public: bool = (
-        False  # on a constant that tells nothing of secret weights, so that proofs need not hide it
-    )
+    # On a constant that tells nothing of secret weights, so that proofs need not hide it.
+    is_public: bool = False
+    # On a product that a circuit checks by a random combination, and does not compute.
+    is_challenged: bool = False
 
     @property
     def size(self) -> int:

@@ -4,7 +4,7 @@
 read from a circuit folder. It cannot tell whether asserted bounds are true: the interpreter tests those.
 """
 
-from onnxsurgeon.compiler.ir.operations import CHECKED, expect, rules_of
+from onnxsurgeon.compiler.ir.operations import CHECKED, can_be_challenged, expect, rules_of
 from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, TooWide, require_fit
 from onnxsurgeon.errors import SurgeonError
 
@@ -41,6 +41,7 @@ def _verify_tensor(y: Tensor, defined: set[Tensor]) -> None:
     expect(defined.issuperset(y.operands), "an operand does not come before it")
     expect(len(y.operands) == rules.arity, "it has the wrong number of operands")
     expect(y.op == "shift" or all(x.op != "sums" for x in y.operands), "it reads packed sums")
+    expect(can_be_challenged(y) if y.is_challenged else y.op != "affine", "it cannot be proved in that way")
     expect(y.shift >= 0, "its shift is negative")
     expect(y.shape == rules.shape(y), "its shape does not follow from its operands")
     require_fit(y.peak)

@@ -1,6 +1,7 @@
 """Decides which part computes each tensor, and which part publishes each output and each digest."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,10 @@ from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, reads, sources
+from onnxsurgeon.compiler.partition.cuts import pieces
 from onnxsurgeon.compiler.partition.tiling import CutProgram
+
+SMALL_LINK = 1 / 32  # A tensor of at most this share of a column is cheap to copy in every part.
 
 
 @dataclass(eq=False)
@@ -25,14 +29,21 @@ class Partition:
     chunks: list[Chunk] = field(default_factory=list)
     received: dict[Tensor, None] = field(default_factory=dict)  # An ordered set.
     estimate: ResourceEstimate = field(default_factory=ResourceEstimate)  # Without the links.
+    is_group: bool = False  # Whether it is a tile or a slice.
+    relayed: list[Tensor] = field(default_factory=list)  # Those of the received tensors that it sends on.
+
+    @property
+    def public_values(self) -> float:
+        """How many of the rows for public values it takes, apart from its zeros."""
+        return sum(x.size for x in self.published) + len(self.chunks) + self.estimate.drawn
 
 
 def assign(program: CutProgram, model: CostModel) -> list[Partition]:
     """Assign the program's tensors to partitions, each of which receives only from earlier ones.
 
     A tile or a slice gets a partition to itself, so that its wiring is the same as that of its siblings. The other
-    tensors, and then the outputs, go in order into the last partition. A new one is opened when that is
-    full, or when it has so many tables that further columns cost more than a new part.
+    tensors are cut into pieces. Those, and then the outputs, go in order into the last partition. A new one is opened
+    when that is full, or when it has so many tables that further columns cost more than a new part.
     """
     computed = [x for x in program.tensors if x.op not in FREE]
     groups = {x: group for group in program.groups for x in group}
@@ -45,8 +56,8 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
         cells_by_sender = Counter[Partition]()
         for x in {*partition.received, *needed}:
             cells_by_sender[homes[x]] += cell_count(x) if homes[x] is not partition else 0
-        # A tensor may have to be sent if it has readers left, other than this work.
-        sending = (model.sending(x) for x in (*partition.computed, *made) if unread[x] > int(x in needed))
+        # A tensor may have to be sent if it has readers left.
+        sending = (model.sending(x) for x in (*partition.computed, *made) if unread[x])
         return sum(sending, ResourceEstimate(links=sum(map(model.columns, cells_by_sender.values()))))
 
     def with_room(work: ResourceEstimate, needed: Sequence[Tensor], made: Sequence[Tensor]) -> Partition:
@@ -60,30 +71,51 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
         last.received |= {x: None for x in needed if homes[x] is not last}
         return last
 
-    for x in computed:
-        if x not in groups:
-            homes[x] = with_room(model.computing(x), reads(x), [x])
-            homes[x].computed.append(x)
-            unread.subtract(reads(x))
-        elif x is groups[x][-1]:  # All that the group reads has its partition by now.
-            needed = [y for member in groups[x] for y in reads(member)]
-            own = Partition(groups[x], received={y: None for y in needed if y in homes})
-            if any(homes[y] is partitions[-1] for y in own.received):
-                partitions.append(Partition())
-            partitions.insert(-1, own)  # The last partition stays open.
-            homes |= dict.fromkeys(own.computed, own)
+    for is_grouped, run in itertools.groupby(computed, groups.__contains__):
+        for piece in (
+            (groups[x] for x in run if x is groups[x][-1]) if is_grouped else pieces(list(run), unread, model)
+        ):
+            needed = [y for member in piece for y in reads(member)]
+            received = {y: None for y in needed if y in homes}
             unread.subtract(needed)
+            if is_grouped:  # All that a group reads has its partition by now.
+                own = Partition(piece, received=received, is_group=True)
+                if any(homes[y] is partitions[-1] for y in received):
+                    partitions.append(Partition())
+                partitions.insert(-1, own)  # The last partition stays open.
+            else:
+                own = with_room(sum(map(model.computing, piece), ResourceEstimate()), list(received), piece)
+                own.computed += piece
+            homes |= dict.fromkeys(piece, own)
     for piece in output_pieces(program, model.longest):
-        if sum(x.size for x in partitions[-1].published) + piece.size > model.longest:
+        if partitions[-1].public_values + piece.size > model.longest:
             partitions.append(Partition())
         with_room(ResourceEstimate(piece.size), sources(piece), []).published.append(piece)
     hashing = functools.cache(model.hashing)
     for chunk in record_chunks(program):
-        if sum(x.size for x in partitions[-1].published) + len(partitions[-1].chunks) >= model.longest:
+        if partitions[-1].public_values >= model.longest:
             partitions.append(Partition())
         work = hashing(chunk.integers.size, chunk.lane_bits)
         with_room(work, sources(chunk.integers), []).chunks.append(chunk)
-    return [x for x in partitions if x.computed or x.published or x.chunks]
+    partitions = [x for x in partitions if x.computed or x.published or x.chunks]
+    _relay(partitions, homes, model)
+    return partitions
+
+
+def _relay(partitions: list[Partition], homes: dict[Tensor, Partition], model: CostModel) -> None:
+    """Hand small tensors, such as a mask, from part to part along a chain, and not to each reader from where they are made.
+
+    Each reader then needs one link less. The parts of the chain also stay alike, since each receives the same columns.
+    """
+    at_hand: list[Tensor] = []  # The small tensors that the part before sends, or could send on.
+    for number, (before, own) in enumerate(itertools.pairwise(partitions), 1):
+        is_chained = not (before.is_group or own.is_group) and any(homes[x] is before for x in own.received)
+        made = [x for x in before.computed if cell_count(x) <= SMALL_LINK * model.rows]
+        chain = itertools.takewhile(lambda later: not later.is_group, partitions[number:])
+        wanted = {x for later in chain for x in later.received}
+        before.relayed = [x for x in at_hand if x in wanted and is_chained]
+        at_hand = [*before.relayed, *(x for x in made if x in wanted and is_chained)]
+        own.received |= dict.fromkeys(at_hand)
 
 
 def output_pieces(program: Program, longest: int) -> Iterator[Tensor]:

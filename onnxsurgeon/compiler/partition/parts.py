@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from onnxsurgeon import limits
 from onnxsurgeon.backends.columns import longest_column, usable_rows
@@ -21,7 +22,7 @@ from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor, reads,
 from onnxsurgeon.compiler.partition.assignment import Partition, output_pieces, record_chunks
 
 # A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
-LIMBS = range(9, 15)
+LIMBS = range(9, 16)
 LOGROWS = range(10, limits.LOGROWS + 1)  # The sizes that a part can have.
 # Each proof that opens a column reveals one linear equation in its cells, and so needs one salt. A column has this
 # many more: one for the equation that its commitment gives, and two to spare.
@@ -35,11 +36,18 @@ class Part:
     wiring: Wiring
     layout: Layout
     constants: Callable[[], Array]  # Computes their values, which a plan that is only priced never needs.
+    matrices: list[Array]  # The public ones, which its challenged products are about.
     ranges: list[Range]  # The bounds that the checker must find enforced.
     secrets: list[Tensor]  # The program's inputs that enter here.
     sends: list[Tensor]
     received: list[int]  # Links, which are numbered through all parts.
     sent: list[int]
+
+    @cached_property
+    def template(self) -> int:
+        """A hash of its wiring."""
+        gates = ((x.kind, x.shape, *(cells.tobytes() for cells in x.operands)) for x in self.wiring.gates)
+        return hash((self.layout, *map(hash, gates), *(cells.tobytes() for cells in self.wiring.columns)))
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class StoredPartition:
 
     computed: list[int]
     received: list[int]
+    relayed: list[int]
     published: int
     chunks: int
 
@@ -79,8 +88,8 @@ class Plan:
 
     @property
     def seconds_with_keys(self) -> float:
-        """The predicted CPU time of the keys and one proof. Parts of equal layout are taken to share a key."""
-        return self.seconds + sum(map(KEY_SECONDS.of, {part.layout for part in self.parts}))
+        """The predicted CPU time of the keys and one proof."""
+        return self.seconds + sum(map(KEY_SECONDS.of, {x.template: x.layout for x in self.parts}.values()))
 
     @property
     def memory(self) -> float:
@@ -98,10 +107,21 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
     for logrows in range(max(counts.least_logrows, LOGROWS.start), LOGROWS.stop):
         room = longest_column(logrows) - salts
         constants = in_columns(flat(uncut.constants), room - FREE_ROWS)
-        wiring = replace(uncut, constants=constants, hidden=in_columns(flat(uncut.hidden), room))
-        for layout in counts.layouts(logrows, len(wiring.columns), salts):
+        hidden, challenges = (in_columns(flat(cells), room) for cells in (uncut.hidden, uncut.challenges))
+        wiring = replace(uncut, constants=constants, hidden=hidden, challenges=challenges)
+        for layout in counts.layouts_of(wiring, logrows, salts):
             if is_addressable(wiring, layout, salts):
-                part = Part(wiring, layout, assembly.constants, assembly.ranges, program.inputs, [], [], [])
+                part = Part(
+                    wiring,
+                    layout,
+                    assembly.constants,
+                    assembly.gadgets.matrices,
+                    assembly.ranges,
+                    program.inputs,
+                    [],
+                    [],
+                    [],
+                )
                 yield Plan(program, [part], salts, Recipe(limb, logrows, layout.inner_columns))
 
 
@@ -110,12 +130,18 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
 
     Returns None if the salts, a table or the outputs do not fit the model's rows, or a part has too many cells.
     """
-    senders = {x: partition for partition in partitions for x in partition.computed}
-    receivers = Counter(sender for one in partitions for sender in {senders[x] for x in one.received})
+    senders: dict[Tensor, Partition] = {}  # The latest part that has a tensor to send.
+    sends: dict[Partition, set[Tensor]] = {partition: set() for partition in partitions}
+    receivers = Counter[Partition]()
+    for partition in partitions:
+        receivers.update({senders[x] for x in partition.received})
+        for x in partition.received:
+            sends[senders[x]].add(x)
+        senders |= dict.fromkeys([*partition.computed, *partition.relayed], partition)
     salts = max(receivers.values(), default=0) + 1 + SPARE_SALTS
     if (room := longest_column(model.logrows) - salts) < max(salts, 2 * FREE_ROWS):
         return None
-    crossing = {x for partition in partitions for x in partition.received}
+    numbers = {x: at for at, x in enumerate(program.tensors)}
     lengths: list[int] = []  # Of each link.
     starts: dict[Tensor, int] = {}  # Where each sent tensor begins, as if the links were full and end to end.
     parts = []
@@ -129,22 +155,32 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
             assembly.place(x, flat([received[at] for at in links])[start : start + cell_count(x)])
         assembly.build()
 
-        sends = [x for x in partition.computed if x in crossing]
-        starts |= zip(sends, itertools.accumulate(map(cell_count, sends), initial=len(lengths) * room))
-        sent = dict(enumerate(in_columns(assembly.supplied(sends), room), len(lengths)))
+        # The largest go first, so that a link's order does not depend on whether its small tensors are new or relayed.
+        outgoing = sorted(sends[partition], key=lambda x: (-cell_count(x), numbers[x]))
+        starts |= zip(outgoing, itertools.accumulate(map(cell_count, outgoing), initial=len(lengths) * room))
+        sent = dict(enumerate(in_columns(assembly.supplied(outgoing), room), len(lengths)))
         lengths += map(len, sent.values())
 
         columns = list(received.values()), list(sent.values())
         wiring = assembly.finish(*columns, partition.published, partition.chunks, room)
         counts = GateCounts.of(wiring)
-        layouts = counts.layouts(model.logrows, len(wiring.columns), salts)
+        layouts = counts.layouts_of(wiring, model.logrows, salts)
         layout = min(layouts, key=lambda x: (BYTES.of(x) > memory, SECONDS.of(x)))
         if counts.least_logrows > model.logrows or not is_addressable(wiring, layout, salts):
             return None
         secrets = [x for x in partition.computed if x.op == "input"]
-        part = Part(wiring, layout, assembly.constants, assembly.ranges, secrets, sends, [*received], [*sent])
+        part = Part(
+            wiring,
+            layout,
+            assembly.constants,
+            assembly.gadgets.matrices,
+            assembly.ranges,
+            secrets,
+            outgoing,
+            [*received],
+            [*sent],
+        )
         parts.append(part)
-    numbers = {x: at for at, x in enumerate(program.tensors)}
     stored = tuple(_stored(partition, numbers) for partition in partitions)
     return Plan(program, parts, salts, Recipe(model.limb, model.logrows, memory=memory, partitions=stored))
 
@@ -164,8 +200,9 @@ def rebuild(program: Program, recipe: Recipe) -> Plan:
 
 
 def _stored(partition: Partition, numbers: dict[Tensor, int]) -> StoredPartition:
-    computed, received = ([numbers[x] for x in own] for own in (partition.computed, partition.received))
-    return StoredPartition(computed, received, len(partition.published), len(partition.chunks))
+    lists = partition.computed, partition.received, partition.relayed
+    computed, received, relayed = ([numbers[x] for x in own] for own in lists)
+    return StoredPartition(computed, received, relayed, len(partition.published), len(partition.chunks))
 
 
 def _restored(program: Program, recipe: Recipe, model: CostModel) -> list[Partition]:
@@ -182,6 +219,7 @@ def _restored(program: Program, recipe: Recipe, model: CostModel) -> list[Partit
             list(itertools.islice(pieces, stored.published)),
             list(itertools.islice(chunks, stored.chunks)),
             {done[at]: None for at in stored.received},
+            relayed=[done[at] for at in stored.relayed if at in stored.received],
         )
         at_hand = set(partition.received)
         shown = [*partition.published, *(chunk.integers for chunk in partition.chunks)]

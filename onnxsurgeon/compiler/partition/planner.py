@@ -1,9 +1,9 @@
 """The planner: it chooses how to prove a program within a worker's memory.
 
-    program -> tile -> slice -> assign -> link -> plan
+    program -> challenge -> tile -> slice -> assign -> link -> plan
 
-`tile` and `slice_segments` cut what is too large, `assign` groups the tensors into partitions, and `link` builds the
-parts. The first three go by the cost model's estimates. Only the last gives exact costs, and those decide.
+`challenge` picks the products that a challenge checks, `tile` and `slice_segments` cut what is too large, `assign` groups the tensors into partitions, and `link` builds the
+parts. All but the last go by the cost model's estimates. Only the last gives exact costs, and those decide.
 """
 
 from collections.abc import Iterable
@@ -15,13 +15,14 @@ from onnxsurgeon.compiler.constraints.layout import PROOF_BYTES_PER_COLUMN
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.ir.program import FREE, Program
 from onnxsurgeon.compiler.partition.assignment import assign
+from onnxsurgeon.compiler.partition.challenging import challenge
 from onnxsurgeon.compiler.partition.parts import Plan, link, plans_of_one_part
 from onnxsurgeon.compiler.partition.slicing import slice_segments
 from onnxsurgeon.compiler.partition.tiling import tile
 
 # Of the memory and of a proof's size limit, since the real figures may exceed the predictions.
 USABLE_SHARE = 0.9
-MOST_SPLIT_LOGROWS = 15  # For one of several parts. A longer table is tiled.
+MOST_SPLIT_LOGROWS = 16  # For one of several parts. A longer table is tiled.
 MOST_PARTS = 10_000  # A proof of more parts would be past the verifier's limit.
 # A program that takes longer to prove is also slow to plan, so fewer plans are tried.
 SLOW_PLAN_SECONDS = 1000
@@ -31,20 +32,19 @@ class NoFit(Exception):
     """No plan keeps to the memory and to the limit on a proof's size."""
 
 
-def plan(program: Program, limb: int, memory: float) -> Plan:
+def plan(program: Program, limb: int, memory: float, for_contract: bool = True) -> Plan:
     """Return the quickest plan whose parts can each be proved in `memory` bytes, or raise NoFit.
 
-    The program stays in one part if that fits, since only then can a contract verify it. Otherwise it is split at a
-    few numbers of rows, each with and without slicing. Small layers that repeat can be quicker without: they share
-    keys as they are, and fewer values cross between their parts.
+    With `for_contract`, the program stays in one part without challenges if that fits, since only then can a contract
+    verify it. Otherwise it is also split at a few numbers of rows, each with and without slicing. Small layers that
+    repeat can be quicker without: they share keys as they are, and fewer values cross between their parts.
     """
     memory *= USABLE_SHARE
     model = CostModel(limb, MOST_SPLIT_LOGROWS, memory)
-    size = sum(model.computing(x).size for x in program.tensors if x.op not in FREE)
-    # Building one part is slow for a large program, so it is skipped where the gates alone take twice the memory.
-    whole = plans_of_one_part(program, limb) if size * BYTES.per_column < 2 * memory else []
-    if plans := [found for found in whole if found.memory <= memory]:
+    if for_contract and (plans := _in_one_part(program, model)):
         return min(plans, key=lambda found: found.seconds)
+    program = challenge(program, model)
+    size, plans = model.size_of(program), _in_one_part(program, model)
     for logrows in _logrows_to_try(program, limb):
         model = CostModel(limb, logrows, memory)
         best = split(program, size, model, with_slices=True)
@@ -56,6 +56,11 @@ def plan(program: Program, limb: int, memory: float) -> Plan:
     if not plans:
         raise NoFit
     return min(plans, key=lambda found: found.seconds)
+
+
+def _in_one_part(program: Program, model: CostModel) -> list[Plan]:
+    plans = plans_of_one_part(program, model.limb) if model.may_be_one_part(program) else []
+    return [found for found in plans if found.memory <= model.memory]
 
 
 def split(program: Program, size: float, model: CostModel, with_slices: bool) -> Plan | None:
@@ -72,7 +77,8 @@ def split(program: Program, size: float, model: CostModel, with_slices: bool) ->
     least_proof_bytes = model.columns(size) * PROOF_BYTES_PER_COLUMN
     while least_proof_bytes <= limits.PROOF_BYTES and size <= MOST_PARTS * model.full_part.size:
         cut = tile(program, model)
-        cut = slice_segments(cut, model) if with_slices else cut
+        if with_slices or not all(model.fits(model.alone(x)) for x in cut.tensors if x.op not in FREE):
+            cut = slice_segments(cut, model, sparingly=not with_slices)
         found = link(cut, assign(cut, model), model, memory)
         if found is None or found.memory <= memory:
             return found

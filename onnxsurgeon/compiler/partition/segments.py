@@ -62,11 +62,11 @@ class Needs:
                     _widen(self.wanted.setdefault(source, {}), number, needed)
 
 
-def find_segments(program: CutProgram, model: CostModel) -> list[Segment]:
+def find_segments(program: CutProgram, model: CostModel, sparingly: bool = False) -> list[Segment]:
     """Put each computed tensor in one segment, and return the segments with each after those that it reads.
 
     The search is greedy and works from the outputs backwards. The latest tensor that has no segment yet becomes a
-    root, and takes the segment that gains most.
+    root, and takes the segment that gains most. If it is to slice `sparingly`, a root that fits a part stays whole.
     """
     computed = [x for x in program.tensors if x.op not in FREE]
     published = {x for y in program.results for x in sources(y)}
@@ -82,7 +82,8 @@ def find_segments(program: CutProgram, model: CostModel) -> list[Segment]:
     found: list[Segment] = []
     for root in reversed(ranks):
         if root not in search.placed:
-            found.insert(0, search.best(root) or Segment([root], []))
+            stays_whole = sparingly and model.fits(model.alone(root))
+            found.insert(0, (None if stays_whole else search.best(root)) or Segment([root], []))
             search.placed.update(found[0].members)
     # Return to the program's order, as far as what the segments read allows.
     turns = {x: at for at, x in enumerate(computed)}

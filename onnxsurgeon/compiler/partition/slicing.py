@@ -16,7 +16,7 @@ from onnxsurgeon.compiler.partition.segments import Boxes, Needs, Segment, find_
 from onnxsurgeon.compiler.partition.tiling import CutProgram
 
 
-def slice_segments(program: CutProgram, model: CostModel) -> CutProgram:
+def slice_segments(program: CutProgram, model: CostModel, sparingly: bool = False) -> CutProgram:
     """Cut each segment that `find_segments` chooses into its slices.
 
     Requires: a tiled program, whose groups are its tiles.
@@ -25,7 +25,7 @@ def slice_segments(program: CutProgram, model: CostModel) -> CutProgram:
     tiles = {x for (x,) in program.groups}
     tile_readers = Counter(x for tile in tiles for x in reads(tile))
     slicer = _Slicer(model)
-    for segment in find_segments(program, model):
+    for segment in find_segments(program, model, sparingly):
         root = segment.members[0]
         if segment.windows:
             slicer.cut(segment)

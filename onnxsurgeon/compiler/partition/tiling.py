@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
+from onnxsurgeon.compiler.constraints.cost import ROWS_FOR_ZEROS, CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.gadgets import MOST_ZEROS
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.constraints.packing import packing_of
@@ -46,9 +46,9 @@ def tile(program: Program, model: CostModel) -> CutProgram:
         x = replace(old, operands=tuple(new[y] for y in old.operands))
         if x.op == "take":
             new[old] = builder.take(x.operands, x.elements)
-        elif x.op == "lookup" and x.operands[0].shape[0] + padding_of(x.operands[0]) >= model.rows:
+        elif x.op == "lookup" and x.operands[0].shape[0] + _beside_table(x) >= model.rows:
             new[old] = _tile_lookup(builder, x, model, tiles)
-        elif x.op == "linear" and _is_large(x, model):
+        elif x.op == "linear" and not x.is_challenged and _is_large(x, model):
             new[old] = _tile_layer(builder, x, model, tiles)
         else:
             new[old] = builder.append(x)
@@ -58,14 +58,15 @@ def tile(program: Program, model: CostModel) -> CutProgram:
     return CutProgram(**vars(tiled), groups=[[x] for x in tiles])
 
 
+def _beside_table(lookup: Tensor) -> int:
+    """The rows that a table leaves for its padding. A folded one is published, together with its challenge."""
+    table = lookup.operands[0]
+    return table.shape[-1] + ROWS_FOR_ZEROS if lookup.is_challenged else padding_of(table)
+
+
 def _is_large(layer: Tensor, model: CostModel) -> bool:
     alone = model.computing(layer) + ResourceEstimate(links=model.columns(layer.operands[0].size) + 1)
     return alone.size > OWN_PART_COLUMNS * model.rows or not model.fits(alone)
-
-
-def _alone(x: Tensor, model: CostModel) -> ResourceEstimate:
-    """Estimate a part that receives one link, computes `x`, and sends it on."""
-    return ResourceEstimate(links=1) + model.computing(x) + model.sending(x)
 
 
 def _tile_layer(builder: ProgramBuilder, layer: Tensor, model: CostModel, tiles: list[Tensor]) -> Tensor:
@@ -92,7 +93,7 @@ def _best_grid(layer: Tensor, model: CostModel) -> tuple[int, int]:
     packing = packing_of(layer)
     one_cell = replace(layer, op="sums", shape=(1, packing.lanes), shift=packing.bits)
     shift = replace(layer, op="shift", shape=one_cell.shape, operands=(one_cell,))
-    unpacking = _alone(shift, model)
+    unpacking = model.alone(shift)
 
     def estimate(height: int, cells: int) -> ResourceEstimate:
         links = model.columns(height * terms) + model.columns(height * cells)
@@ -129,7 +130,7 @@ def _tile_lookup(builder: ProgramBuilder, lookup: Tensor, model: CostModel, tile
     """
     table, index = lookup.operands
     entries = table.shape[0]
-    height = math.ceil(entries / math.ceil(entries / (model.longest - padding_of(table))))
+    height = math.ceil(entries / math.ceil(entries / (model.longest - _beside_table(lookup))))
     index = builder.within(index, 0, entries - 1)
     zeros = builder.expand(builder.constant(0), (1, *table.shape[1:]))
     found = []
@@ -142,7 +143,11 @@ def _tile_lookup(builder: ProgramBuilder, lookup: Tensor, model: CostModel, tile
         else:
             block = builder.join([zeros, builder.take([table], numbered(table.shape)[kept])], 0)
         operands = block, builder.mul(builder.sub(from_start, from_end), builder.plus(local, 1))
-        found.append(builder.make("lookup", operands, lookup.shape, block.low, block.high))
-    tiles += [x for x in found if model.fits(_alone(x, model))]
+        found.append(
+            builder.make(
+                "lookup", operands, lookup.shape, block.low, block.high, is_challenged=lookup.is_challenged
+            )
+        )
+    tiles += [x for x in found if model.fits(model.alone(x))]
     total = functools.reduce(builder.add, found)
     return builder.within(total, 0, 2 ** table.high.bit_length() - 1) if table.low >= 0 else total

@@ -4,6 +4,7 @@ A constant factor or addend only changes the scale and the offset, so it costs n
 and their integers grow wider, until `Arithmetic.requantize` rounds them back to a usual width.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import numpy as np
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.program import Array, Shape, Tensor, TooWide, compact, numbered
 from onnxsurgeon.compiler.quantize import widths
-from onnxsurgeon.compiler.quantize.parameters import QuantizationParameters
+from onnxsurgeon.compiler.quantize.parameters import USUAL_SPAN_BITS, QuantizationParameters
 from onnxsurgeon.encoding import Encoding
 
 SPARE_BITS = 2  # A rounded constant is this many bits finer than the values that it meets.
@@ -103,6 +104,7 @@ class Arithmetic:
 
     builder: ProgramBuilder
     bits: int
+    limb: int = 1  # A rounding is cheapest if it takes off a multiple of so many bits.
 
     def constant(self, numbers: Array) -> Fixed:
         """Return a constant. It is exact, since its numbers stay in the offset."""
@@ -145,6 +147,19 @@ class Arithmetic:
         unit = self._unit([a, b], np.broadcast_shapes(a.shape, b.shape))
         (first, offset), (second, more) = self._at_unit(a, unit), self._at_unit(b, unit)
         return Fixed.of(self.builder.add(first, second), unit, offset + more)
+
+    def add_at(self, terms: Sequence[Fixed], step: float) -> Fixed:
+        """Return the sum of some terms at one scale for all elements, with an error well below `step` for usual ones.
+
+        Scales that are powers of two stay exact. Any other is rounded, and a term's error then grows with its integers.
+        """
+        units = [2.0 ** math.floor(math.log2(step))]
+        for x in (x for x in terms if not x.is_constant):
+            scales = np.abs(x.scale[x.scale != 0])
+            usual = 2.0 ** max(x.integers.width - USUAL_SPAN_BITS, 0)
+            units.append(units[0] / usual if (np.log2(scales) % 1).any() else scales.min())
+        integers, offsets = zip(*(self._at_unit(x, np.array(min(units))) for x in terms))
+        return Fixed.of(functools.reduce(self.builder.add, integers), min(units), sum(offsets))
 
     def subtract(self, a: Fixed, b: Fixed) -> Fixed:
         """Return a - b, at the unit of the two."""
@@ -277,6 +292,16 @@ class Arithmetic:
             coarse = self.trimmed(x, widths.UNALIGNED)
         return self._requantize(coarse, target, exact_scale, coarse.integers.width + SPARE_BITS)
 
+    def truncated(self, x: Fixed, target: QuantizationParameters) -> Fixed:
+        """Round an x whose integers start from 0, such as the gaps to a maximum, by a bare shift.
+
+        That takes no addition, and shows that the integers are not negative. Each result stands for the middle of its step.
+        """
+        shift = max(math.ceil(math.log2(float(target.scale / abs(x.scale))) - NEGLIGIBLE), 0)
+        step, half = x.scale * 2**shift, x.scale * (2**shift - 1) / 2
+        integers = self.builder.shift(x.integers, shift, target.width, encoding=Encoding(step, np.array(0)))
+        return Fixed.of(integers, step, x.offset + half)
+
     def trimmed(self, x: Fixed, width: int) -> Fixed:
         """Round off x's lowest bits until about `width` remain. This refuses no input, and 0 stays exactly 0."""
         spare = max(x.integers.width - width, 0)
@@ -340,7 +365,14 @@ class Arithmetic:
             if not exact_scale:
                 scale = own * 2.0 ** np.ceil(np.log2(scale / own) - NEGLIGIBLE)
         shift = min(shift, longest_shift)
+        padding = -shift % self.limb if shift else 0
+        if x.integers.peak * (own / scale).max() * 2.0 ** (shift + padding) < 2**widths.ALIGNED_TERM:
+            shift += padding if shift + padding + target.width < widths.ALIGNED_TERM else 0
         integers, offset = self._at_unit(x, unit := compact(np.asarray(scale * 2.0**-shift)))
+        if (
+            self.builder.keeps_origins_apart and integers is x.integers
+        ):  # The next layer's factor may not be 1.
+            integers = self.builder.apply("mul", [integers, self.builder.constant(1)])
         addend = np.rint(offset / unit) + (target.zero_point << shift) + (1 << shift) // 2
         encoding = Encoding(compact(np.asarray(scale)), np.array(target.zero_point))
         raised = self.builder.plus(integers, addend)

@@ -31,7 +31,8 @@ def reciprocal(
     """Return 1 / x as sign(x) * (N // |q|) * s, where x = q * u, N is a constant, and s = 1 / (N * u).
 
     The result is off by less than s. Its range reaches to 2^top, beyond the reciprocal of the smallest divisor, and
-    its width gives the reciprocal of the largest divisor precision.bits - 2 bits. A smaller divisor is refused.
+    its width gives the reciprocal of the largest divisor precision.bits - 2 bits. A smaller divisor is refused. Where
+    tensors are one limb it has two bits fewer, so that rounding a product with it takes off no more than two limbs.
     """
     builder, shares = arithmetic.builder, unlike.shares if unlike else np.ones(())
     typical = seen.row_peak.value * shares
@@ -39,13 +40,20 @@ def reciprocal(
     least = np.minimum(unlike.least if unlike else seen.smallest, typical)
     (divisor,), unit = arithmetic.centred([x], finest=least * 2.0**-precision.bits)
     sign, divisor = arithmetic.sign_and_magnitude(divisor, signed)
-    spread = np.minimum(typical / least, MOST_SPREAD) * max(ENOUGH_SAMPLES / seen.samples, 1) ** 0.5
-    top = np.ceil(np.log2(DIVISOR_HEADROOM * precision.spare_headroom * spread / least))
-    width = min(int((top + np.ceil(np.log2(most))).max()) + precision.bits - 2, widths.QUANTIZED)
+    top = np.ceil(np.log2(divisor_headroom(seen, precision, typical / least) / least))
+    least_bits = precision.bits - (4 if precision.is_one_limb else 2)
+    width = min(int((top + np.ceil(np.log2(most))).max()) + least_bits, widths.QUANTIZED)
     numerator = compact(np.rint(2.0 ** (width - top) / unit).clip(1))
     encoding = Encoding(compact(1 / (numerator * unit)), np.array(0))
     quotient = builder.quotient(builder.constant(numerator), divisor, width, encoding=encoding)
     return Fixed.of(builder.mul(quotient, sign), encoding.scale)
+
+
+def divisor_headroom(seen: Statistics, precision: Precision, spread: Array | None = None) -> Array:
+    """Return by what factor a divisor may be smaller than the smallest that was seen, a usual one's `spread` below."""
+    spread = np.minimum(seen.row_peak.value / seen.smallest if spread is None else spread, MOST_SPREAD)
+    scarcity = max(ENOUGH_SAMPLES / seen.samples, 1) ** 0.5
+    return np.asarray(DIVISOR_HEADROOM * precision.spare_headroom * spread * scarcity)
 
 
 def ratio(

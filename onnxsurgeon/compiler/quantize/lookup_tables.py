@@ -34,6 +34,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
 LONGEST_TABLE_BITS = 14  # An evenly spaced table has at most 2^14 entries.
+# A long table gives up its last entries, far beyond the usual range. Tables whose lengths add up to a power of two then
+# still fit into one column, which keeps a few rows for itself.
+LONG_TABLE, RESERVED_ENTRIES = 2**12, 8
 LENIENT_BITS = 2  # A table may pass its result's range by this many bits, which often saves a range check.
 
 # Lines are tried at this many points. It is a prime, so that they do not fall on the entries.
@@ -130,6 +133,8 @@ def tabulate(
         raised = piecewise.interpolate(builder, lines, index, limit.bit_length())
         return Fixed.of(raised, scale, -limit * scale)
     entries = steps_at(np.arange((index.high >> between) + (2 if between else 1)) << between)
+    if len(entries) >= LONG_TABLE and usual[1] < len(entries) / 1.25 and not between:
+        entries = entries[:-RESERVED_ENTRIES]
     return Fixed.of(_looked_up(builder, entries, is_bent, index, between, limit), scale / 2**between)
 
 

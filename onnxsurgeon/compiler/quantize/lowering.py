@@ -21,6 +21,7 @@ from onnxsurgeon.compiler.quantize import (
     inputs,
     inverses,
     lookup_tables,
+    norms,
     weights,
     widths,
 )
@@ -30,7 +31,12 @@ from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
 from onnxsurgeon.compiler.quantize.operators import Operand, Operators
 from onnxsurgeon.compiler.quantize.ordinals import Ordinals, as_float32
-from onnxsurgeon.compiler.quantize.parameters import Channels, Precision, QuantizationParameters
+from onnxsurgeon.compiler.quantize.parameters import (
+    USUAL_SPAN_BITS,
+    Channels,
+    Precision,
+    QuantizationParameters,
+)
 from onnxsurgeon.compiler.quantize.plan import LoweringPlan, passes_on
 from onnxsurgeon.compiler.quantize.statistics import UnlikeChannels
 from onnxsurgeon.encoding import WHOLE_NUMBERS, Encoding
@@ -38,10 +44,13 @@ from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.ranges import circuit_interval, interval
 from onnxsurgeon.model.graph import values as graph
 from onnxsurgeon.model.graph.evaluate import array
+from onnxsurgeon.model.graph.reductions import less_its_maximum
 from onnxsurgeon.model.graph.values import describe, is_constant, is_float, operands, rank, result, shape
 from onnxsurgeon.reveals import Reveal
 
 NARROW_ENOUGH = 2  # A tensor that is at most this many bits wider than it should be is not worth rounding.
+# A tensor is minor if it has no more than so many elements, and no more than this share of the largest one's.
+MINOR_ELEMENTS, MINOR_SHARE = 1024, 1 / 16
 
 
 @dataclass(frozen=True)
@@ -66,8 +75,10 @@ class _Lowering:
     def __init__(self, plan: LoweringPlan, precision: Precision, shown: Disclosure) -> None:
         self._shown = shown
         self._plan, self._seen, self._precision = plan, plan.model.seen, precision
-        self._builder = ProgramBuilder()
-        self._arithmetic = Arithmetic(self._builder, precision.bits)
+        self._builder = ProgramBuilder(
+            is_public=shown.public_weights, keeps_origins_apart=precision.fills_limbs
+        )
+        self._arithmetic = Arithmetic(self._builder, precision.bits, precision.limb)
         self._operators = Operators(self._arithmetic, precision)
         self._ordinals = Ordinals(self._arithmetic, self._exact, self._operators.checks)
         self._wide: dict[Value, Fixed] = {}
@@ -176,23 +187,45 @@ class _Lowering:
             self._narrow[y] = self._column_table(y, operand)
         elif y in plan.ordinals.operands:
             return self._ordinals.compare(node)
+        elif norm := plan.norms.get(y):
+            rows = self._arithmetic.add_at([operand(norm.x)], self._step(norm.d))
+            sizes = self._seen[norm.root], self._precision_of(y), plan.extra_bits(y)
+            self._narrow[y] = norms.normalized(self._arithmetic, norm, rows, *sizes)
         elif y in plan.table_arguments:
             return self._table(y, plan.table_arguments[y], operand)
         elif node.op_type == "MatMul" and _is_matrix(others[0]) and not interval(y).whole:
             return self._linear(node, self._requantized if operand == self._at_hand else operand)
         elif node.op_type == "Reciprocal":
             argument = operand(x), self._seen[x], self._unlike(x)
-            self._narrow[y] = inverses.reciprocal(self._arithmetic, *argument, self._precision, _is_signed(x))
+            reader = max([y, *map(result, graph.readers(y))], key=graph.size)
+            self._narrow[y] = inverses.reciprocal(
+                self._arithmetic, *argument, self._precision_of(reader), _is_signed(x)
+            )
         elif division := plan.wide_division(node):
             self._narrow[y] = self._ratio(y, *division, operand)
         elif node.op_type == "Sqrt":
             bits = self._precision.bits + plan.gain_bits.get(y, 0) // 2
             return inverses.root(self._arithmetic, operand(x), self._seen[x], self._unlike(x), bits)
+        elif node.op_type == "Add" and y in plan.streams and not passes_on(node) and not interval(y).whole:
+            total = self._arithmetic.add_at(
+                [operand(x), operand(others[0])], self._step(plan.streams[y].d, y)
+            )
+            return self._arithmetic.expand(total, shape(y))
         elif node.op_type == "Add" and plan.numerics.rounds_votes and graph.dtype(y) == DataType.FLOAT:
             return as_float32(self._arithmetic, self._operators.lower(node, operand))
         else:
             return self._operators.lower(node, operand)
         return self._narrow[y]
+
+    def _precision_of(self, value: Value) -> Precision:
+        is_minor = graph.size(value) <= min(MINOR_ELEMENTS, MINOR_SHARE * self._plan.largest_size)
+        return self._precision.for_minor_tensors if is_minor else self._precision
+
+    def _step(self, *values: Value) -> float:
+        """A step that is fine beside a usual element of each of these values."""
+        return min(float(self._seen[x].row_size.value) for x in values) * 2.0 ** (
+            USUAL_SPAN_BITS - 1 - self._precision.bits
+        )
 
     def _ratio(self, y: Value, dividend: Value, divisor: Value, operand: Operand) -> Fixed:
         a, unlike = self._arithmetic.expand(operand(dividend), shape(y)), self._unlike(divisor)
@@ -213,19 +246,38 @@ class _Lowering:
         addend = np.broadcast_to(bias, shape(y)).reshape(-1, shape(y)[-1])
         # A table may read the product before the bias, and add that itself. The bits that the table needs are then
         # recorded for the product, and not for the sum.
-        target = self._parameters(y, Channels.EACH, read_as=None if y in self._plan.needed else result(node))
+        # A product of two tensors would have to align the channels again, in some layers and not in others.
+        channels = (
+            Channels.ALIKE if self._precision.is_one_limb and self._plan.is_multiplied(y) else Channels.EACH
+        )
+        target = self._parameters(y, channels, read_as=None if y in self._plan.needed else result(node))
         if target.scale.ndim > 1:
             target = _shared_by_rows(target, shape(y))
         typical = float(self._seen[x].row_size.value)
-        limb = self._precision.limb
-        product = weights.linear(arithmetic, rows, array(matrix), addend, target, typical, limb)
-        self._wide[y] = self._narrow[y] = arithmetic.reshape(product, shape(y))
+        if self._shown.public_weights and self._precision.fills_limbs and self._plan.needs_no_rounding(y):
+            step = self._step(
+                self._plan.streams[y].d if y in self._plan.streams else y
+            ) / 2 ** self._plan.extra_bits(y)
+            product = weights.exact_linear(arithmetic, rows, array(matrix), addend, step, typical)
+            self._wide[y] = arithmetic.reshape(product, shape(y))
+        else:
+            product = weights.linear(
+                arithmetic, rows, array(matrix), addend, target, typical, self._precision_of(y)
+            )
+            self._wide[y] = self._narrow[y] = arithmetic.reshape(product, shape(y))
         return arithmetic.affine(self._wide[y], addend=-bias)
 
     def _table(self, y: Value, argument: Value, operand: Operand) -> Fixed:
         """A chain of elementwise functions as one lookup. All elements share the table, and so need one scale."""
         x, seen, index = operand(argument), self._seen[argument], self._parameters(argument, Channels.ALIKE)
-        if x.scale.ndim or x.offset.ndim or not x.scale or x.integers.width > index.width:
+        is_gaps = (
+            less_its_maximum(argument)
+            and not (x.scale.ndim or x.offset.any() or x.integers.low)
+            and x.scale < 0
+        )
+        if is_gaps and x.integers.width > index.width:
+            x = self._arithmetic.truncated(x, index)
+        elif x.scale.ndim or x.offset.ndim or not x.scale or x.integers.width > index.width:
             x = self._arithmetic.requantize(x, index, exact_scale=x.scale.ndim > 0)
         function, target = lookup_tables.function_of(y, argument), self._parameters(y, Channels.ALIKE)
         usual = seen.low.min(), seen.high.max()
@@ -309,7 +361,15 @@ class _Lowering:
         extra_bits += self._plan.extra_bits(read)
         if channels is Channels.ALIKE:  # One scale must then serve the smallest channel too.
             extra_bits -= int(np.log2(np.min(shares)))
-        return quantization.choose_parameters(seen, bounds, self._precision, channels, extra_bits, shares)
+        return quantization.choose_parameters(
+            seen,
+            bounds,
+            self._precision_of(value),
+            channels,
+            extra_bits,
+            shares,
+            read in self._plan.table_indices,
+        )
 
 
 def _shared_by_rows(target: QuantizationParameters, dims: tuple[int, ...]) -> QuantizationParameters:

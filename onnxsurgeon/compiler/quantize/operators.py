@@ -47,7 +47,7 @@ class Operators:
         if has(node, Trait.REDUCES) or node.op_type in ("ArgMax", "ArgMin"):
             return self._reduction(node, operand(operands(node)[0]))
         given = list(map(operand, operands(node)))
-        shifted = less_its_maximum(result(node)) if given[0].scale.ndim or given[0].offset.ndim else None
+        shifted = less_its_maximum(result(node)) if node.op_type == "Sub" else None
         if shifted and list(shifted[1]) == [graph.rank(result(node)) - 1]:
             return self._below_maximum(given[0])
         if node.op_type == "Concat":
@@ -112,7 +112,7 @@ class Operators:
         """Each element less its row's maximum. The row is aligned only once, or a rounding could bring that above 0."""
         rows = self._arithmetic.ordered(x)
         q = rows.integers
-        return Fixed.of(self._builder.sub(q, self._builder.maximum(q), (q.low - q.high, 0)), rows.scale)
+        return Fixed.of(self._builder.sub(self._builder.maximum(q), q, (0, q.high - q.low)), -rows.scale)
 
     def _choice(self, condition: Fixed, a: Fixed, b: Fixed) -> Fixed:
         if condition.is_constant:

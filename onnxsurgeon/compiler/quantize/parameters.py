@@ -24,21 +24,49 @@ USUAL_SPAN_BITS = 4  # A range may exceed a usual row's peak by this many bits b
 OWN_SCALE_BITS = 2  # A channel gets a scale of its own if that is finer by at least this many bits.
 BULK_SHARE = 0.95  # This share of the channels forms the bulk, and the rest are outliers.
 UNLIKE_MARGIN = 4  # A channel that is far smaller than the others gets this many times their headroom.
+LENIENT_BITS = (
+    3  # Where tensors fill limbs, one may lack this many of the bits for its outliers and its readers.
+)
+MINOR_BITS = 3  # And a tensor that is far smaller than the others gets this many more.
 EDGE_STEPS = 4  # A tensor that cannot be negative may still be rounded this many steps below 0.
 LEAST_WHOLE_RANGE = 16  # Whole numbers may always be this large.
 
 
 @dataclass(frozen=True)
 class Precision:
-    """The two numbers that the search chooses for a whole circuit."""
+    """The numbers that the search chooses for a whole circuit."""
 
     bits: int  # The width of a usual tensor.
     limb: int  # The bits that one lookup checks. A wider range check takes several lookups.
+    # Whether tensors fill one limb wherever that nearly does. A limb costs the same however many of its bits are used,
+    # and a bit beyond it costs a further limb. This suits large neural networks, whose time is all in limbs.
+    fills_limbs: bool = False
+
+    def width(self, needed: int, is_index: bool = False) -> int:
+        """Return the width of a tensor that should have so many bits. A table leaves half of the rows to range checks."""
+        whole = self.limb - is_index
+        if self.is_one_limb:
+            return whole
+        return min(max(whole, needed - LENIENT_BITS) if self.fills_limbs else needed, widths.QUANTIZED)
+
+    @property
+    def is_one_limb(self) -> bool:
+        """Whether every tensor gets just one limb, whatever it needs. All layers of a model are then wired alike."""
+        return self.fills_limbs and self.bits == self.limb
+
+    @property
+    def for_minor_tensors(self) -> "Precision":
+        """The precision for tensors so small that further limbs hardly cost anything."""
+        return Precision(self.bits + MINOR_BITS, self.limb) if self.fills_limbs else self
+
+    def whole_limbs(self, bits: int) -> int:
+        """Round a number of bits up to whole limbs."""
+        return self.limb * math.ceil(bits / self.limb)
 
     @property
     def spare_headroom(self) -> float:
         """The factor by which ranges grow where bits are plenty: every third bit beyond 12 doubles them."""
-        return float(2 ** (max(self.bits - 12, 0) // 3))
+        return 1.0 if self.fills_limbs else float(2 ** (max(self.bits - 12, 0) // 3))
 
 
 @dataclass(frozen=True)
@@ -82,6 +110,7 @@ def choose_parameters(
     channels: Channels,
     extra_bits: int = 0,
     shares: Array | float = 1.0,
+    is_index: bool = False,
 ) -> QuantizationParameters:
     """Return scale = span / 2^width, where width = precision.bits + the bits for outliers + extra_bits.
 
@@ -93,7 +122,7 @@ def choose_parameters(
     reach = min(_reach(seen) * precision.spare_headroom, max(-low, high) * (1 + 1 / 16) or 1)
     span = float(power_above(reach * (1 + 1 / 16) if low >= 0 or high <= 0 else 2 * reach))
     outliers = math.ceil(math.log2(span / precision.spare_headroom / seen.row_peak.value)) - USUAL_SPAN_BITS
-    width = min(precision.bits + max(outliers, 0) + extra_bits, widths.QUANTIZED)
+    width = precision.width(precision.bits + max(outliers, 0) + extra_bits, is_index)
     zero_point = EDGE_STEPS if low >= 0 else 2**width - EDGE_STEPS if high <= 0 else 2 ** (width - 1)
     scale = np.array(span / 2**width)
     if channels is not Channels.ALIKE:

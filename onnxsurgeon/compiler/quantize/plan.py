@@ -1,5 +1,6 @@
 """What holds for a lowering at every precision: which nodes it takes, which become tables, and what needs more bits."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from onnx_ir import Node, Value
 from onnxsurgeon.compiler.quantize import lookup_tables
 from onnxsurgeon.compiler.quantize.column_functions import Tabulated
 from onnxsurgeon.compiler.quantize.input_ranges import InputColumns
+from onnxsurgeon.compiler.quantize.norms import Norm, norm_of
 from onnxsurgeon.compiler.quantize.ordinals import OrdinalPlan, plan_ordinals
 from onnxsurgeon.compiler.quantize.parameters import Channels
 from onnxsurgeon.compiler.quantize.statistics import Statistics
@@ -73,10 +75,20 @@ class LoweringPlan:
     # The values that those nodes read as numbers, and the outputs.
     needed: set[Value] = field(default_factory=set)
     table_indices: set[Value] = field(default_factory=set)  # The values among them that index a table.
+    norms: dict[Value, Norm] = field(
+        default_factory=dict
+    )  # Those that are lowered as a whole, by their results.
+    # The sums that lead to one of those norms, such as a residual stream, each with the first such norm.
+    streams: dict[Value, Norm] = field(default_factory=dict)
     # Further bits, since a reader magnifies errors.
     gain_bits: dict[Value, int] = field(default_factory=dict)
     # Further bits, since the smallest values count.
     range_bits: dict[Value, int] = field(default_factory=dict)
+
+    @functools.cached_property
+    def largest_size(self) -> int:
+        """The number of elements of the largest computed tensor."""
+        return max(map(graph.size, self.model.seen))
 
     def origin(self, node: Node) -> str:
         """Return how a refusal names the node. A rule's check is a Gather from a table of one entry."""
@@ -95,6 +107,32 @@ class LoweringPlan:
         """Whether a computed value has no integers of its own, because its node only passes on an operand's."""
         is_table = value in self.table_arguments or value in self.model.column_functions
         return bool((node := value.producer()) and not (is_table or is_constant(value)) and passes_on(node))
+
+    def whole_norm(self, node: Node) -> Norm | None:
+        """Return the norm that ends in this node, unless its rows or its channels differ so much that one scale fails."""
+        norm = norm_of(node)
+        if norm is None or self.has_unlike_channels or self.range_bits.get(result(node)):
+            return None
+        return norm if self.model.seen[norm.root].bits_below_usual < MANY_DECADES else None
+
+    def needs_no_rounding(self, y: Value) -> bool:
+        """Whether all that reads a layer's result takes it as wide as it is: sums, norms and the outputs."""
+        readers = [node for node in graph.readers(y) if result(node) in self.needed]
+        if y in self.table_indices or any(result(node) in self.table_arguments for node in readers):
+            return False
+        return all(
+            self.needs_no_rounding(result(x)) if passes_on(x) else x.op_type in ("Add", "Sub")
+            for x in readers
+        )
+
+    def is_multiplied(self, y: Value) -> bool:
+        """Whether a value goes into a product of two computed matrices, as a query or a key does."""
+        return any(
+            self.is_multiplied(result(x))
+            if passes_on(x)
+            else x.op_type == "MatMul" and not any(map(is_constant, operands(x)))
+            for x in graph.readers(y)
+        )
 
     def wide_division(self, node: Node) -> tuple[Value, Value] | None:
         """Return the dividend and the divisor, if the node multiplies by the reciprocal of values over many decades."""
@@ -120,12 +158,18 @@ def plan_lowering(model: CalibratedModel, numerics: Numerics, has_unlike_outputs
         plan.nodes.insert(0, node)
         if (y := result(node)) in ordinals.operands:
             plan.needed.update(ordinals.conditions_of(y))
+        elif norm := plan.whole_norm(node):
+            plan.norms[y] = plan.streams[norm.x] = norm
+            plan.needed.add(norm.x)
+            plan.gain_bits[norm.x] = max(plan.gain_bits.get(norm.x, 0), _centring_bits(model, norm))
         elif y in arguments:
             plan.needed.add(arguments[y])
             plan.gain_bits[arguments[y]] = MOST_GAIN_BITS
         else:
             read = [tables[y]] if y in tables else operands(node)
             plan.needed.update(read)
+            if y in plan.streams and node.op_type == "Add":
+                plan.streams.update({x: plan.streams[y] for x in read if x not in plan.streams})
             plan.table_indices.update(read if y in tables else ())
             for x in (x for x in read if not is_constant(x)):
                 gain = min(_gain_bits(plan, node, x), MOST_GAIN_BITS)
@@ -152,6 +196,13 @@ def passes_on(node: Node) -> bool:
     if node.op_type == "Cast":
         return is_float(result(node))
     return node.op_type in ("Concat", "Neg") or (node.op_type in ("Add", "Mul", "Sub") and any(constants))
+
+
+def _centring_bits(model: CalibratedModel, norm: Norm) -> int:
+    """A row whose mean is far larger than its deviation loses so many bits when it is centred."""
+    return max(
+        math.floor(math.log2(model.seen[norm.x].row_size.value / model.seen[norm.d].row_size.value)), 0
+    )
 
 
 def _gain_bits(plan: LoweringPlan, reader: Node, x: Value) -> int:

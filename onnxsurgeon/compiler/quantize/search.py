@@ -3,26 +3,45 @@
 import bisect
 import functools
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from onnxsurgeon import limits
-from onnxsurgeon.compiler.constraints.cost import BYTES
+from onnxsurgeon.compiler.constraints.cost import BYTES, CostModel
 from onnxsurgeon.compiler.ir.program import Array
+from onnxsurgeon.compiler.partition.challenging import challenge
 from onnxsurgeon.compiler.partition.parts import LIMBS, Plan
-from onnxsurgeon.compiler.partition.planner import SLOW_PLAN_SECONDS, NoFit, plan
+from onnxsurgeon.compiler.partition.planner import (
+    MOST_SPLIT_LOGROWS,
+    SLOW_PLAN_SECONDS,
+    USABLE_SHARE,
+    NoFit,
+    plan,
+)
 from onnxsurgeon.compiler.quantize.accuracy import Examiner, Outcome
 from onnxsurgeon.compiler.quantize.disclosure import Disclosure
 from onnxsurgeon.compiler.quantize.lowering import Lowered, lower
 from onnxsurgeon.compiler.quantize.parameters import Precision
-from onnxsurgeon.compiler.quantize.plan import LoweringPlan
+from onnxsurgeon.compiler.quantize.plan import NEURAL, LoweringPlan
 from onnxsurgeon.errors import CannotFix, byte_text, share_text
 from onnxsurgeon.options import Progress
 
 BITS = range(6, 25)  # The widths of a usual tensor that the search may choose.
 FIRST_BITS = 11  # It starts here, which suits most small models.
 USUAL_LIMB = 13  # Accuracy is tried with limbs of up to this many bits, before the quickest limb is chosen.
+FILLED_LIMBS = range(12, LIMBS.stop)  # A shorter limb is too coarse for a whole tensor.
+FEWEST_COLUMNS = (
+    4  # A limb is too long if the memory allows a part fewer columns of the rows that its table needs.
+)
+MOST_EXTRA_BITS = 7  # Filled limbs are given up if a usual tensor needs so many bits beyond one.
+ROOM_FOR_A_BIT = 0.7  # A bit less is tried if the errors are within this share of what is allowed.
+SMALL_SECONDS = (
+    60  # A model with public weights gives up its contract for speed only if its proof takes longer.
+)
 FREE_SHARE = 1.1  # Further bits count as free if a proof then takes at most this many times as long,
 FREE_SECONDS = 0.2  # and this many seconds more.
 NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
@@ -62,6 +81,7 @@ class Search:
         self, examiner: Examiner, with_held_out: bool, shown: Disclosure, progress: Progress
     ) -> None:
         self._examiner, self._progress, self._is_widened = examiner, progress, with_held_out
+        self._shown = shown
         self._may_refuse = set() if with_held_out else set(examiner.calibration.held_out)
         self._lowered = functools.lru_cache(2)(lambda x: lower(self._plan, x, shown))
         self._outcomes: dict[Precision, Outcome | CannotFix] = {}
@@ -72,13 +92,61 @@ class Search:
         return self._examiner.calibration.lowering_plan(self._is_widened, self._examiner.judges_by_channel)
 
     def run(self, memory: float) -> Design:
-        """Return the quickest design that passes. The limb changes the rounding of weights, so each plan is tried again."""
+        """Return the quickest design that passes, but keep one that a contract can verify if the model is small."""
+        designs = [self._with_fewest_bits(memory)] if self._may_be_small(memory) else []
+        if not any(self._is_small(design.plan) for design in designs):
+            designs += self._with_filled_limbs(memory)
+        return min(designs or [self._with_fewest_bits(memory)], key=lambda design: design.plan.seconds)
+
+    def _may_be_small(self, memory: float) -> bool:
+        """Whether its gates could fit one part, or else it is no model for which filled limbs are tried."""
+        if self._plan.numerics is not NEURAL or self._plan.has_unlike_channels:
+            return True
+        try:
+            program = self._lowered(precision := _usual(FIRST_BITS)).program
+        except CannotFix:
+            return True
+        size = CostModel(precision.limb, MOST_SPLIT_LOGROWS, memory).size_of(program)
+        return size * (BYTES.per_column + BYTES.per_lookup) < memory
+
+    def _is_small(self, chosen: Plan) -> bool:
+        is_for_contract = len(chosen.parts) == 1 and not chosen.parts[0].wiring.challenges
+        return is_for_contract and (chosen.seconds <= SMALL_SECONDS or not self._shown.public_weights)
+
+    def _with_filled_limbs(self, memory: float) -> Iterator[Design]:
+        """Yield designs whose tensors each fill a limb, from the longest limb down for as long as the errors allow."""
+        passing: dict[Precision, float] = {}  # the estimated size of each
+        for limb in reversed(FILLED_LIMBS if self._plan.numerics is NEURAL else []):
+            model = CostModel(limb, limb + 1, memory * USABLE_SHARE)
+            if model.full_part.slots < FEWEST_COLUMNS * model.rows:
+                continue
+            tried = (Precision(bits, limb, fills_limbs=True) for bits in range(limb, limb + MOST_EXTRA_BITS))
+            if (precision := next(filter(self._passing, tried), None)) is None:
+                break
+            passing[precision] = model.size_of(challenge(self._lowered(precision).program, model))
+            outcome = cast(Outcome, self._outcomes[precision])
+            if precision.bits > limb or self._excess(outcome) > ROOM_FOR_A_BIT:
+                break
+        for precision in sorted(passing, key=lambda x: passing[x] * (1 + x.limb / 100))[:2]:
+            self._progress(f"laying out {precision.bits} bits in limbs of {precision.limb}")
+            with suppress(NoFit):
+                chosen = plan(self._lowered(precision).program, precision.limb, memory, for_contract=False)
+                yield self._design(precision, chosen)
+                if chosen.seconds > SLOW_PLAN_SECONDS:
+                    return
+
+    def _design(self, precision: Precision, chosen: Plan) -> Design:
+        outcome = cast(Outcome, self._outcomes[precision])
+        return Design(precision, self._lowered(precision), chosen, outcome, self._is_widened)
+
+    def _with_fewest_bits(self, memory: float) -> Design:
+        """The limb changes the rounding of weights, so the precision of each plan is tried again."""
         for bits in range(self._least_bits(), BITS.stop):
             if not (plans := self._plans(bits, memory)):
                 raise self._too_little(bits, memory)
             for precision, chosen in self._with_free_bits(bits, plans, memory):
-                if outcome := self._passing(precision):
-                    return Design(precision, self._lowered(precision), chosen, outcome, self._is_widened)
+                if self._passing(precision):
+                    return self._design(precision, chosen)
         raise self._blame()
 
     def _least_bits(self) -> int:

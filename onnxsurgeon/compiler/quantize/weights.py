@@ -10,7 +10,7 @@ from onnxsurgeon.compiler.ir.operations import CHECKED
 from onnxsurgeon.compiler.ir.program import Array, Tensor, compact
 from onnxsurgeon.compiler.quantize import widths
 from onnxsurgeon.compiler.quantize.fixed import SPARE_BITS, Arithmetic, Fixed
-from onnxsurgeon.compiler.quantize.parameters import USUAL_SPAN_BITS, QuantizationParameters
+from onnxsurgeon.compiler.quantize.parameters import USUAL_SPAN_BITS, Precision, QuantizationParameters
 
 LONG_SUM = 128  # From this many terms on, more lanes in a packed cell save more than whole limbs do.
 LENIENT_BITS = 1  # Weights may lack this many bits, if that saves a limb.
@@ -23,7 +23,7 @@ def linear(
     bias: Array,
     result: QuantizationParameters,
     typical: float,
-    limb: int,
+    precision: Precision,
 ) -> Fixed:
     """Return x @ matrix + bias, requantized to `result`. `typical` is the root mean square of a usual row of x.
 
@@ -37,13 +37,14 @@ def linear(
     chosen so that 2^shift is near |q| for a usual row, so the weights add about a third of a step. Rounding about
     x's pivot makes that error grow with x itself, and not with its zero point.
     """
-    builder, (rows, terms) = arithmetic.builder, x.shape
+    builder, terms = arithmetic.builder, x.shape[1]
     integers, unit, offset = arithmetic.aligned(x, axis=-2)
     aligned = Fixed.of(integers, unit, offset)
-    shift = _shift(np.minimum(typical / unit, 2.0**integers.width), terms, result.width, limb)
+    shift = _shift(np.minimum(typical / unit, 2.0**integers.width), terms, result.width, precision)
     matrix = matrix.reshape(terms, -1)
     per_step = matrix * np.reshape(unit, (-1, 1))  # what one step of x adds to each result
-    if terms >= LONG_SUM and not x.is_integral and integers.width >= arithmetic.bits - 1:
+    is_noisy = terms >= LONG_SUM and not x.is_integral and integers.width >= arithmetic.bits - 1
+    if is_noisy and not precision.fills_limbs:
         result = _no_finer_than(np.linalg.norm(per_step, axis=0) / 2, result)
 
     # If the sums would not fit, the weights give up the bits that they have beyond the usual, and then x does.
@@ -53,20 +54,45 @@ def linear(
         spare = max(math.floor(math.log2(sizes.max() or 1)) - arithmetic.bits - SPARE_BITS, 0)
         if (width := max(integers.width - excess + spare, arithmetic.bits)) < integers.width - 1:
             coarse = arithmetic.trimmed(aligned, width - 1)
-            return linear(arithmetic, coarse, matrix, bias, result, typical, limb)
+            return linear(arithmetic, coarse, matrix, bias, result, typical, precision)
         result = result.coarser(max(excess - shift + 1, 0))
         shift = max(shift - excess, 1)
+
+    rounded, addend = _rounded(aligned, matrix, bias, result.scale / 2**shift)
+    addend = compact(addend + (result.zero_point << shift) + 2 ** (shift - 1))
+    operands = _range_checked(builder, integers), builder.constant(rounded), builder.constant(addend)
+    layer = builder.linear(*operands, shift, result.width, encoding=result.encoding)
+    return Fixed.encoded(layer, result.encoding)
+
+
+def exact_linear(
+    arithmetic: Arithmetic, x: Fixed, matrix: Array, bias: Array, step: float, typical: float
+) -> Fixed:
+    """Return x @ matrix + bias for public weights, with sums that are not rounded and so need no range checks.
+
+    The scale of the sums is so fine that rounding the weights adds about a third of `step`, as in `linear`.
+    """
+    builder = arithmetic.builder
+    integers, unit, offset = arithmetic.aligned(x, axis=-2)
+    length = _length(np.minimum(typical / unit, 2.0**integers.width), x.shape[1])
+    scale = np.array(2.0 ** round(math.log2(step / length)))
+    rounded, addend = _rounded(Fixed.of(integers, unit, offset), matrix.reshape(x.shape[1], -1), bias, scale)
+    return Fixed.of(
+        builder.affine(integers, builder.constant(rounded), builder.constant(compact(addend))), scale
+    )
+
+
+def _rounded(x: Fixed, matrix: Array, bias: Array, scale: Array) -> tuple[Array, Array]:
+    """The weights and the bias as integers, for sums of this scale. The sums are right at x's pivot."""
+    rows, terms = x.shape
 
     def by_rows(values: Array) -> Array:
         return np.broadcast_to(values, (rows if values.ndim > 1 else 1, terms))
 
-    pivot, sum_scale = compact(aligned.pivot), result.scale / 2**shift
-    rounded = np.rint(per_step / sum_scale)
-    at_pivot = np.rint((by_rows(compact(offset + pivot * unit)) @ matrix + compact(bias)) / sum_scale)
-    addend = at_pivot - by_rows(pivot) @ rounded + (result.zero_point << shift) + 2 ** (shift - 1)
-    operands = _range_checked(builder, integers), builder.constant(rounded), builder.constant(compact(addend))
-    layer = builder.linear(*operands, shift, result.width, encoding=result.encoding)
-    return Fixed.encoded(layer, result.encoding)
+    pivot = compact(x.pivot)
+    rounded = np.rint(matrix * np.reshape(x.scale, (-1, 1)) / scale)
+    at_pivot = np.rint((by_rows(compact(x.offset + pivot * x.scale)) @ matrix + compact(bias)) / scale)
+    return rounded, at_pivot - by_rows(pivot) @ rounded
 
 
 def quantized(builder: ProgramBuilder, numbers: Array, bits: int) -> Fixed:
@@ -86,13 +112,20 @@ def quantized(builder: ProgramBuilder, numbers: Array, bits: int) -> Fixed:
     return Fixed.of(builder.constant(steps - steps.min()), scale, steps.min() * scale)
 
 
-def _shift(usual: Array, terms: int, width: int, limb: int) -> int:
+def _length(usual: Array, terms: int) -> float:
+    """The Euclidean length of a row of integers of these usual sizes."""
+    return max(math.sqrt(terms * np.mean(np.square(usual))), 2)
+
+
+def _shift(usual: Array, terms: int, width: int, precision: Precision) -> int:
     """The bits to round off a sum whose terms have integers of these usual sizes.
 
     The bits that are rounded off must be range checked, and a whole limb of them is no dearer than a part of one.
     """
-    needed = math.log2(max(math.sqrt(terms * np.mean(np.square(usual))), 2))
-    in_limbs = limb * max(math.ceil((needed - LENIENT_BITS) / limb), 1)
+    needed = math.log2(_length(usual, terms))
+    in_limbs = precision.whole_limbs(max(math.ceil(needed) - LENIENT_BITS * (1 + precision.fills_limbs), 1))
+    if precision.fills_limbs and in_limbs == precision.limb:
+        return in_limbs
     is_dear = in_limbs + width > widths.QUANTIZED or terms >= LONG_SUM
     return min(in_limbs, math.ceil(needed)) if is_dear else in_limbs
 

@@ -26,3 +26,6 @@ DIVISOR_AND_QUOTIENT = 57
 
 # A forest's total of votes, for which float32's rounding is repeated.
 VOTES = 38
+
+# A norm's row times the reciprocal of its length, with its zero point, before it is rounded.
+NORMALIZED = 61
