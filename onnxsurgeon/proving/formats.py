@@ -12,7 +12,7 @@ import math
 import os
 from codecs import BOM_UTF8
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -311,11 +311,10 @@ def read(source: Source, kind: type[R]) -> R:
             message = f"{what} has format version {version}, and this release reads up to {newest}."
             raise Rejected(message, "Upgrade onnxsurgeon.")
         found = msgspec.json.decode(content, type=kind)
-        if isinstance(found, Key):
-            return cast(R, _with_weights(found, weights))
-        if weights:
+        if weights and kind is not Key:
             raise ValueError("it has binary data after its JSON")
-        return found
+        whole: Any = _with_weights(found, weights) if isinstance(found, Key) else found
+        return cast(R, whole)
     except (msgspec.MsgspecError, RecursionError, ValueError, TypeError) as error:
         advice = "Get the file again."
         raise Rejected(f"{what} is damaged, or is no {noun} of onnxsurgeon's: {error}.", advice) from None

@@ -87,10 +87,10 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
                 own = with_room(sum(map(model.computing, piece), ResourceEstimate()), list(received), piece)
                 own.computed += piece
             homes |= dict.fromkeys(piece, own)
-    for piece in output_pieces(program, model.longest):
-        if partitions[-1].public_values + piece.size > model.longest:
+    for shown in output_pieces(program, model.longest):
+        if partitions[-1].public_values + shown.size > model.longest:
             partitions.append(Partition())
-        with_room(ResourceEstimate(piece.size), sources(piece), []).published.append(piece)
+        with_room(ResourceEstimate(shown.size), sources(shown), []).published.append(shown)
     hashing = functools.cache(model.hashing)
     for chunk in record_chunks(program):
         if partitions[-1].public_values >= model.longest:
