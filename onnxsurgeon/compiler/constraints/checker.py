@@ -155,7 +155,7 @@ class _Analysis:
         for gate in reversed(self._computed):
             self._bound_operands(gate)
         # A gate that reads a hint which only later gates bound gets a second turn.
-        results = (gate for gate in self._wiring.gates if gate.kind not in SUPPLIED or gate.kind in CLAIMS)
+        results = (x for x in self._wiring.gates if x.kind not in SUPPLIED or x.kind in (*CLAIMS, "maximum"))
         in_integers = (gate for gate in results if not self._in_field[gate.first])
         waiting = [gate for gate in in_integers if not self._bound_result(gate)]
         if not all(map(self._bound_result, waiting)):
@@ -171,6 +171,8 @@ class _Analysis:
         """
         if gate.kind in CLAIMS:
             return self._bound_claim(gate)
+        if gate.kind == "maximum":
+            return self._bound_maximum(gate)
         if gate.kind == "product":  # it may wrap, but is only ever compared with 0
             return self._is_zero(gate.cells)
         exact = _image(cast(Computed, gate.kind), [self._of(cells) for cells in gate.operands])
@@ -178,6 +180,18 @@ class _Analysis:
         self._bound_operands(gate)
         held = self._of(gate.cells)
         return bool((_fits(held) & (exact.high - held.low < FIELD) & (held.high - exact.low < FIELD)).all())
+
+    def _bound_maximum(self, hint: Gate) -> bool:
+        """Bound a maximum by its row if the product of its gaps is 0, for it then equals one of the row's elements."""
+        (x,) = hint.operands
+        with suppress(KeyError):
+            if self._is_zero(self._result("product", self._result("sub", hint.cells[..., None], x))):
+                low, high = self._of(x)
+                self._tighten(
+                    hint.cells,
+                    Bounds(low.min(-1, keepdims=True)[..., 0], high.max(-1, keepdims=True)[..., 0]),
+                )
+        return bool(_fits(self._of(hint.cells)).all())
 
     def _bound_operands(self, gate: Gate) -> None:
         """For d = a - b, bound a by d + b, and b by a - d. For d = a * b with a constant b > 0, bound a by d / b.
