@@ -10,7 +10,7 @@ uses a tensor's bounds only to size its range checks, so wrong bounds cannot mak
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import assert_never
 
@@ -390,24 +390,24 @@ class Gadgets(GateWriter):
         zeros = zeros if len(zeros) < min(room, FEW_ZEROS if has_lookups else MOST_ZEROS) else zeros[:0]
         needed[shown <= needed] = needed[zeros] = unchecked
 
-        # Every other cell is looked up once, for its smallest count.
-        waiting = {
-            count: np.flatnonzero(needed == count)
-            for count in np.unique(needed).tolist()
-            if count != unchecked
-        }
-        longest = max([SHORTEST_TABLE, *waiting])
-        indices = {
-            n: [cells] for n, cells in waiting.items() if n == longest or _earns_a_table(n, len(cells))
-        }
-        if short := [count for count in waiting if count not in indices]:
-            cells = flat([waiting[count] for count in short])
-            tops = np.repeat(
-                self.numbers(*(count - 1 for count in short)), [len(waiting[count]) for count in short]
-            )
-            indices.setdefault(longest, []).extend(
-                [cells[shown[cells] == unchecked], self.pair("sub", tops, cells)]
-            )
+        # Every other cell is looked up once, for its smallest count. The wiring must not depend on which short
+        # ranges are equal, so each gadget's range keeps its place and gets a constant of its own.
+        sizes = dict(zip(*(x.tolist() for x in np.unique(needed[needed != unchecked], return_counts=True))))
+        longest = max([SHORTEST_TABLE, *sizes])
+        indices: dict[int, list[Array]] = defaultdict(list)  # by the length of their table
+        short: list[tuple[Array, int]] = []
+        for cells, count in self._ranges:
+            if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
+                needed[own] = unchecked
+                if count == longest or _earns_a_table(count, sizes[count]):
+                    indices[count].append(own)
+                else:
+                    short.append((own, count))
+        if short:
+            cells = flat([own for own, _ in short])
+            tops = self.numbers(*(count - 1 for _, count in short))
+            mirrored = self.pair("sub", np.repeat(tops, [len(own) for own, _ in short]), cells)
+            indices[longest] += [cells[shown[cells] == unchecked], mirrored]
         for count, pieces in indices.items():
             table = self._hosts.get(count, np.repeat(zero, count))
             self.gate("lookup", [table, index := flat(pieces)], index.shape)

@@ -146,6 +146,10 @@ class ProgramBuilder:
             return x
         return self.adopt(replace(x, low=max(low, x.low), high=min(high, x.high)))
 
+    def loosened(self, x: Tensor, peak: int) -> Tensor:
+        """Widen the bounds of a sum or a product to this magnitude. Tensors with equal bounds get equal gadgets."""
+        return self.adopt(replace(x, low=-peak, high=peak)) if x.op in ARITHMETIC and x.peak < peak else x
+
     def plus(self, x: Tensor, addend: Array | int) -> Tensor:
         """Add constant numbers to x. If x is itself a sum with a constant, one addition does for both."""
         constant = self.constant(compact(np.asarray(addend)))

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnxsurgeon.compiler.partition.cuts import pieces
 from onnxsurgeon.compiler.partition.tiling import CutProgram
 
 SMALL_LINK = 1 / 32  # A tensor of at most this share of a column is cheap to copy in every part.
+SHARED_BY = 3  # A tensor counts as shared between layers if more of the model's nodes than this read it.
 
 
 @dataclass(eq=False)
@@ -45,8 +46,8 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
     tensors are cut into pieces. Those, and then the outputs, go in order into the last partition. A new one is opened
     when that is full, or when it has so many tables that further columns cost more than a new part.
     """
-    computed = [x for x in program.tensors if x.op not in FREE]
     groups = {x: group for group in program.groups for x in group}
+    computed = _shared_first([x for x in program.tensors if x.op not in FREE], groups.keys(), model)
     unread = Counter(x for reader in computed for x in reads(reader))
     partitions = [Partition()]
     homes: dict[Tensor, Partition] = {}
@@ -102,20 +103,41 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
     return partitions
 
 
+def _shared_first(computed: list[Tensor], grouped: Container[Tensor], model: CostModel) -> list[Tensor]:
+    """Move to the front the small tensors that come from the input and that several layers read, such as masks.
+
+    They would otherwise be computed in the first layer that needs them, which would then be unlike the others.
+    """
+    small: set[Tensor] = set()
+    origins = defaultdict[Tensor, set[str]](set)  # Those of each tensor's readers.
+    for x in computed:
+        if x not in grouped and cell_count(x) <= SMALL_LINK * model.rows and small.issuperset(reads(x)):
+            small.add(x)
+        for y in reads(x):
+            origins[y].add(x.origin)
+    first = {x for x in small if len(origins[x]) > SHARED_BY}
+    for x in reversed(computed):
+        first.update(reads(x) if x in first else ())
+    return sorted(computed, key=lambda x: x not in first)
+
+
 def _relay(partitions: list[Partition], homes: dict[Tensor, Partition], model: CostModel) -> None:
     """Hand small tensors, such as a mask, from part to part along a chain, and not to each reader from where they are made.
 
     Each reader then needs one link less. The parts of the chain also stay alike, since each receives the same columns.
     """
-    at_hand: list[Tensor] = []  # The small tensors that the part before sends, or could send on.
     for number, (before, own) in enumerate(itertools.pairwise(partitions), 1):
-        is_chained = not (before.is_group or own.is_group) and any(homes[x] is before for x in own.received)
-        made = [x for x in before.computed if cell_count(x) <= SMALL_LINK * model.rows]
+        if before.is_group or own.is_group or not any(homes[x] is before for x in own.received):
+            continue
         chain = itertools.takewhile(lambda later: not later.is_group, partitions[number:])
-        wanted = {x for later in chain for x in later.received}
-        before.relayed = [x for x in at_hand if x in wanted and is_chained]
-        at_hand = [*before.relayed, *(x for x in made if x in wanted and is_chained)]
-        own.received |= dict.fromkeys(at_hand)
+        wanted = {x for later in chain for x in later.received if cell_count(x) <= SMALL_LINK * model.rows}
+        # A part that reads one of a link's tensors has the others for nothing.
+        senders = {homes[x] for x in before.received}
+        before.relayed = [
+            x for home in partitions[: number - 1] if home in senders for x in home.computed if x in wanted
+        ]
+        before.received |= dict.fromkeys(before.relayed)
+        own.received |= dict.fromkeys([*before.relayed, *(x for x in before.computed if x in wanted)])
 
 
 def output_pieces(program: Program, longest: int) -> Iterator[Tensor]:

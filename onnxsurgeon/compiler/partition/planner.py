@@ -17,6 +17,7 @@ from onnxsurgeon.compiler.ir.program import FREE, Program
 from onnxsurgeon.compiler.partition.assignment import assign
 from onnxsurgeon.compiler.partition.challenging import challenge
 from onnxsurgeon.compiler.partition.parts import Plan, link, plans_of_one_part
+from onnxsurgeon.compiler.partition.segments import is_small
 from onnxsurgeon.compiler.partition.slicing import slice_segments
 from onnxsurgeon.compiler.partition.tiling import tile
 
@@ -77,7 +78,7 @@ def split(program: Program, size: float, model: CostModel, with_slices: bool) ->
     least_proof_bytes = model.columns(size) * PROOF_BYTES_PER_COLUMN
     while least_proof_bytes <= limits.PROOF_BYTES and size <= MOST_PARTS * model.full_part.size:
         cut = tile(program, model)
-        if with_slices or not all(model.fits(model.alone(x)) for x in cut.tensors if x.op not in FREE):
+        if with_slices or not all(is_small(x, model) for x in cut.tensors if x.op not in FREE):
             cut = slice_segments(cut, model, sparingly=not with_slices)
         found = link(cut, assign(cut, model), model, memory)
         if found is None or found.memory <= memory:

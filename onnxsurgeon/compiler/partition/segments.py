@@ -66,7 +66,7 @@ def find_segments(program: CutProgram, model: CostModel, sparingly: bool = False
     """Put each computed tensor in one segment, and return the segments with each after those that it reads.
 
     The search is greedy and works from the outputs backwards. The latest tensor that has no segment yet becomes a
-    root, and takes the segment that gains most. If it is to slice `sparingly`, a root that fits a part stays whole.
+    root, and takes the segment that gains most. If it is to slice `sparingly`, a small root stays whole.
     """
     computed = [x for x in program.tensors if x.op not in FREE]
     published = {x for y in program.results for x in sources(y)}
@@ -82,7 +82,7 @@ def find_segments(program: CutProgram, model: CostModel, sparingly: bool = False
     found: list[Segment] = []
     for root in reversed(ranks):
         if root not in search.placed:
-            stays_whole = sparingly and model.fits(model.alone(root))
+            stays_whole = sparingly and is_small(root, model)
             found.insert(0, (None if stays_whole else search.best(root)) or Segment([root], []))
             search.placed.update(found[0].members)
     # Return to the program's order, as far as what the segments read allows.
@@ -91,6 +91,11 @@ def find_segments(program: CutProgram, model: CostModel, sparingly: bool = False
         turn = max(turns[x] for member in segment.members for x in (member, *reads(member)))
         turns |= dict.fromkeys(segment.members, turn)
     return sorted(found, key=lambda segment: turns[segment.members[0]])
+
+
+def is_small(x: Tensor, model: CostModel) -> bool:
+    """Whether a tensor takes at most half of a part, and so can share one with its neighbours."""
+    return model.fits(model.alone(x) + model.computing(x))
 
 
 def is_selectable(operand: Tensor, boxes: Boxes, model: CostModel) -> bool:

@@ -48,6 +48,9 @@ MOST_BENT = 2**10  # With more bent lines no spacing would do better, and calibr
 
 # A line costs this many slots for each element, with the wider rounding that follows.
 INTERPOLATION_SLOTS = 14
+SECOND_LOOKUP_ENTRIES = (
+    4  # A second lookup, with its index and its difference, costs about as much as so many entries.
+)
 CLAMP_SLOTS = 40  # Clamping the index to where the function is not flat costs this many for each element.
 LEAST_SAVING = 512  # A clamp must save this many entries beyond that cost.
 
@@ -133,7 +136,7 @@ def tabulate(
         raised = piecewise.interpolate(builder, lines, index, limit.bit_length())
         return Fixed.of(raised, scale, -limit * scale)
     entries = steps_at(np.arange((index.high >> between) + (2 if between else 1)) << between)
-    if len(entries) >= LONG_TABLE and usual[1] < len(entries) / 1.25 and not between:
+    if len(entries) >= LONG_TABLE and usual[1] < 0.9 * len(entries) and not between:
         entries = entries[:-RESERVED_ENTRIES]
     return Fixed.of(_looked_up(builder, entries, is_bent, index, between, limit), scale / 2**between)
 
@@ -149,7 +152,12 @@ def _looked_up(
     if between:
         is_valid = is_valid[:-1] & is_valid[1:] & ~is_bent
     i = builder.shift(index, between, index.width - between) if between else index
-    y = builder.lookup(builder.constant(np.where(is_valid, entries[: len(is_valid)], limit)), i)
+    # For few elements, a second lookup in the same table is cheaper than a table of slopes.
+    has_one_table = between and is_valid.all() and SECOND_LOOKUP_ENTRIES * index.size < len(entries)
+    table = builder.constant(
+        entries if has_one_table else np.where(is_valid, entries[: len(is_valid)], limit)
+    )
+    y = builder.lookup(table, i)
     if not is_valid.all():
         y = builder.within(y, -limit, limit - 1)
     if not between:
@@ -157,7 +165,13 @@ def _looked_up(
     slopes = np.where(is_valid, np.diff(entries), 0)
     rest = builder.sub(index, builder.times(i, 2**between))
     bounds = min(int(slopes.min()), 0) << between, max(int(slopes.max()), 0) << between
-    rise = builder.mul(builder.lookup(builder.constant(slopes), i), rest, bounds)
+    if has_one_table:
+        slope = builder.sub(
+            builder.lookup(table, builder.plus(i, 1)), y, (int(slopes.min()), int(slopes.max()))
+        )
+    else:
+        slope = builder.lookup(builder.constant(slopes), i)
+    rise = builder.mul(slope, rest, bounds)
     return builder.add(builder.times(y, 2**between), rise)
 
 

@@ -29,6 +29,7 @@ from onnxsurgeon.compiler.quantize import parameters as quantization
 from onnxsurgeon.compiler.quantize.disclosure import Disclosure
 from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
 from onnxsurgeon.compiler.quantize.input_ranges import InputRange
+from onnxsurgeon.compiler.quantize.norms import Norm
 from onnxsurgeon.compiler.quantize.operators import Operand, Operators
 from onnxsurgeon.compiler.quantize.ordinals import Ordinals, as_float32
 from onnxsurgeon.compiler.quantize.parameters import (
@@ -95,9 +96,8 @@ class _Lowering:
                 self._wide[result(node)] = self._fitting(node)
         results = {name: self._output(y) for name, y in plan.model.outputs.items()}
         revealed = [self._revealed(x, *results[x.output]) for x in self._shown.reveals]
-        checks += [
-            y for y, _ in results.values()
-        ]  # Their accuracy is measured even where they are not shown.
+        # The results stay even where they are not shown, since their accuracy is measured.
+        checks += [y for y, _ in results.values()]
         outputs = revealed or [y for y, _ in results.values()]
         public, record = self._disclosed(entered)
         program = self._builder.program(list(entered.values()), outputs + public, checks, record)
@@ -188,9 +188,7 @@ class _Lowering:
         elif y in plan.ordinals.operands:
             return self._ordinals.compare(node)
         elif norm := plan.norms.get(y):
-            rows = self._arithmetic.add_at([operand(norm.x)], self._step(norm.d))
-            sizes = self._seen[norm.root], self._precision_of(y), plan.extra_bits(y)
-            self._narrow[y] = norms.normalized(self._arithmetic, norm, rows, *sizes)
+            self._narrow[y] = self._normalized(y, norm, operand)
         elif y in plan.table_arguments:
             return self._table(y, plan.table_arguments[y], operand)
         elif node.op_type == "MatMul" and _is_matrix(others[0]) and not interval(y).whole:
@@ -216,6 +214,14 @@ class _Lowering:
         else:
             return self._operators.lower(node, operand)
         return self._narrow[y]
+
+    def _normalized(self, y: Value, norm: Norm, operand: Operand) -> Fixed:
+        rows = self._arithmetic.add_at([operand(norm.x)], self._step(norm.d))
+        alike = self._plan.siblings[norm] if self._precision.fills_limbs else []
+        roots = [self._seen[own.root] for own in (norm, *alike)]
+        return norms.normalized(
+            self._builder, norm, rows, roots, self._precision_of(y), self._plan.extra_bits(y)
+        )
 
     def _precision_of(self, value: Value) -> Precision:
         is_minor = graph.size(value) <= min(MINOR_ELEMENTS, MINOR_SHARE * self._plan.largest_size)
@@ -278,8 +284,12 @@ class _Lowering:
         if is_gaps and x.integers.width > index.width:
             x = self._arithmetic.truncated(x, index)
         elif x.scale.ndim or x.offset.ndim or not x.scale or x.integers.width > index.width:
-            x = self._arithmetic.requantize(x, index, exact_scale=x.scale.ndim > 0)
+            x = self._arithmetic.requantize(
+                x, index, exact_scale=x.scale.ndim > 0 or self._precision.is_one_limb
+            )
         function, target = lookup_tables.function_of(y, argument), self._parameters(y, Channels.ALIKE)
+        if self._precision_of(y) != self._precision:  # A finer result would take a far longer table.
+            target = target.coarser(quantization.MINOR_BITS if is_gaps else quantization.MINOR_BITS // 2)
         usual = seen.low.min(), seen.high.max()
         return lookup_tables.tabulate(self._arithmetic, function, x, target, usual, self._precision.limb)
 

@@ -6,6 +6,7 @@ with the reciprocal cannot overflow, and its rounding needs no headroom.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnx_ir import Node, Value
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.program import Tensor, TooWide
 from onnxsurgeon.compiler.quantize import widths
-from onnxsurgeon.compiler.quantize.fixed import Arithmetic, Fixed
+from onnxsurgeon.compiler.quantize.fixed import Fixed
 from onnxsurgeon.compiler.quantize.inverses import divisor_headroom
 from onnxsurgeon.compiler.quantize.parameters import LENIENT_BITS, Precision
 from onnxsurgeon.compiler.quantize.statistics import Statistics
@@ -27,6 +28,8 @@ LACKING_BITS = 4
 LEAST_HEADROOM_BITS = (
     2  # A row may be this many bits longer than the longest that was seen, before it is refused.
 )
+# Where layers are to share a key, the rows of all norms are taken to be this large, so that their checks are alike.
+LOOSE_PEAK = 2**46
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,14 @@ def norm_of(node: Node) -> Norm | None:
 
 
 def normalized(
-    arithmetic: Arithmetic, norm: Norm, x: Fixed, root: Statistics, precision: Precision, extra_bits: int
+    builder: ProgramBuilder,
+    norm: Norm,
+    x: Fixed,
+    roots: Sequence[Statistics],
+    precision: Precision,
+    extra_bits: int,
 ) -> Fixed:
-    """Return the norm's result, from an x with one scale. `root` holds the sizes of the divisor.
+    """Return the norm's result, from an x with one scale.
 
     With d = q * u and e = sqrt(epsilon / factor) / u, the circuit computes
 
@@ -65,43 +73,48 @@ def normalized(
 
     where N = 2^m - 2^s, so that |q * rho| <= N. The shift s is whole limbs, and long enough that rho is precise for the
     longest row. A row so long that rho would be too coarse is refused, and so is one so short that q is.
+
+    `roots` holds the sizes of its divisor, and then those of any other norms that are to be wired like it.
     """
-    builder, unit = arithmetic.builder, float(x.scale)
-    offset = (
-        x.offset - x.offset.mean(-1, keepdims=True) if x.offset.ndim and norm.x is not norm.d else x.offset
-    )
-    is_level = norm.x is not norm.d and not x.offset.ndim
-    d = x.integers if is_level else builder.plus(x.integers, np.rint(offset / unit))
-    d = d if norm.x is norm.d else builder.sub(d, _mean(builder, d))
-    per_root = 1 / (math.sqrt(norm.factor) * unit)
-    e = builder.constant(np.full((*d.shape[:-1], 1), max(round(math.sqrt(norm.epsilon) * per_root), 0)))
-    length = builder.norm(builder.join([d, e], -1) if e.high else d)
+    per_root = 1 / (math.sqrt(norm.factor) * float(x.scale))
+    d = _deviations(builder, norm, x, LOOSE_PEAK if precision.fills_limbs else 0)
+    e = builder.constant(np.full((*d.shape[:-1], 1), round(math.sqrt(norm.epsilon) * per_root)))
+    length = builder.norm(builder.join([d, e], -1) if e.high or precision.fills_limbs else d)
 
     width = precision.width(precision.bits + _outlier_bits(d.shape[-1]) + extra_bits)
-    longest = max(root.peaks.max(), root.anchors.peaks.max() if root.anchors else 0) * per_root
-    least_bits = max(min(width, precision.bits + 2) - LACKING_BITS, 2 * LEAST_HEADROOM_BITS)
-    shift = max(math.ceil(math.log2(longest)) + least_bits - (width - 1), 1)
-    if (
-        precision.fills_limbs
-        and shift > precision.limb
-        and 0 < (spared := shift % precision.limb) <= LENIENT_BITS
-    ):
-        shift, least_bits = (
-            shift - spared,
-            least_bits - spared,
-        )  # Only the longest rows pay for the limb that is saved.
-    shift = min(precision.whole_limbs(shift), widths.NORMALIZED - width)
-    if (top := shift + width - 1) - math.log2(longest) < least_bits - 1:
-        raise TooWide
+    longest = max(own.peaks.max() for root in roots for own in (root, root.anchors) if own)
+    shift, least_bits = _shift(math.ceil(math.log2(longest * per_root)), width, precision)
+    top = shift + width - 1
     numerator = 2**top - 2**shift
-    shortest = max(root.smallest * per_root / divisor_headroom(root, precision), 1)
-    rho = builder.quotient(
-        builder.constant(numerator), length, max(int(numerator / shortest).bit_length(), 1)
-    )
-    rho = builder.within(rho, least := 2 ** (least_bits - LEAST_HEADROOM_BITS), max(rho.high, least))
+    shortest = max(roots[0].smallest * per_root / divisor_headroom(roots[0], precision), 1)
+    least, most = 2 ** (least_bits - LEAST_HEADROOM_BITS), max(int(numerator / shortest), 1)
+    rho_bits = max(most.bit_length(), precision.limb + 1 if precision.fills_limbs else 0)
+    rho = builder.quotient(builder.constant(numerator), length, rho_bits)
+    rho = builder.within(rho, least, least + rho.high)
     scaled = builder.plus(builder.mul(d, rho, (-numerator, numerator)), 2**top + 2 ** (shift - 1))
     scale = 2**shift / numerator / math.sqrt(norm.factor)
     return Fixed.of(builder.shift(scaled, shift, width), scale, -scale * 2 ** (width - 1))
+
+
+def _deviations(builder: ProgramBuilder, norm: Norm, x: Fixed, peak: int) -> Tensor:
+    """Return d as integers without an offset, with bounds of at least this magnitude."""
+    if norm.x is norm.d:
+        return builder.loosened(builder.plus(x.integers, np.rint(x.offset / x.scale)), peak)
+    offset = x.offset - x.offset.mean(-1, keepdims=True) if x.offset.ndim else 0
+    level = builder.loosened(builder.plus(x.integers, np.rint(offset / x.scale)), peak)
+    return builder.sub(level, _mean(builder, level))
+
+
+def _shift(length_bits: int, width: int, precision: Precision) -> tuple[int, int]:
+    """Return the bits to round off, and the bits that rho then has for the longest row."""
+    least_bits = max(min(width, precision.bits + 2) - LACKING_BITS, 2 * LEAST_HEADROOM_BITS)
+    needed = max(length_bits + least_bits - (width - 1), 1)
+    # A limb is saved if that costs only the longest rows a few bits.
+    lenient = needed - LENIENT_BITS if precision.fills_limbs else needed
+    shift = min(precision.whole_limbs(max(lenient, 1)), widths.NORMALIZED - width)
+    if shift < lenient - 1:
+        raise TooWide
+    return shift, least_bits - max(needed - shift, 0)
 
 
 def _outlier_bits(count: int) -> int:

@@ -27,7 +27,7 @@ UNLIKE_MARGIN = 4  # A channel that is far smaller than the others gets this man
 LENIENT_BITS = (
     3  # Where tensors fill limbs, one may lack this many of the bits for its outliers and its readers.
 )
-MINOR_BITS = 3  # And a tensor that is far smaller than the others gets this many more.
+MINOR_BITS = 5  # And a tensor that is far smaller than the others gets this many more.
 EDGE_STEPS = 4  # A tensor that cannot be negative may still be rounded this many steps below 0.
 LEAST_WHOLE_RANGE = 16  # Whole numbers may always be this large.
 
@@ -125,6 +125,8 @@ def choose_parameters(
     width = precision.width(precision.bits + max(outliers, 0) + extra_bits, is_index)
     zero_point = EDGE_STEPS if low >= 0 else 2**width - EDGE_STEPS if high <= 0 else 2 ** (width - 1)
     scale = np.array(span / 2**width)
+    if channels is Channels.ALIKE and precision.is_one_limb and low < 0 < high:
+        return _tight(seen, reach, width)
     if channels is not Channels.ALIKE:
         reaches = _channel_reaches(seen)
         reaches = np.maximum(reaches, np.quantile(reaches, BULK_SHARE) if channels is Channels.BULK else 0)
@@ -134,6 +136,26 @@ def choose_parameters(
         finer = np.maximum(np.where(finer >= OWN_SCALE_BITS, finer, 0), -np.log2(shares * UNLIKE_MARGIN))
         scale = compact(scale / 2**finer)
     return QuantizationParameters(scale, zero_point, width)
+
+
+def _tight(seen: Statistics, reach: float, width: int) -> QuantizationParameters:
+    """Spend the few bits of one limb on just the range that is expected. Tables and products take any scale.
+
+    Each side gets the headroom of the whole, and at least half of the other side's reach.
+    """
+    sides = np.array(
+        [
+            -min(own.low.min() for own in _with_anchors(seen)),
+            max(own.high.max() for own in _with_anchors(seen)),
+        ]
+    )
+    below, above = reach * np.maximum(sides / (sides.max() or 1), 1 / 2)
+    scale = (below + above) / 2**width
+    return QuantizationParameters(np.array(scale), round(below / scale), width)
+
+
+def _with_anchors(seen: Statistics) -> list[Statistics]:
+    return [seen, seen.anchors] if seen.anchors else [seen]
 
 
 def with_less_headroom(seen: Statistics) -> Statistics:

@@ -80,6 +80,7 @@ class LoweringPlan:
     )  # Those that are lowered as a whole, by their results.
     # The sums that lead to one of those norms, such as a residual stream, each with the first such norm.
     streams: dict[Value, Norm] = field(default_factory=dict)
+    siblings: dict[Norm, list[Norm]] = field(default_factory=dict)  # All the norms of one stream.
     # Further bits, since a reader magnifies errors.
     gain_bits: dict[Value, int] = field(default_factory=dict)
     # Further bits, since the smallest values count.
@@ -159,6 +160,8 @@ def plan_lowering(model: CalibratedModel, numerics: Numerics, has_unlike_outputs
         if (y := result(node)) in ordinals.operands:
             plan.needed.update(ordinals.conditions_of(y))
         elif norm := plan.whole_norm(node):
+            plan.siblings[norm] = plan.siblings[plan.streams[norm.x]] if norm.x in plan.streams else []
+            plan.siblings[norm].append(norm)
             plan.norms[y] = plan.streams[norm.x] = norm
             plan.needed.add(norm.x)
             plan.gain_bits[norm.x] = max(plan.gain_bits.get(norm.x, 0), _centring_bits(model, norm))

@@ -38,7 +38,7 @@ FEWEST_COLUMNS = (
     4  # A limb is too long if the memory allows a part fewer columns of the rows that its table needs.
 )
 MOST_EXTRA_BITS = 7  # Filled limbs are given up if a usual tensor needs so many bits beyond one.
-ROOM_FOR_A_BIT = 0.7  # A bit less is tried if the errors are within this share of what is allowed.
+ROOM_FOR_A_BIT = 0.45  # A bit less is tried if the errors are within this share of what is allowed.
 SMALL_SECONDS = (
     60  # A model with public weights gives up its contract for speed only if its proof takes longer.
 )
