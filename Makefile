@@ -78,7 +78,6 @@ $(REAL)/t5: EXPORT = google-t5/t5-small --task text2text-generation-with-past
 $(REAL)/whisper: EXPORT = openai/whisper-tiny --task automatic-speech-recognition-with-past
 $(REAL)/tinybert: EXPORT = cross-encoder/ms-marco-TinyBERT-L2-v2 --task text-classification --library transformers
 $(REAL)/minilm: EXPORT = sentence-transformers/all-MiniLM-L6-v2 --task feature-extraction --library transformers
-$(REAL)/sst2: EXPORT = distilbert/distilbert-base-uncased-finetuned-sst-2-english --task text-classification
 $(REAL)/%: | $(filter $(BUILD)/%,$(EXPORTER))
 	$(EXPORTER) export onnx --model $(EXPORT) $@.part
 	mv $@.part $@
@@ -99,8 +98,17 @@ $(DIGITS)/lstm.onnx: benchmarks/train_digits.py | $(filter $(BUILD)/%,$(EXPORTER
 bench-proofs: $(ENV) $(DIGITS)/lstm.onnx
 	$(BIN)/python benchmarks/proofs.py $(DIGITS) $(ONLY)
 
-bench-real: $(ENV) $(addprefix $(REAL)/,tinybert minilm sst2 distilgpt2)
-	PYTHONPATH=benchmarks $(BIN)/python benchmarks/real_proofs.py $(REAL) $(ONLY)
+$(REAL)/resnet18: benchmarks/export_resnet.py | $(filter $(BUILD)/%,$(EXPORTER))
+	$(dir $(EXPORTER))python $< $@
+
+# Release 0.2.1, beside which the hub models are proved. `make bench-real PEER=` leaves it out.
+PEER ?= $(BUILD)/0.2.1/bin/onnxsurgeon
+$(BUILD)/0.2.1/bin/onnxsurgeon:
+	$(PYTHON) -m venv $(BUILD)/0.2.1
+	$(@D)/pip install --quiet 'onnxsurgeon[dev] @ git+file://$(CURDIR)@1b5349f'
+
+bench-real: $(ENV) $(PEER) $(addprefix $(REAL)/,tinybert minilm distilgpt2 resnet18)
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/real_proofs.py $(REAL) $(ONLY) $(PEER:%=--beside %)
 
 bench-costs: $(ENV)
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/proof_costs.py

@@ -1,153 +1,72 @@
-"""Trained hub models at 16 tokens, on the sentences in sentences.txt, which a language model wrote.
+"""Trained hub models, compiled, proved and verified by the command line, and compared with an earlier release.
 
-python benchmarks/real_proofs.py FOLDER [NAME ...]    # as `make bench-real` exports it
+python benchmarks/real_proofs.py FOLDER [NAME ...] [--beside PROGRAM]    # as `make bench-real` calls it
+
+Texts have 16 tokens and come from sentences.txt, which a language model wrote.
 """
 
 import argparse
-import json
 import os
-import secrets
-import subprocess
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import photographs
 from generated_models import perceptron, write_chain
-from one_part import proved_and_verified
-from speed import BIN, Usage, run
+from speed import run
+from trials import PROGRAM, Job, Trial, proof_by_peer, show
 
 import onnxsurgeon
-from onnxsurgeon.backends.child import call
-from onnxsurgeon.backends.runtimes import run_onnxruntime
-from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
-from onnxsurgeon.proving import srs
-from onnxsurgeon.proving.folder import CircuitFolder
-from onnxsurgeon.proving.prover import Binding, Prover
-from onnxsurgeon.proving.workers import LocalWorkers
 
-PROGRAM, KNOWN = BIN / "onnxsurgeon", 64
+KNOWN = 64
 SENTENCES = Path(__file__).with_name("sentences.txt").read_text().splitlines()
 # For a cross-encoder: a word as the query, from the sentence itself or from another.
 PAIRS = [
     f"{SENTENCES[at * (7 if at % 2 else 1) % len(SENTENCES)].split()[-1][:-1]}\t{text}"
     for at, text in enumerate(SENTENCES)
 ]
+Inputs = Callable[[Path, Path], Job]
 
 
-def show(what: str, usage: Usage) -> None:
-    print(
-        f"  {what}: {usage.seconds:,.1f} s ({usage.cpu_seconds:,.0f} of CPU), {usage.mib:,.0f} MiB",
-        flush=True,
-    )
+def on_texts(name: str, texts: list[str], flags: str, real: Path, scratch: Path) -> Job:
+    known, unseen = scratch / "known.txt", scratch / "unseen.txt"
+    known.write_text("\n".join(texts[:KNOWN]))
+    unseen.write_text("\n".join(texts[KNOWN:]))
+    flags_of_model = ["--seq", "16", *flags.split()]
+    return Job(real / name / "model.onnx", flags_of_model, known, unseen, real / name / "tokenizer.json")
 
 
-class Trial:
-    def __init__(self, export: Path, texts: list[str], flags: str, scratch: Path) -> None:
-        self.model, self.tokenizer, self.unseen = (
-            export / "model.onnx",
-            export / "tokenizer.json",
-            texts[KNOWN:],
-        )
-        self.scratch, self.folder = scratch, scratch / "circuit"
-        for name, lines in {"known.txt": texts[:KNOWN], "unseen.txt": self.unseen}.items():
-            (scratch / name).write_text("\n".join(lines))
-        data = "--data", scratch / "known.txt", "--tokenizer", self.tokenizer
-        show(
-            "compile",
-            run([PROGRAM, "compile", self.model, "-o", self.folder, "--seq", 16, *data, *flags.split()]),
-        )
-        self.circuit = onnxsurgeon.load(self.folder)
-        print(f"  {self.circuit.forecast}")
-        self.done = self.circuit.run(self.unseen, tokenizer=self.tokenizer, against=self.model)
-        print(
-            f"  {len(self.unseen)} unseen, {len(self.done.refused)} out of range: {self.done.fidelity}",
-            flush=True,
-        )
-        self.sample = next(at for at in range(len(self.unseen)) if at not in self.done.refused)
-        schema = CircuitFolder.open(self.folder).schema
-        (self.given,), _ = schema.read([self.unseen[self.sample]], str(self.tokenizer))
-        self.feeds = schema.feeds(self.given)
-
-    def prove(self) -> dict[str, list[float]]:
-        proof, data = (
-            self.scratch / "proof.json",
-            ("--data", self.scratch / "unseen.txt", "--tokenizer", self.tokenizer),
-        )
-        show("setup", run([PROGRAM, "setup", self.folder, "--trial-srs"]))
-        show("prove", run([PROGRAM, "prove", self.folder, *data, "--sample", self.sample, "-o", proof]))
-        show(
-            "verify",
-            run(
-                verify := [PROGRAM, "verify", proof, "--key", self.circuit.key_path, "--trial-srs", "--json"]
-            ),
-        )
-        sizes = [
-            sum(x.stat().st_size for x in self.folder.rglob("*")),
-            self.circuit.key_path.stat().st_size,
-            proof.stat().st_size,
-        ]
-        print("  folder {:,.0f} MB, key {:.1f} MB, proof {:.1f} MB".format(*(size / 1e6 for size in sizes)))
-        outputs = json.loads(subprocess.check_output(list(map(str, verify)), stderr=subprocess.DEVNULL))[
-            "outputs"
-        ]
-        assert outputs == {name: y.tolist() for name, y in (self.done.outputs[self.sample] or {}).items()}
-        return dict(outputs)
-
-    def prove_each_template(self, record: Path) -> None:
-        """The commonest first. Each key is deleted after its proof, since all of them could fill the disk.
-
-        The record has the CPU seconds of the templates that are done, by their digests, so a run can be resumed.
-        """
-        folder = CircuitFolder.open(self.folder)
-        prover, program, counts = (
-            Prover(folder),
-            folder.program,
-            Counter(part.template for part in folder.parts),
-        )
-        artifacts_by_template = prover.artifacts_by_template(
-            srs.choose(prover.home, prover.logrows, None, is_trial=True).content
-        )
-        (trace,) = interpret(program, [encoded(program, self.feeds.values())], prover.needed_tensors)
-        chosen = {part.template: at for at, part in enumerate(folder.parts)}
-        values = dict(zip(chosen, prover.values(trace, Binding(), secrets.token_bytes(), chosen.values())))
-        seconds = json.loads(record.read_text()) if record.exists() else {}
-        orders = (
-            (at, artifacts_by_template[at], values[at])
-            for at, _ in counts.most_common()
-            if artifacts_by_template[at].name not in seconds
-        )
-        for at, taken in LocalWorkers(prover.home, self.circuit.forecast.memory).run(
-            proved_and_verified, orders
-        ):
-            record.write_text(json.dumps(seconds := seconds | {artifacts_by_template[at].name: taken}))
-        total = sum(seconds[artifacts_by_template[at].name] * count for at, count in counts.items())
-        print(f"  proved and verified one part of each of {len(artifacts_by_template)} templates")
-        print(
-            f"  by extrapolation, a proof takes {total / 3600:.1f} CPU hours, "
-            f"{total / self.circuit.forecast.cpu_seconds:.2f} of the prediction",
-            flush=True,
-        )
+def on_photographs(side: int, real: Path, scratch: Path) -> Job:
+    flags = ["--shape", f"pixel_values=1,3,{side},{side}"]
+    return Job(real / "resnet18" / "model.onnx", flags, *photographs.write(side, scratch))
 
 
-def tinybert(flags: str, real: Path, scratch: Path) -> None:
-    Trial(real / "tinybert", PAIRS, flags, scratch).prove()
+MODELS: dict[str, Inputs] = {
+    "tinybert": partial(on_texts, "tinybert", PAIRS, ""),
+    "minilm": partial(on_texts, "minilm", SENTENCES, "--embeddings-outside --tolerance 0.02"),
+    "distilgpt2": partial(on_texts, "distilgpt2", SENTENCES, "--past 0 --last-token --reveal label"),
+    "resnet-64": partial(on_photographs, 64),
+    "resnet-224": partial(on_photographs, 224),
+}
+# What is done with a model whose weights are public, and with one whose weights are secret.
+EXTENTS = {
+    "tinybert": (Trial.prove, Trial.prove),
+    "minilm": (Trial.prove, Trial.prove),
+    "distilgpt2": (Trial.prove, None),
+    "resnet-64": (Trial.prove, None),
+    "resnet-224": (Trial.prove_each_template, None),
+}
+PROVED_BY_PEER = ("tinybert", "minilm")
 
 
-def minilm(real: Path, scratch: Path) -> None:
-    trial = Trial(real / "minilm", SENTENCES, "--embeddings-outside --tolerance 0.02", scratch)
-    ((name, proved),), tokens = trial.prove().items(), trial.given["attention_mask"] == 1
-    (original,) = call(run_onnxruntime, trial.model, [trial.given], [name])
-    ours, theirs = np.array(proved)[tokens], original[name][tokens]
-    for what, a, b in (("of the tokens", ours, theirs), ("of their mean", ours.mean(0), theirs.mean(0))):
-        print(f"  cosine {what}: {(a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b):.5f}")
-
-
-def large(name: str, flags: str, real: Path, scratch: Path) -> None:
-    Trial(real / name, SENTENCES, flags, scratch).prove_each_template(real / name / "proved.json")
+def hub_model(name: str, is_public: bool, real: Path, scratch: Path) -> float | None:
+    """Return the CPU seconds of a whole proof, or None if there is only a forecast or an extrapolation."""
+    trial = Trial(MODELS[name](real, scratch), scratch, is_public)
+    extent = EXTENTS[name][not is_public]
+    return extent(trial) if extent else None
 
 
 def over_2gb(_: Path, scratch: Path) -> None:
@@ -210,12 +129,9 @@ def workers(_: Path, scratch: Path) -> None:
         print(f"  {command}: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f} times as fast")
 
 
-RUNS: dict[str, Callable[[Path, Path], None]] = {
-    "tinybert": partial(tinybert, ""),
-    "tinybert-outside": partial(tinybert, "--embeddings-outside"),
-    "minilm": minilm,
-    "sst2": partial(large, "sst2", "--tolerance 0.1"),
-    "distilgpt2": partial(large, "distilgpt2", "--past 0 --last-token --outputs logits"),
+RUNS: dict[str, Callable[[Path, Path], float | None]] = {
+    **{f"{name}-public": partial(hub_model, name, True) for name in MODELS},
+    **{name: partial(hub_model, name, False) for name in MODELS},
     "over-2gb": over_2gb,
     "layers": layers,
     "workers": workers,
@@ -226,11 +142,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("real", type=Path)
     parser.add_argument("only", nargs="*", metavar="NAME", help=", ".join(RUNS))
+    parser.add_argument(
+        "--beside", type=Path, metavar="PROGRAM", help="the onnxsurgeon of an earlier release"
+    )
     arguments = parser.parse_args()
+    seconds = {}
     for name in arguments.only or RUNS:
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            RUNS[name](arguments.real, Path(scratch))
+            seconds[name] = RUNS[name](arguments.real, Path(scratch))
+    for model in PROVED_BY_PEER if arguments.beside else ():
+        if ours := {name: taken for name in (f"{model}-public", model) if (taken := seconds.get(name))}:
+            print(f"{model} by {arguments.beside}", flush=True)
+            with tempfile.TemporaryDirectory() as scratch:
+                job = MODELS[model](arguments.real, Path(scratch))
+                theirs = proof_by_peer(arguments.beside, job, Path(scratch))
+            for name, taken in ours.items():
+                print(f"  {name} is {theirs / taken:.2f} times as fast")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ FEWEST_COLUMNS = (
     4  # A limb is too long if the memory allows a part fewer columns of the rows that its table needs.
 )
 MOST_EXTRA_BITS = 7  # Filled limbs are given up if a usual tensor needs so many bits beyond one.
-ROOM_FOR_A_BIT = 0.45  # A bit less is tried if the errors are within this share of what is allowed.
+ROOM_FOR_A_BIT = 0.7  # A bit less is tried if the errors are within this share of what is allowed.
 SMALL_SECONDS = (
     60  # A model with public weights gives up its contract for speed only if its proof takes longer.
 )
@@ -120,7 +120,8 @@ class Search:
             model = CostModel(limb, limb + 1, memory * USABLE_SHARE)
             if model.full_part.slots < FEWEST_COLUMNS * model.rows:
                 continue
-            tried = (Precision(bits, limb, fills_limbs=True) for bits in range(limb, limb + MOST_EXTRA_BITS))
+            widths = [limb] if passing else range(limb, limb + MOST_EXTRA_BITS)
+            tried = (Precision(bits, limb, fills_limbs=True) for bits in widths)
             if (precision := next(filter(self._passing, tried), None)) is None:
                 break
             passing[precision] = model.size_of(challenge(self._lowered(precision).program, model))
