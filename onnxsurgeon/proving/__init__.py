@@ -12,6 +12,7 @@ unblinded, at the start of the part's proof. The columns come in this order:
     sent        Values that later parts need.
     hidden      The model's secret input and the hints.
     noise       The indices of the random lookups that hide the real ones.
+    challenges  Random vectors that are drawn from the commitments above, and the public weights folded with them.
 
 A *link* is a column that one part sends and other parts receive. All of them commit to the same vector, so the
 same commitment appears in each of their proofs, and the verifier compares those bytes. Commitments are binding,
@@ -23,7 +24,7 @@ a guess of a secret column against its unblinded commitment. The constants have 
 Where to read:
 
     verifier, formats, settings, ceremony, ports    All that a verifier runs. None of it imports the compiler.
-    blinding, commitments, claim                    Secret weights, contexts and records, and what a proof says in words.
+    blinding, commitments, challenges, claim        Secret weights, contexts, records and challenges, and the claim in words.
     prover, tasks, artifacts, checkpoint, srs       Making keys and proofs.
     workers, queues, forecast                       Where the parts are proved, and how long that will take.
     writing, equivalence, folder, arrays            Checking a new circuit, storing it, and opening it again.
