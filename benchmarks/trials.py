@@ -76,7 +76,7 @@ class Trial:
             onnxsurgeon.load(scratch / "circuit"),
             CircuitFolder.open(scratch / "circuit"),
         )
-        print(f"  {self.circuit.summary.bits} bits: {self.circuit.forecast}\n  {self._floor()}", flush=True)
+        print(f"  {self.circuit.forecast}\n  {self._floor()}", flush=True)
         self.done = self.circuit.run(job.unseen, tokenizer=job.tokenizer, against=job.model)
         self.sample = next(at for at in range(len(self.done.outputs)) if at not in self.done.refused)
         count, refused = len(self.done.outputs), len(self.done.refused)
@@ -84,7 +84,7 @@ class Trial:
 
     def _floor(self) -> str:
         """What ezkl would take for the slots and the committed cells alone, in full columns and with no lookup."""
-        layouts = self.folder.layouts
+        layouts = self.folder.layouts()
         slots = sum(layout.slots for layout in layouts)
         cells = sum(layout.commitments * 2**layout.logrows for layout in layouts)
         seconds = slots * SECONDS.per_column + cells * SECONDS.per_commitment
