@@ -89,6 +89,7 @@ def check(
     `links` holds the facts on each column that the part receives, and `matrices` its public matrices.
     """
     _check_columns(wiring)
+    _check_drawn(wiring, matrices)
     analysis = _Analysis(wiring, matrices)
     analysis.assume(constants, links)
     analysis.bound_all_cells()
@@ -112,12 +113,25 @@ def _check_columns(wiring: Wiring) -> None:
     ):
         if not np.array_equal(np.sort(flat(columns)), np.sort(cells)):
             raise Unsound("a cell stands in a column that does not bind it")
-    if not np.array_equal(flat(wiring.challenges), wiring.cells_of(*DRAWN)):
-        raise Unsound("a challenge is not published in the order in which the verifier draws it")
     if any(cells.max() >= gate.first for gate in wiring.gates for cells in gate.operands):
         raise Unsound("a gate reads a cell that comes after it")
     if wiring.in_field()[flat([wiring.published, *wiring.sent])].any():
         raise Unsound("a result depends on a field element that the prover may choose")
+
+
+def _check_drawn(wiring: Wiring, matrices: Sequence[Array]) -> None:
+    """The last columns must hold what the verifier computes: each r in turn, followed by whole matrices times that r."""
+    is_as_drawn = np.array_equal(flat(wiring.challenges), wiring.cells_of(*DRAWN))
+    r = flat([])
+    for gate in wiring.gates:
+        if gate.kind == "challenge":
+            r = gate.cells.ravel()
+            is_as_drawn &= gate.shape == r.shape
+        elif gate.kind == "folded":
+            own = [(matrices[at].shape, matrices[at].dtype.kind) for at in gate.matrices]
+            is_as_drawn &= np.array_equal(gate.operands, [r]) and own == [((*gate.shape, len(r)), "i")]
+    if not is_as_drawn:
+        raise Unsound("a challenge is not published as the verifier draws it")
 
 
 class _Analysis:
@@ -393,7 +407,10 @@ class _Analysis:
                     digits[..., 0], digits[..., 1:], places[1:]
                 )
                 return is_unique and self._is_challenged(hint)
-            case "matmul" | "rows":
+            case "rows":  # the lookup may be in a longer table, in which the folded rows repeat
+                is_inside = (self._of(x).high < len(self._matrices[hint.matrices[0]])).all()
+                return bool(is_inside) and self._is_challenged(hint)
+            case "matmul":
                 return self._is_challenged(hint)
         assert_never(kind)
 
