@@ -336,7 +336,12 @@ def _content(source: Source, kind: type) -> bytes:
         return source if isinstance(source, bytes) else msgspec.json.encode(source)
     try:
         with Path(source).open("rb") as file:
-            content = file.read(len(BOM_UTF8) + limits.PROOF_BYTES + 1)
-            return content + file.read(limits.WEIGHT_BYTES) if kind is Key and b"\0" in content else content
+            pieces = [file.read(len(BOM_UTF8) + limits.PROOF_BYTES + 1)]
+            # A read reserves all that it is asked for, so the weights are not asked for at once.
+            left = limits.WEIGHT_BYTES if kind is Key and b"\0" in pieces[0] else 0
+            while piece := file.read(min(left, limits.PROOF_BYTES)):
+                pieces.append(piece)
+                left -= len(piece)
+            return b"".join(pieces)
     except OSError as error:
         raise BadInput(f"cannot read {source}: {error.strerror}.", "Check the path.") from error
