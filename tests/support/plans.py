@@ -5,6 +5,7 @@ import numpy as np
 import onnxsurgeon
 from onnxsurgeon.compiler.constraints.checker import check
 from onnxsurgeon.compiler.constraints.gates import flat, solve
+from onnxsurgeon.compiler.constraints.layout import salted_columns
 from onnxsurgeon.compiler.constraints.packing import in_cells
 from onnxsurgeon.compiler.ir.interpreter import encoded, interpret
 from onnxsurgeon.encoding import Encoding
@@ -20,10 +21,10 @@ def published(plan, integers):
     (trace,) = interpret(plan.program, [integers], plan.program.tensors)
     for part in plan.parts:
         wiring, constants = part.wiring, part.constants()
-        known = check(wiring, constants, part.ranges, [facts[link] for link in part.received])
+        known = check(wiring, constants, part.ranges, [facts[link] for link in part.received], part.matrices)
         received = flat([links[link] for link in part.received])
         own = flat([secrets[x] for x in part.secrets])
-        cells = solve(wiring, {"constant": constants, "received": received, "secret": own})
+        cells = solve(wiring, {"constant": constants, "received": received, "secret": own}, part.matrices)
         assert ((known.low <= cells) & (cells <= known.high)).all()
         assert (
             cells[flat(wiring.sent)].tolist()
@@ -38,8 +39,9 @@ def published(plan, integers):
 def committed(wiring, layout, cells):
     """The columns that ezkl takes for these cells, without salts, and with zeros for the free rows and the noise."""
     columns = [[0] * wiring.free_rows + list(cells[column]) for column in wiring.constants]
-    columns += [cells[column] for column in wiring.columns[len(columns) :]]
-    return [as_field(column) for column in columns + [0 * x for x in layout.noise_columns(0, 0)]]
+    with_noise = np.append(cells, np.zeros(layout.noise, object))
+    columns += [with_noise[column] for column in salted_columns(wiring, layout, 0)]
+    return list(map(as_field, columns))
 
 
 def results(program, samples):

@@ -21,10 +21,10 @@ def test_the_gates_compute_what_the_interpreter_does(limb):
     assembly.build()
     wiring = assembly.finish([], [assembly.supplied(program.outputs[:1])], program.outputs, [], room=5000)
     assert {gate.kind for gate in wiring.gates} == set(get_args(Kind)) - {"received", "blinder"}
-    constants = assembly.constants()
-    facts = check(wiring, constants, assembly.ranges)
+    constants, matrices = assembly.constants(), assembly.gadgets.matrices
+    facts = check(wiring, constants, assembly.ranges, matrices=matrices)
     for (x,), trace in zip(samples(5), interpret(program, samples(5), computed), strict=True):
-        witness = solve(wiring, {"constant": constants, "secret": x.ravel()})
+        witness = solve(wiring, {"constant": constants, "secret": x.ravel()}, matrices)
         assert ((facts.low <= witness) & (witness <= facts.high)).all()
         for y in computed:
             assert witness[assembly.cells(y)].tolist() == in_cells(y, trace.values[y]).tolist(), y.op

@@ -53,7 +53,7 @@ def lookups_alone(table_kind, count):
 
 def template_files(folder, wiring, layout, srs=b""):
     artifacts = CircuitArtifacts(
-        "part", emit(wiring, layout, 0).SerializeToString(), b"", wiring, layout, 0, srs
+        "part", emit(wiring, layout, 0).SerializeToString(), b"", b"", wiring, layout, 0, srs
     )
     files = TemplateFiles(folder, artifacts.name, srs)
     call(files.set_up if srs else files.compile, artifacts)

@@ -17,7 +17,7 @@ from onnxsurgeon.compiler.constraints.assembly import Assembly
 from onnxsurgeon.compiler.constraints.checker import Unsound, check
 from onnxsurgeon.compiler.constraints.emit import emit
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
-from onnxsurgeon.compiler.constraints.gates import HINTS, SUPPLIED, Computed, Wiring, flat, solve
+from onnxsurgeon.compiler.constraints.gates import CLAIMS, HINTS, SUPPLIED, Computed, Wiring, flat, solve
 from onnxsurgeon.compiler.constraints.layout import GateCounts, unpadded_slots
 from onnxsurgeon.compiler.constraints.noise import PER_COLUMN, SHORTEST_TABLE, noise_places
 from onnxsurgeon.compiler.constraints.readback import require_same
@@ -32,7 +32,7 @@ SECRETS = np.array([3, 2000, 77, 2000])
 
 @pytest.fixture(scope="module")
 def part():
-    """With every kind of hint."""
+    """With every kind of hint that gates alone pin. Those that a challenge pins are in test_claims.py."""
     ints = ProgramBuilder()
     x = ints.input((2, 2), 0, 4095, Encoding(np.array(1.0), np.array(0)))
     weights, bias = (
@@ -49,7 +49,7 @@ def part():
         ints.is_not_negative(ints.plus(x, -77)),
     ]
     (found,) = plan(ints.program([x], outputs, []), limb=9, memory=1e9).parts
-    assert {gate.kind for gate in found.wiring.gates} >= set(HINTS)
+    assert {gate.kind for gate in found.wiring.gates} >= set(HINTS) - set(CLAIMS)
     return found
 
 

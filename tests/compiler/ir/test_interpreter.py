@@ -29,6 +29,19 @@ def test_roots_are_exact_beyond_what_a_double_holds():
     assert found == list(map(math.isqrt, numbers))
 
 
+@pytest.mark.parametrize(("count", "peak"), [(1, 2**61), (2, 2**60), (63, 2**57), (64, 2**57), (4096, 2**46)])
+def test_a_norm_is_exact_for_rows_whose_squares_no_tensor_could_hold(count, peak):
+    """One row's sum is a square, and another's is just below one."""
+    ints = ProgramBuilder()
+    x = ints.input((5, count), -peak, peak, PLAIN)
+    rows = np.zeros(x.shape, np.int64)
+    rows[0], rows[1] = np.random.default_rng(0).integers(-peak, peak, count), 1 - peak
+    rows[2, 0] = -peak
+    rows[3, :2] = [2**39 - 1, 2**20 - 1][:count]
+    (trace,) = interpret(ints.program([x], [y := ints.norm(x)], []), [[rows]], [y])
+    assert trace.values[y].tolist() == [[math.isqrt(sum(n * n for n in row))] for row in rows.tolist()]
+
+
 @pytest.mark.parametrize(
     ("build", "number", "reason", "is_uncalibrated"),
     [

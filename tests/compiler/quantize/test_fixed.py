@@ -67,7 +67,9 @@ def test_a_linear_layer_is_within_a_few_steps():
     matrix, bias = np.random.default_rng(1).normal(size=(16, 5)), np.arange(5.0)[None]
 
     def layer(arithmetic, x):
-        return weights.linear(arithmetic, x, matrix, bias, symmetric(16), typical=0.6, limb=9)
+        return weights.linear(
+            arithmetic, x, matrix, bias, symmetric(16), typical=0.6, precision=Precision(BITS, 9)
+        )
 
     (x,), found, y = computed(layer, (2.0**-19, -1))
     assert np.abs(found - (x @ matrix + bias)).max() <= 2 * y.scale
