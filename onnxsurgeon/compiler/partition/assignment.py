@@ -47,6 +47,7 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
     when that is full, or when it has so many tables that further columns cost more than a new part.
     """
     groups = {x: group for group in program.groups for x in group}
+    leaders = {x: group[0] for x, group in groups.items()}
     computed = _shared_first([x for x in program.tensors if x.op not in FREE], groups.keys(), model)
     unread = Counter(x for reader in computed for x in reads(reader))
     partitions = [Partition()]
@@ -74,7 +75,9 @@ def assign(program: CutProgram, model: CostModel) -> list[Partition]:
 
     for is_grouped, run in itertools.groupby(computed, groups.__contains__):
         for piece in (
-            (groups[x] for x in run if x is groups[x][-1]) if is_grouped else pieces(list(run), unread, model)
+            (groups[x] for x in run if x is groups[x][-1])
+            if is_grouped
+            else pieces(list(run), unread, leaders, model)
         ):
             needed = [y for member in piece for y in reads(member)]
             received = {y: None for y in needed if y in homes}

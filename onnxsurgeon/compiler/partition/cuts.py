@@ -8,7 +8,7 @@ at the same place in each layer of a deep model are tried too, since only then d
 import bisect
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from onnxsurgeon.compiler.ir.program import Tensor, reads
 LEAST_STEP = 1 / 128  # Two places at which a cut is tried lie at least this share of a full part apart.
 CONTEXT_STEPS = 3  # A place is known again by so many steps before it.
 STRIDES = range(1, 5)  # A part may hold up to so many periods.
+
+Groups = Mapping[Tensor, Hashable]  # For a tensor of a tile or a slice, the group whose own links bring it.
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,17 @@ class _Piece(NamedTuple):
     key_seconds: float
 
 
-def pieces(run: Sequence[Tensor], unread: Mapping[Tensor, int], model: CostModel) -> list[list[Tensor]]:
+def pieces(
+    run: Sequence[Tensor], unread: Mapping[Tensor, int], groups: Groups, model: CostModel
+) -> list[list[Tensor]]:
     """Cut the run into the pieces whose keys and proofs are estimated to take the least time.
 
     `unread` counts the readers that each tensor has in this run and after it.
     """
-    steps = list(_steps(run, model))
-    options = [piece for first in range(len(steps)) for piece in _pieces_from(steps, first, unread, model)]
+    steps = list(_steps(run, groups, model))
+    options = [
+        piece for first in range(len(steps)) for piece in _pieces_from(steps, first, unread, groups, model)
+    ]
     occurrences = Counter(piece.likeness for piece in options)
     costs = {piece: piece.seconds + piece.key_seconds / occurrences[piece.likeness] for piece in options}
     best = _cheapest(costs, [0, len(steps)])
@@ -80,21 +86,34 @@ def _seconds(chosen: Sequence[_Piece]) -> float:
     return sum(x.seconds for x in chosen) + sum({x.likeness: x.key_seconds for x in chosen}.values())
 
 
-def _steps(run: Sequence[Tensor], model: CostModel) -> Iterator[_Step]:
+def _receiving(received: Iterable[Tensor], groups: Groups, model: CostModel) -> ResourceEstimate:
+    """Estimate the links for these tensors. Those that come from no group are taken to share their columns."""
+    cells = Counter[Hashable]()
+    for x in received:
+        cells[groups.get(x)] += cell_count(x)
+    return ResourceEstimate(links=sum(map(model.columns, cells.values())))
+
+
+def _steps(run: Sequence[Tensor], groups: Groups, model: CostModel) -> Iterator[_Step]:
     """A step ends after each large tensor, and before one that would not fit with it."""
     tensors: list[Tensor] = []
     work = ResourceEstimate()
+
+    def fits_with(following: Tensor) -> bool:
+        grouped = {y for x in (*tensors, following) for y in reads(x) if y in groups}
+        return model.fits(work + model.computing(following) + _receiving(grouped, groups, model))
+
     for x, following in itertools.zip_longest(run, run[1:]):
         tensors.append(x)
         work += model.computing(x)
         is_large = work.size >= LEAST_STEP * model.full_part.size
-        if following is None or is_large or not model.fits(work + model.computing(following)):
+        if following is None or is_large or not fits_with(following):
             yield _Step(tensors, work, hash(tuple((y.op, y.shape, model.computing(y)) for y in tensors)))
             tensors, work = [], ResourceEstimate()
 
 
 def _pieces_from(
-    steps: Sequence[_Step], first: int, unread: Mapping[Tensor, int], model: CostModel
+    steps: Sequence[_Step], first: int, unread: Mapping[Tensor, int], groups: Groups, model: CostModel
 ) -> Iterator[_Piece]:
     """Yield each piece that begins at this step and fits, and that step alone even if it does not."""
     work, likeness, received = ResourceEstimate(), 0, set[Tensor]()
@@ -111,8 +130,7 @@ def _pieces_from(
                 elif (left := readers_left.pop(y) - 1) > 0:
                     readers_left[y] = left
             readers_left |= {x: unread[x]} if unread[x] else {}
-        links = ResourceEstimate(links=model.columns(sum(map(cell_count, received))))
-        whole = sum(map(model.sending, readers_left), work + links)
+        whole = sum(map(model.sending, readers_left), work + _receiving(received, groups, model))
         if not number or model.fits(whole):
             seconds = model.seconds(whole)
             yield _Piece(first, first + number + 1, likeness, seconds, model.seconds(whole, parts=0, keys=1))

@@ -131,6 +131,8 @@ class _Slicer:
                 if saved <= 0 or readers * saved < model.seconds(before + copying):
                     return None
                 copies = [self._copy(pieces[at : at + step]) for at in range(0, len(pieces), step)]
+                for copy in copies if len(copies) > 1 else ():  # Each has all the links that a part can take.
+                    self.isolate([copy])
                 return self.builder.take(copies, x.elements)
         return None
 
@@ -174,7 +176,9 @@ class _Slice:
         taken = np.zeros(shape_of(box), np.int64)
         pieces: list[Tensor] = []
         for source, is_own, found in origins(x, box):
-            piece, kept = self.pieces.get(source) or (self.builder.append(source), np.arange(source.size))
+            # Only its own elements of a constant, or the slices would read different cells and not share a key.
+            own = np.unique(found)
+            piece, kept = self.pieces.get(source) or (self.builder.take([source], own), own)
             taken[is_own] = sum(y.size for y in pieces) + np.searchsorted(kept, found)
             pieces.append(piece)
         return self.builder.take(pieces, taken)

@@ -54,6 +54,7 @@ def test_a_model_with_too_many_cells_for_one_part_is_split_whatever_the_memory(t
     assert whole.forecast.parts == 1 and positions_in(whole.path).max() > 8000
     monkeypatch.setattr(limits, "PART_CELLS", 8000)
     monkeypatch.setattr(cost, "MOST_SLOTS", 2**12)
+    monkeypatch.setattr(cost, "MOST_COLUMNS", 4)
     split = onnxsurgeon.compile(original, tmp_path / "split", data)
     assert split.forecast.parts > 1 and positions_in(split.path).max() < 8000
     assert "No --memory" in refusal(CannotFix, split.solidity, tmp_path / "contracts")
