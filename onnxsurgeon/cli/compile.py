@@ -1,5 +1,6 @@
 """The `compile` command, and the summary that it prints."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ from typer import Option
 
 from onnxsurgeon.cli import flags
 from onnxsurgeon.cli.arguments import Label, Model, Samples, Tokenizer, Tolerance
+from onnxsurgeon.cli.charts import bars
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import command, progress, say, section, warn
 from onnxsurgeon.cli.wording import duration, error_text, label_lines, range_lines, tensor_lines
@@ -16,6 +18,9 @@ from onnxsurgeon.report import Tensor
 
 if TYPE_CHECKING:
     from onnxsurgeon.commands.compile import Compiled
+    from onnxsurgeon.compiler.partition.profile import TimeProfile
+
+MOST_BARS = 8
 
 
 @with_surgery_flags
@@ -85,12 +90,29 @@ def compile(
     budget = Budget.of(tolerance, memory)
     wanted_ranges = flags.ranges(ranges or [])
     wishes = Wishes(reveal or [], public or [], public_input, commit, public_weights)
-    with progress() as step:
+    with ExitStack() as spinner:
+        steps = [spinner.enter_context(progress())]
+
+        def on_plan(time: "TimeProfile") -> None:
+            """One part is written in a moment, so its summary is soon enough. The spinner pauses for the others."""
+            if time.parts > 1:
+                spinner.close()
+                section(
+                    "plan", [f"{time.parts:,} parts, and about {duration(time.seconds)} of CPU for a proof"]
+                )
+                _show_time(time)
+                steps.append(spinner.enter_context(progress()))
+
         source = load(model)
         compilation = Compilation.start(
-            source, chosen(source.output_names), wishes, labelled(data, label), tokenizer, step
+            source,
+            chosen(source.output_names),
+            wishes,
+            labelled(data, label),
+            tokenizer,
+            lambda step: steps[-1](step),
         )
-        circuit = compilation.run(output, budget, wanted_ranges)
+        circuit = compilation.run(output, budget, wanted_ranges, on_plan)
     say(f"wrote {output}", "bold green")
     _show(circuit)
     text = [*(["--tokenizer", tokenizer] if tokenizer else []), *(["--label", label] if label else [])]
@@ -138,3 +160,15 @@ def _show(circuit: "Compiled") -> None:
         "proof",
         [f"{time}, in {byte_text(ahead.memory)} per worker; the keys take {byte_text(ahead.key_bytes)}"],
     )
+    if ahead.parts == 1:
+        _show_time(summary.time)
+
+
+def _show_time(time: "TimeProfile") -> None:
+    for label, seconds in {"by layer": time.by_layer, "by kind": time.by_kind}.items():
+        section(label, bars(seconds, "{:,.1f} s".format, MOST_BARS) if len(seconds) > 1 else [])
+    if time.with_public_weights:
+        gain = f"roughly {duration(time.with_public_weights)} of CPU"
+        section(
+            "faster", [f"with --public-weights a proof would take {gain}, but the key would show the weights"]
+        )

@@ -1,6 +1,5 @@
 """The `inspect` command, which describes a model, a circuit folder or a verifier's key."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from onnxsurgeon.cli.arguments import Json, Target
+from onnxsurgeon.cli.charts import bars
 from onnxsurgeon.cli.terminal import columns, command, print_json, say, section, warn
 from onnxsurgeon.cli.wording import tensor_lines
 from onnxsurgeon.errors import counted, listed
@@ -15,8 +15,6 @@ from onnxsurgeon.errors import counted, listed
 if TYPE_CHECKING:
     from onnxsurgeon.commands.inspect import CircuitInspection, Inspection, KeyInspection
 
-BAR_WIDTH = 30  # characters, for the longest bar of a chart
-MOST_BARS = 16
 MOST_CLASSES = 20
 
 ModelOrCircuit = Annotated[
@@ -106,8 +104,8 @@ def _show_model(found: "Inspection") -> None:
             "rows",
             [f"{found.rows.total:,} predicted, as the model stands; logrows {found.rows.logrows} or more"],
         )
-        section("by kind", _bars(found.rows.by_operator))
-        section("by layer", _bars(found.rows.by_layer))
+        section("by kind", bars(found.rows.by_operator))
+        section("by layer", bars(found.rows.by_layer))
     for warning in found.warnings:
         warn(warning)
     say()
@@ -128,20 +126,3 @@ def _next_steps(found: "Inspection") -> None:
     if not found.is_ready:
         say(f"For a model that {'ezkl itself' if found.compile_command else 'tract'} takes:")
         say(command(found.command), "bold")
-
-
-def _bars(rows: Mapping[str, int]) -> list[str]:
-    total, largest = sum(rows.values()), sorted(rows, key=lambda name: -rows[name])[:MOST_BARS]
-    shown = {name: count for name, count in rows.items() if name in largest}
-    if rest := total - sum(shown.values()):
-        shown[f"({len(rows) - len(shown)} others)"] = rest
-    width = len(f"{total:,}")
-    return columns(
-        (
-            name,
-            f"{count:>{width},}",
-            f"{count / total:4.0%}",
-            "#" * round(BAR_WIDTH * count / max(shown.values())),
-        )
-        for name, count in shown.items()
-    )

@@ -5,7 +5,7 @@ import hashlib
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -21,12 +21,13 @@ from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.commands.commit import record_key
 from onnxsurgeon.commands.disclosure import Wishes, hides_input, model_outputs, revealed_port
 from onnxsurgeon.compiler.ir.program import compact
+from onnxsurgeon.compiler.partition.profile import TimeProfile, seconds_with_public_weights, time_profile
 from onnxsurgeon.compiler.quantize.accuracy import Examiner
 from onnxsurgeon.compiler.quantize.calibration import Calibration, calibrate, observe
 from onnxsurgeon.compiler.quantize.disclosure import Disclosure, encoding_of, fields
 from onnxsurgeon.compiler.quantize.input_ranges import InputColumns, Stated
 from onnxsurgeon.compiler.quantize.preparation import Prepared, prepare
-from onnxsurgeon.compiler.quantize.search import Design, best_design
+from onnxsurgeon.compiler.quantize.search import SMALL_SECONDS, Design, best_design
 from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
 from onnxsurgeon.model.data import embeddings
 from onnxsurgeon.model.data.batches import Samples, batched
@@ -72,6 +73,7 @@ class Summary:
     checks: list[str]  # what the circuit demands of an input, beyond its ranges
     inexact: list[str]  # steps whose own bounds come on top of the tolerance
     warnings: list[str]
+    time: TimeProfile  # where a proof's time will go
 
 
 class Compiled(Circuit):
@@ -174,8 +176,17 @@ class Compilation:
         disclosure = wishes.disclosure(prepared.surgery, schema)
         return cls(prepared, [*options.flags, *wishes.flags], disclosure, schema, samples, remarks, progress)
 
-    def run(self, output: Path, budget: Budget, wanted_ranges: Mapping[str, Sequence[float]]) -> Compiled:
-        """Calibrate, search for the cheapest circuit within the budget, compare it with the original, and write it."""
+    def run(
+        self,
+        output: Path,
+        budget: Budget,
+        wanted_ranges: Mapping[str, Sequence[float]],
+        on_plan: Callable[[TimeProfile], object] = id,
+    ) -> Compiled:
+        """Calibrate, search for the cheapest circuit within the budget, compare it with the original, and write it.
+
+        `on_plan` is told what a proof will take, before the parts are checked and written.
+        """
         writing.require_writable(output)
         shown = self._disclosure
         public = {
@@ -191,6 +202,7 @@ class Compilation:
             answers = self._answers(scratch)
             examiner = Examiner.of(calibration, answers, budget.tolerance)
             design = best_design(examiner, budget.memory, shown, self._progress)
+        on_plan(time := self._time(design, budget.memory))
         outputs = self._outputs(design)
         by_name = {y.name: y for y in outputs}
         tolerance = self._tolerance(examiner.tolerance)
@@ -211,8 +223,16 @@ class Compilation:
         tried = [list(x.feeds.values()) for x in (*calibration.samples, *calibration.probes)]
         is_as_measured = functools.partial(require_equivalent, design.lowered.program, inputs=tried)
         writing.write(output, contents, is_as_measured, self._progress)
-        summary = self._summary(calibration, design, fidelity, budget.tolerance)
+        summary = self._summary(calibration, design, fidelity, budget.tolerance, time)
         return Compiled(output, summary)
+
+    def _time(self, design: Design, memory: float) -> TimeProfile:
+        """A small model keeps its contract under --public-weights, and so would gain nothing."""
+        time = time_profile(design.plan)
+        if self._disclosure.public_weights or time.seconds <= SMALL_SECONDS:
+            return time
+        public = seconds_with_public_weights(design.lowered.program, design.precision.limb, memory)
+        return replace(time, with_public_weights=public) if public and 2 * public <= time.seconds else time
 
     def _stated(self, wanted: Mapping[str, Sequence[float]], observed: Mapping[str, InputColumns]) -> Stated:
         stated = ranges.resolve(wanted, self._schema, observed)
@@ -240,7 +260,12 @@ class Compilation:
         return list({rule.name: rule for rule, _ in self._model.firings if rule.bound}.values())
 
     def _summary(
-        self, calibration: Calibration, design: Design, fidelity: Fidelity, tolerance: float
+        self,
+        calibration: Calibration,
+        design: Design,
+        fidelity: Fidelity,
+        tolerance: float,
+        time: TimeProfile,
     ) -> Summary:
         caches = listed(self._prepared.hidden_caches, 2)
         probe_errors = design.outcome.probe_errors
@@ -257,6 +282,7 @@ class Compilation:
             checks=list(dict.fromkeys(rule.checks for rule, _ in self._model.firings if rule.checks)),
             inexact=[f"{x.assumes} ({x.name}, within {x.bound:.1%} more)" for x in self._inexact_rules],
             warnings=list(self._warnings(design)),
+            time=time,
         )
 
     def _outputs(self, design: Design) -> list[Port]:

@@ -16,6 +16,7 @@ from msgspec import Raw
 
 from onnxsurgeon.compiler.constraints.checker import Facts, check
 from onnxsurgeon.compiler.constraints.emit import emit
+from onnxsurgeon.compiler.constraints.gates import Wiring
 from onnxsurgeon.compiler.constraints.readback import require_same
 from onnxsurgeon.compiler.ir.program import Program, Tensor
 from onnxsurgeon.compiler.partition.parts import Part, Plan
@@ -121,7 +122,7 @@ def write_parts(
     A part receives only from earlier ones. So the bounds that the checker establishes for a link in its sender
     are known by the time that it checks a receiver.
     """
-    templates: dict[bytes, StoredTemplate] = {}  # by their wiring's JSON
+    templates: dict[Wiring, StoredTemplate] = {}  # Parts with equal wiring share one object.
     parts: list[Raw] = []
     links: dict[int, Facts] = {}
     for part in plan.parts:
@@ -131,9 +132,9 @@ def write_parts(
             part.wiring, constants, part.ranges, [links[link] for link in part.received], part.matrices
         )
         links |= {link: facts[cells] for link, cells in zip(part.sent, part.wiring.sent, strict=True)}
-        if (wiring := bytes(writer.stored(part.wiring))) not in templates:
+        if (wiring := part.wiring) not in templates:
             name = _write_model(part, plan.salts, directory)
-            templates[wiring] = StoredTemplate(name, part.layout, Raw(wiring))
+            templates[wiring] = StoredTemplate(name, part.layout, writer.stored(wiring))
         elements = np.frombuffer(b"".join(map(to_element, constants)), np.uint8).reshape(-1, ELEMENT_BYTES)
         secrets, sends = ([numbers[x] for x in tensors] for tensors in (part.secrets, part.sends))
         stored = StoredPart(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnxsurgeon.compiler.constraints.digests import digests
 from onnxsurgeon.compiler.constraints.gadgets import Gadgets
 from onnxsurgeon.compiler.constraints.gates import DRAWN, FREE_ROWS, PRIVATE, Range, Wiring, flat, in_columns
 from onnxsurgeon.compiler.ir.operations import CHECKED
-from onnxsurgeon.compiler.ir.program import FREE, Array, Tensor
+from onnxsurgeon.compiler.ir.program import FREE, Array, Tensor, reads
 
 COPY_COST = 3  # copying one cell costs about as much as this many entries of a table
 
@@ -44,17 +44,22 @@ class Assembly:
         """Record which cells hold a tensor. Packed sums have fewer cells than elements."""
         self._cells[tensor] = cells.reshape((tensor.shape[0], -1) if tensor.op == "sums" else tensor.shape)
 
-    def build(self) -> None:
+    def build(self, has_short_columns: bool = False) -> None:
         """Write the gadget of each tensor.
 
         Lookups in one table share a single operator, and so one copy of the table, only if none waits for another. So
         where a long table is read more than once, each result is passed on as a copy, for which no gate waits.
+        With `has_short_columns`, a second table of a limb would add a lookup argument to every column. A result from
+        the table of the range checks is then copied unless only challenged layers read it, whose limbs do not wait.
         """
         table_readers = Counter(y.operands[0] for y in self._tensors if y.op == "lookup")
+        awaited = {x for y in self._tensors if not y.is_challenged for x in reads(y)}
         for y in self._tensors:
             cells = self.gadgets.operation(y, self.cells)
             if y.op == "lookup" and len((table := y.operands[0]).shape) == 1:
                 is_shared = table_readers[table] > 1 and COPY_COST * y.size < table.size
+                if has_short_columns and table.size > 1 and self.gadgets.is_host(self.cells(table)):
+                    is_shared = y in awaited
                 cells = self.gadgets.copy(cells) if is_shared else cells
             self.place(y, cells)
 
@@ -94,7 +99,7 @@ class Assembly:
         zeros = self.gadgets.close(room - len(outputs) - len(hashes) - len(context) - len(drawn))
         constants = in_columns(flat([x.cells for x in gates if x.kind == "constant"]), room - FREE_ROWS)
         private = flat([gate.cells for gate in gates if gate.kind in PRIVATE])
-        hidden = in_columns(np.setdiff1d(private, flat(sent)), room)
+        hidden = in_columns(private[~np.isin(private, flat(sent), kind="table")], room)
         return Wiring(
             gates, constants, received, sent, hidden, zeros, outputs, hashes, in_columns(drawn, room)
         )
@@ -114,6 +119,8 @@ class Assembly:
         checked = [(np.ravel(self._cells[x]), x.low, x.high) for x in self._tensors if x.op in CHECKED]
         return checked + self._hashed
 
-    def constants(self) -> Array:
-        """Compute the values of all constant cells, in order, as Python's integers."""
-        return np.concatenate([compute().astype(object).ravel() for compute in self.gadgets.constants])
+    @property
+    def constants(self) -> Callable[[], Array]:
+        """A function that gives all constant cells' values, in order, as Python's integers. It keeps no gate alive."""
+        pieces = self.gadgets.constants
+        return lambda: np.concatenate([compute().astype(object).ravel() for compute in pieces])

@@ -451,7 +451,7 @@ class _Analysis:
 
     def _extremes(self, cells: Array) -> Bounds:
         """Return one interval that holds all of these cells."""
-        low, high = self._of(np.unique(cells))
+        low, high = self._of(np.flatnonzero(np.bincount(np.ravel(cells))))
         return Bounds(low.min(keepdims=True), high.max(keepdims=True))
 
     def _span(self, cells: Array) -> Array:

@@ -162,7 +162,10 @@ class CostModel:
                     ResourceEstimate(folded=count) if gate.matrices else ResourceEstimate(challenges=count)
                 )
             elif gate.kind == "lookup":
-                total += ResourceEstimate(count, tables=len(gate.operands[0]) / self.rows)
+                table = gate.operands[0]
+                total += ResourceEstimate(
+                    count, tables=0 if gadgets.is_host(table) else len(table) / self.rows
+                )
             elif gate.kind != "received":
                 total += ResourceEstimate(count * terms_of(gate))
         return total

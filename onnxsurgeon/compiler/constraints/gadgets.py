@@ -284,6 +284,7 @@ class Gadgets(GateWriter):
 
         There is no hint: ezkl's lookup argument shows that the pair of index and result is a row of the table. Random
         lookups need SHORTEST_TABLE entries, so a shorter table is repeated, and its index is range-checked separately.
+        A public table of a whole limb serves for the part's range checks too.
         """
         if len(table) > 1 and not is_public:
             return self._lookup_in_secrets(table, index)
@@ -292,6 +293,8 @@ class Gadgets(GateWriter):
             if len(table) == 1:
                 return np.broadcast_to(table[0], np.shape(index))
             table = np.resize(table, SHORTEST_TABLE)
+        elif len(table) == 2**self.limb:
+            self._hosts.setdefault(len(table), table)
         return self.gate("lookup", [table, index], np.shape(index))
 
     def lookup_rows(self, y: Tensor, cells_of: CellsOf) -> Array:
@@ -365,7 +368,12 @@ class Gadgets(GateWriter):
         sizes = Counter[int]()
         for cells, count in self._ranges:
             sizes[count] += np.size(cells)
-        return frozenset(count if _earns_a_table(count, sizes[count]) else 2**self.limb for count in sizes)
+        own = (count if _earns_a_table(count, sizes[count]) else 2**self.limb for count in sizes)
+        return frozenset([*own, *self._hosts])
+
+    def is_host(self, table: Array) -> bool:
+        """Whether these cells are a table that serves for range checks too."""
+        return self._hosts.get(len(table)) is table
 
     def close(self, room: int) -> Array:
         """Write the collected range checks, and return the cells that the verifier must see to be 0.
@@ -397,7 +405,7 @@ class Gadgets(GateWriter):
         indices: dict[int, list[Array]] = defaultdict(list)  # by the length of their table
         short: list[tuple[Array, int]] = []
         for cells, count in self._ranges:
-            if (own := np.unique(np.extract(needed[cells] == count, cells))).size:
+            if (own := _distinct(np.extract(needed[cells] == count, cells))).size:
                 needed[own] = unchecked
                 if count == longest or _earns_a_table(count, sizes[count]):
                     indices[count].append(own)
@@ -421,6 +429,12 @@ class Gadgets(GateWriter):
 def _earns_a_table(count: int, cells: int) -> bool:
     """Whether a table of its own costs a range less than two more slots for each of its cells."""
     return count == 1 or (count >= SHORTEST_TABLE and 2 * cells > 2 * PER_COLUMN + ENTRY_SLOTS * count)
+
+
+def _distinct(cells: Array) -> Array:
+    """Return the cells in order and each once. np.unique hashes them, which takes many times as long."""
+    ordered = np.sort(cells)
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) > 0])
 
 
 def _key(*arrays: Array) -> Hashable:

@@ -7,6 +7,7 @@ called their template, and share a key.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, assert_never, cast, get_args
 
 import numpy as np
@@ -104,6 +105,12 @@ class Wiring:
     def cell_count(self) -> int:
         """The number of cells of all gates."""
         return int(self.gates[-1].run.stop)
+
+    @cached_property
+    def likeness(self) -> int:
+        """A hash of the gates and the columns, without what only the checker reads."""
+        gates = ((x.kind, x.shape, *(cells.tobytes() for cells in x.operands)) for x in self.gates)
+        return hash((*map(hash, gates), *(cells.tobytes() for cells in self.columns)))
 
     def cells_of(self, *kinds: Kind) -> Array:
         """Return the cells of all gates of these kinds, in order."""

@@ -49,11 +49,10 @@ def schedule(gates: Sequence[Gate]) -> list[Batch]:
     brings the lookups in one table together.
     """
     levels = _levels(gates, np.zeros(len(gates), int))
-    if hosted := _hosted(
-        gates
-    ):  # Range checks in a folded table move up to its own lookup, which none of them reads.
+    if hosted := _hosted(gates):
         floors = np.zeros(len(gates), int)
-        floors[list(hosted)] = levels[list(hosted.values())]
+        for lookups in hosted:
+            floors[lookups] = levels[lookups].max()
         levels = _levels(gates, floors)
     batches: dict[tuple[int, str, int, bytes | None], list[Gate]] = {}
     for gate, level in reversed(list(zip(gates, levels))):
@@ -73,12 +72,17 @@ def _levels(gates: Sequence[Gate], floors: Array) -> Array:
     return levels
 
 
-def _hosted(gates: Sequence[Gate]) -> dict[int, int]:
-    """For each lookup in a folded table, return the number of the first lookup in that table."""
-    folded = {gate.first for gate in gates if gate.kind == "folded"}
-    tables = {at: int(x.operands[0][0]) for at, x in enumerate(gates) if x.kind == "lookup"}
-    firsts = {table: at for at, table in reversed(tables.items())}
-    return {at: firsts[table] for at, table in tables.items() if table in folded}
+def _hosted(gates: Sequence[Gate]) -> list[list[int]]:
+    """Return the lookups in each table that serves a function and the range checks, which come after the context.
+
+    They move up to one level, so that the table is laid out once unless one of them reads another.
+    """
+    context = next((at for at, gate in enumerate(gates) if gate.kind == "context"), len(gates))
+    by_table: dict[bytes, list[int]] = {}
+    for at, gate in enumerate(gates):
+        if gate.kind == "lookup":
+            by_table.setdefault(gate.operands[0].tobytes(), []).append(at)
+    return [lookups for lookups in by_table.values() if lookups[0] < context < lookups[-1]]
 
 
 def terms_of(gate: Gate) -> int:

@@ -69,8 +69,8 @@ class GateWriter:
     def kinds(self, cells: Array) -> set[Kind]:
         """Return the kinds of the gates that fill these cells."""
         owners = np.searchsorted([gate.first for gate in self.gates], np.ravel(cells), "right") - 1
-        return {self.gates[owner].kind for owner in np.unique(owners)}
+        return {self.gates[owner].kind for owner in np.flatnonzero(np.bincount(owners))}
 
     def is_hint(self, cells: Array) -> bool:
         """Return whether these are distinct cells of hints or secrets, which can stand in a link without a copy."""
-        return self.kinds(cells) <= {"secret", *HINTS} and np.unique(cells).size == np.size(cells)
+        return self.kinds(cells) <= {"secret", *HINTS} and bool(np.diff(np.sort(cells, None)).all())

@@ -86,6 +86,10 @@ class ProgramBuilder:
             "constant", [], elements.shape, low, high, data=data, is_public=is_public or self.is_public
         )
 
+    def shared_constant(self, numbers: Array, is_public: bool) -> Tensor:
+        """Add a constant that is made only once even where origins are kept apart, since it is not equal by chance."""
+        return (replace(self, origin="") if self.keeps_origins_apart else self).constant(numbers, is_public)
+
     def take(self, sources: Sequence[Tensor], positions: Array) -> Tensor:
         """Return the elements at these positions, which count through the flattened sources."""
         # Look through any source that is itself a take, so that takes never form chains.

@@ -97,7 +97,7 @@ class Take(Operation):
     def evaluate(self, y: Tensor, values: list[Array], require: Require) -> Array:
         samples = max(map(len, values))
         rows = [np.broadcast_to(x.reshape(len(x), -1), (samples, x[0].size)) for x in values]
-        return np.asarray(np.concatenate(rows, 1, dtype=np.int64)[:, y.elements])
+        return np.asarray(np.concatenate(rows, 1, dtype=np.int64).take(y.stored, 1))
 
     def operand_boxes(self, y: Tensor, box: Box) -> list[Box]:
         # The positions count through whole operands, so those cannot be cut.

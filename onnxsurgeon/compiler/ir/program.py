@@ -7,6 +7,7 @@ circuit checks them. For each input, a program either gives one exact result or 
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
@@ -74,6 +75,16 @@ class Tensor:
         """The data as int64."""
         return self.stored.astype(np.int64, copy=False)
 
+    @property
+    def gain(self) -> int:
+        """For a matrix of weights, the largest sum of magnitudes in a column."""
+        if self not in _GAINS:
+            _GAINS[self] = math.ceil(float(np.abs(self.stored).sum(0, dtype=np.float64).max()))
+        return _GAINS[self]
+
+
+_GAINS = WeakKeyDictionary[Tensor, int]()  # Every run of a layer needs its gain, which reads all weights.
+
 
 @dataclass(frozen=True)
 class Program:
@@ -109,7 +120,7 @@ def require_fit(peak: int) -> None:
 
 def linear_peak(x: Tensor, weights: Tensor, bias: Tensor) -> int:
     """Return a bound on the magnitude of x @ weights + bias, and of every partial sum on the way."""
-    return x.peak * math.ceil(float(np.abs(weights.stored).sum(0, dtype=np.float64).max())) + bias.peak
+    return x.peak * weights.gain + bias.peak
 
 
 def numbered(shape: Shape, first: int = 0) -> Array:

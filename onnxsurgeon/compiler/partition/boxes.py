@@ -5,12 +5,16 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.ir.operations import broadcast_box
 from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Shape, Tensor, compact
+
+# The search for segments asks for the same boxes of a take many times, and a convolution's has millions of positions.
+_SOURCE_BOXES = WeakKeyDictionary[Tensor, dict[tuple[bytes, ...], list[tuple[Tensor, Box]]]]()
 
 
 def shape_of(box: Box) -> Shape:
@@ -64,15 +68,28 @@ def cut_counts(most: int) -> Iterator[int]:
     yield most
 
 
-def source_boxes(operand: Tensor, box: Box) -> Iterator[tuple[Tensor, Box]]:
-    """Yield each computed tensor that this box of an operand comes from, with the box of it that is read."""
-    if operand.op not in FREE:
-        yield operand, box
-    elif operand.op == "take":
-        for source, _, found in origins(operand, box):
-            if source.op not in FREE:
-                on_each_axis = np.unravel_index(found, source.shape) if source.shape else ()
-                yield source, tuple(np.flatnonzero(np.bincount(along)) for along in on_each_axis)
+def source_boxes(operand: Tensor, box: Box) -> list[tuple[Tensor, Box]]:
+    """Return each computed tensor that this box of an operand comes from, with the box of it that is read."""
+    if operand.op != "take":
+        return [] if operand.op in FREE else [(operand, box)]
+    known = _SOURCE_BOXES.setdefault(operand, {})
+    if (key := tuple(kept.tobytes() for kept in box)) not in known:
+        known[key] = list(_boxes_taken(operand, box))
+    return known[key]
+
+
+def _boxes_taken(take: Tensor, box: Box) -> Iterator[tuple[Tensor, Box]]:
+    starts = np.cumsum([0, *(x.size for x in take.operands)])
+    is_read = np.zeros(starts[-1], bool)
+    is_read[elements_in(take.stored, box).astype(np.intp)] = True
+    for at in np.flatnonzero(np.logical_or.reduceat(is_read, starts[:-1])):
+        if (source := take.operands[at]).op not in FREE:
+            own, kept = is_read[starts[at] : starts[at + 1]], []
+            for length in source.shape:  # Each axis in turn is read off, and then merged away.
+                rows = own.reshape(length, -1)
+                kept.append(np.flatnonzero(rows.any(1)))
+                own = np.asarray(rows[kept[-1]].any(0))
+            yield source, tuple(kept)
 
 
 def origins(take: Tensor, box: Box) -> Iterator[tuple[Tensor, Array, Array]]:

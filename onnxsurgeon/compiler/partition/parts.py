@@ -9,7 +9,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from onnxsurgeon import limits
 from onnxsurgeon.backends.columns import longest_column, usable_rows
@@ -20,6 +19,7 @@ from onnxsurgeon.compiler.constraints.layout import GateCounts, Layout, is_addre
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.program import FREE, Array, Program, Tensor, reads, sources
 from onnxsurgeon.compiler.partition.assignment import Partition, output_pieces, record_chunks
+from onnxsurgeon.compiler.partition.templates import Templates
 
 # A shorter limb's table could not hide its lookups, and a longer one's fills too many rows.
 LIMBS = range(9, 16)
@@ -42,12 +42,12 @@ class Part:
     sends: list[Tensor]
     received: list[int]  # Links, which are numbered through all parts.
     sent: list[int]
+    computed: list[Tensor]
 
-    @cached_property
+    @property
     def template(self) -> int:
-        """A hash of its wiring."""
-        gates = ((x.kind, x.shape, *(cells.tobytes() for cells in x.operands)) for x in self.wiring.gates)
-        return hash((self.layout, *map(hash, gates), *(cells.tobytes() for cells in self.wiring.columns)))
+        """A hash of what its key depends on."""
+        return hash((self.layout, self.wiring.likeness))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ class Plan:
 
 def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
     """Yield the whole program as one part, in every layout. There is none if it has too many cells for ezkl."""
-    assembly = Assembly(limb, [x for x in program.tensors if x.op not in FREE])
+    computed = [x for x in program.tensors if x.op not in FREE]
+    assembly = Assembly(limb, computed)
     assembly.build()
     uncut = assembly.finish([], [], program.outputs, record_chunks(program), usable_rows(LOGROWS[-1]))
     counts = GateCounts.of(uncut)
@@ -121,6 +122,7 @@ def plans_of_one_part(program: Program, limb: int) -> Iterator[Plan]:
                     [],
                     [],
                     [],
+                    computed,
                 )
                 yield Plan(program, [part], salts, Recipe(limb, logrows, layout.inner_columns))
 
@@ -144,7 +146,8 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
     numbers = {x: at for at, x in enumerate(program.tensors)}
     lengths: list[int] = []  # Of each link.
     starts: dict[Tensor, int] = {}  # Where each sent tensor begins, as if the links were full and end to end.
-    parts = []
+    parts, templates = [], Templates()
+    layouts: dict[Wiring, Layout | None] = {}
     for partition in partitions:
         assembly = Assembly(model.limb, partition.computed)
         received: dict[int, Array] = {}  # The part's cells for each link that it receives.
@@ -153,7 +156,7 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
             links = range(first, first + math.ceil((start + cell_count(x)) / room))
             received |= {at: assembly.receive(lengths[at]) for at in links if at not in received}
             assembly.place(x, flat([received[at] for at in links])[start : start + cell_count(x)])
-        assembly.build()
+        assembly.build(has_short_columns=model.logrows <= model.limb + 1)
 
         # The largest go first, so that a link's order does not depend on whether its small tensors are new or relayed.
         outgoing = sorted(sends[partition], key=lambda x: (-cell_count(x), numbers[x]))
@@ -162,11 +165,10 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
         lengths += map(len, sent.values())
 
         columns = list(received.values()), list(sent.values())
-        wiring = assembly.finish(*columns, partition.published, partition.chunks, room)
-        counts = GateCounts.of(wiring)
-        layouts = counts.layouts_of(wiring, model.logrows, salts)
-        layout = min(layouts, key=lambda x: (BYTES.of(x) > memory, SECONDS.of(x)))
-        if counts.least_logrows > model.logrows or not is_addressable(wiring, layout, salts):
+        wiring = templates.wiring(assembly.finish(*columns, partition.published, partition.chunks, room))
+        if wiring not in layouts:
+            layouts[wiring] = _quickest_layout(wiring, model.logrows, salts, memory)
+        if (layout := layouts[wiring]) is None:
             return None
         secrets = [x for x in partition.computed if x.op == "input"]
         part = Part(
@@ -174,15 +176,24 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
             layout,
             assembly.constants,
             assembly.gadgets.matrices,
-            assembly.ranges,
+            templates.ranges(assembly.ranges),
             secrets,
             outgoing,
             [*received],
             [*sent],
+            partition.computed,
         )
         parts.append(part)
     stored = tuple(_stored(partition, numbers) for partition in partitions)
     return Plan(program, parts, salts, Recipe(model.limb, model.logrows, memory=memory, partitions=stored))
+
+
+def _quickest_layout(wiring: Wiring, logrows: int, salts: int, memory: float) -> Layout | None:
+    counts = GateCounts.of(wiring)
+    layout = min(
+        counts.layouts_of(wiring, logrows, salts), key=lambda x: (BYTES.of(x) > memory, SECONDS.of(x))
+    )
+    return layout if counts.least_logrows <= logrows and is_addressable(wiring, layout, salts) else None
 
 
 def rebuild(program: Program, recipe: Recipe) -> Plan:

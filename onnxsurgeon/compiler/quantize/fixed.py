@@ -227,7 +227,7 @@ class Arithmetic:
         builder, (integers, zero_point, unit) = self.builder, self.encoded(x)
         if zero_point.ndim == 0 and integers.high - integers.low < longest_table:
             entries = np.maximum(np.arange(integers.low, integers.high + 1) - zero_point, 0)
-            table = builder.constant(entries, is_public=x.is_plain)
+            table = builder.shared_constant(entries, is_public=x.is_plain)
             return Fixed.of(builder.lookup(table, builder.plus(integers, -integers.low)), unit)
         return Fixed.of(self.positive_part(builder.plus(integers, -zero_point)), unit)
 

@@ -201,6 +201,8 @@ class _Lowering:
             )
         elif division := plan.wide_division(node):
             self._narrow[y] = self._ratio(y, *division, operand)
+        elif node.op_type == "Relu" and self._precision.fills_limbs and not interval(y).whole:
+            self._narrow[y] = self._operators.lower(node, lambda _: self._rounded_sum(x, operand(x)))
         elif node.op_type == "Sqrt":
             bits = self._precision.bits + plan.gain_bits.get(y, 0) // 2
             return inverses.root(self._arithmetic, operand(x), self._seen[x], self._unlike(x), bits)
@@ -222,6 +224,11 @@ class _Lowering:
         return norms.normalized(
             self._builder, norm, rows, roots, self._precision_of(y), self._plan.extra_bits(y)
         )
+
+    def _rounded_sum(self, value: Value, x: Fixed) -> Fixed:
+        """Round what a Relu reads, so that one lookup is both the Relu and the rounding's range check."""
+        target = self._parameters(value, Channels.EACH)
+        return self._arithmetic.requantize(x, target) if x.integers.width > target.width else x
 
     def _precision_of(self, value: Value) -> Precision:
         is_minor = graph.size(value) <= min(MINOR_ELEMENTS, MINOR_SHARE * self._plan.largest_size)
@@ -264,7 +271,10 @@ class _Lowering:
             step = self._step(
                 self._plan.streams[y].d if y in self._plan.streams else y
             ) / 2 ** self._plan.extra_bits(y)
-            product = weights.exact_linear(arithmetic, rows, array(matrix), addend, step, typical)
+            total = self._plan.rectified_sum(y)
+            later = self._parameters(total, Channels.EACH) if total else None
+            sizes = later if later and later.scale.ndim < 2 else step, typical, self._precision
+            product = weights.exact_linear(arithmetic, rows, array(matrix), addend, *sizes)
             self._wide[y] = arithmetic.reshape(product, shape(y))
         else:
             product = weights.linear(
@@ -353,7 +363,7 @@ class _Lowering:
     def _input_parameters(self, value: Value) -> QuantizationParameters:
         if (columns := self._plan.model.columns.get(value)) is None:
             return self._parameters(value, Channels.EACH)
-        return columns.parameters(self._precision.bits + self._plan.extra_bits(value), rank(value))
+        return columns.parameters(self._precision.input_bits + self._plan.extra_bits(value), rank(value))
 
     def _parameters(
         self, value: Value, channels: Channels, extra_bits: int = 0, read_as: Value | None = None

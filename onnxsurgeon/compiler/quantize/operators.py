@@ -120,7 +120,10 @@ class Operators:
         return self._arithmetic.choose(self._builder.known(self._arithmetic.whole(condition), 0, 1), a, b)
 
     def _relu(self, x: Fixed) -> Fixed:
-        return self._arithmetic.relu(x, min(SIGN_SLOTS * x.integers.size, 2 ** (self._precision.limb + 1)))
+        """A table of one limb serves for range checks too, so it pays for a tensor of any size that fills a limb."""
+        limb = self._precision.limb
+        worthwhile = min(SIGN_SLOTS * x.integers.size, 2 ** (limb + 1))
+        return self._arithmetic.relu(x, max(worthwhile, 2**limb if self._precision.fills_limbs else 0))
 
     def _concat(self, parts: list[Fixed], axis: int) -> Fixed:
         """A constant part, such as padding, takes its neighbour's scale if it can, so that nothing must be aligned later."""
@@ -134,7 +137,7 @@ class Operators:
             steps = np.broadcast_to((part.offset - like.offset) / like.scale, part.shape)
             nearest = np.rint(steps).clip(like.integers.low, like.integers.high)
             fits = np.allclose(steps, nearest, rtol=0, atol=NEGLIGIBLE)
-            return Fixed.of(self._builder.constant(nearest), like.scale, like.offset) if fits else part
+            return Fixed(self._builder.constant(nearest), like.scale, like.offset) if fits else part
 
         return self._arithmetic.moved(list(map(matched, parts)), lambda *arrays: np.concatenate(arrays, axis))
 

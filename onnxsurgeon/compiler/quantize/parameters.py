@@ -28,6 +28,7 @@ LENIENT_BITS = (
     3  # Where tensors fill limbs, one may lack this many of the bits for its outliers and its readers.
 )
 MINOR_BITS = 5  # And a tensor that is far smaller than the others gets this many more.
+TIGHT_INPUT_BITS = 2  # An input uses about this many more bits of its range than an inner tensor.
 EDGE_STEPS = 4  # A tensor that cannot be negative may still be rounded this many steps below 0.
 LEAST_WHOLE_RANGE = 16  # Whole numbers may always be this large.
 
@@ -58,6 +59,15 @@ class Precision:
     def for_minor_tensors(self) -> "Precision":
         """The precision for tensors so small that further limbs hardly cost anything."""
         return Precision(self.bits + MINOR_BITS, self.limb) if self.fills_limbs else self
+
+    @property
+    def input_bits(self) -> int:
+        """The width of a usual input of plain numbers.
+
+        Where a layer rounds off just one limb, each bit of its operand is one less for its weights. An input uses far
+        more of its range than an inner tensor does, so at the same width it would leave the first weights too coarse.
+        """
+        return self.bits - TIGHT_INPUT_BITS if self.fills_limbs else self.bits
 
     def whole_limbs(self, bits: int) -> int:
         """Round a number of bits up to whole limbs."""

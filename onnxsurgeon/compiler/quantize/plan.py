@@ -126,6 +126,15 @@ class LoweringPlan:
             for x in readers
         )
 
+    def rectified_sum(self, y: Value) -> Value | None:
+        """Return the sum that a value goes into, if only a Relu reads that, as at the end of a residual block."""
+        if (add := graph.only_reader(y, "Add")) and not passes_on(add):
+            is_rectified = graph.only_reader(total := result(add), "Relu") and total in self.needed
+            return total if is_rectified and graph.shape(total) == graph.shape(y) else None
+        reshape = graph.only_reader(y, "Reshape")
+        keeps_channels = reshape and graph.shape(result(reshape))[-1:] == graph.shape(y)[-1:]
+        return self.rectified_sum(result(reshape)) if reshape and keeps_channels else None
+
     def is_multiplied(self, y: Value) -> bool:
         """Whether a value goes into a product of two computed matrices, as a query or a key does."""
         return any(

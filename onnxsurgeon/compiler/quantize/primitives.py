@@ -12,7 +12,16 @@ from onnxsurgeon.model.analysis.ranges import interval
 from onnxsurgeon.model.graph import values
 from onnxsurgeon.model.graph.builder import Builder, Pool
 from onnxsurgeon.model.graph.evaluate import array, scalar
-from onnxsurgeon.model.graph.values import attribute, axis_of, operands, rank, result, shape, size
+from onnxsurgeon.model.graph.values import (
+    attribute,
+    axis_of,
+    is_constant,
+    operands,
+    rank,
+    result,
+    shape,
+    size,
+)
 from onnxsurgeon.surgery.engine.rewrite import Rewriter
 from onnxsurgeon.surgery.engine.rule import Purpose, Replacement, rule
 
@@ -26,6 +35,7 @@ def spell_in_primitives(graph: ir.Graph, pool: Pool) -> None:
         bound_product_as_matmul,
         softmax,
         convolution,
+        channels_last,
         einsum,
         weights_on_the_right,
         repeated_rows_once,
@@ -67,8 +77,28 @@ def convolution(node: Node, op: Builder) -> Replacement:
         rows = op.reshape(op.take(op.reshape(x, [-1]), 0, taps[:, group]), taps[:, group].shape)
         own_bias = bias and op.pick(op.reshape(bias, [groups, -1]), 0, group)
         products.append(op.plus(op.MatMul(rows, op.transpose(op.pick(kernels, 0, group), [1, 0])), own_bias))
-    y = op.reshape(op.concat(products, 1), [batch, -1, filters])
-    return op.reshape(op.transpose(y, [0, 2, 1]), shape(result(node)))
+    return op.move_axis(op.reshape(op.concat(products, 1), [batch, *spatial, filters]), -1, 1)
+
+
+@primitive("Add", "Relu")
+def channels_last(node: Node, op: Builder) -> Replacement:
+    """Add and rectify a convolution's result before its channels move to the front.
+
+    Calibration takes the last axis for the channels, so only then can each filter keep a scale of its own.
+    """
+    given, dims = operands(node), shape(result(node))
+    sources = list(map(_with_channels_last, given))
+    if not any(sources) or any(is_constant(x) or shape(x) != dims for x in given):
+        return None
+    moved = (source or op.move_axis(x, 1, -1) for x, source in zip(given, sources))
+    return op.move_axis(op.like(node, *moved), -1, 1)
+
+
+def _with_channels_last(x: Value) -> Value | None:
+    """The tensor that x was made from by moving its last axis to the second place, if there is one."""
+    move = values.made_by(x, "Transpose")
+    is_such = move and list(attribute(move, "perm", [])) == [0, rank(x) - 1, *range(1, rank(x) - 1)]
+    return operands(move)[0] if move and is_such and rank(x) > 2 else None
 
 
 @primitive("Pad")
@@ -117,7 +147,7 @@ def einsum(node: Node, op: Builder) -> Replacement:
 def weights_on_the_right(node: Node, op: Builder) -> Replacement:
     """Transpose a product whose weights are on the left, since a linear layer takes them on the right."""
     a, b = operands(node)
-    if values.is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
+    if is_constant(a) and size(a) == math.prod(shape(a)[-2:]):
         return op.move_axis(op.MatMul(op.move_axis(b, -1, -2), op.move_axis(a, -1, -2)), -1, -2)
     return None
 
@@ -130,7 +160,7 @@ def repeated_rows_once(node: Node, op: Builder) -> Replacement:
     if gather is None or axis_of(gather) != rank(a) - 2 or rank(b) < 2:
         return None
     rows, indices = operands(gather)
-    if not values.is_constant(indices) or rank(indices) != 1 or size(indices) <= shape(rows)[-2]:
+    if not is_constant(indices) or rank(indices) != 1 or size(indices) <= shape(rows)[-2]:
         return None
     return op.take(op.MatMul(rows, b), -2, array(indices))
 

@@ -66,16 +66,26 @@ def linear(
 
 
 def exact_linear(
-    arithmetic: Arithmetic, x: Fixed, matrix: Array, bias: Array, step: float, typical: float
+    arithmetic: Arithmetic,
+    x: Fixed,
+    matrix: Array,
+    bias: Array,
+    step: float | QuantizationParameters,
+    typical: float,
+    precision: Precision,
 ) -> Fixed:
     """Return x @ matrix + bias for public weights, with sums that are not rounded and so need no range checks.
 
-    The scale of the sums is so fine that rounding the weights adds about a third of `step`, as in `linear`.
+    The scale of the sums is so fine that rounding the weights adds about a third of `step`, as in `linear`. Where a
+    later rounding is known, `step` is its parameters, and the scale lets it take off whole limbs.
     """
     builder = arithmetic.builder
     integers, unit, offset = arithmetic.aligned(x, axis=-2)
-    length = _length(np.minimum(typical / unit, 2.0**integers.width), x.shape[1])
-    scale = np.array(2.0 ** round(math.log2(step / length)))
+    usual = np.minimum(typical / unit, 2.0**integers.width)
+    if isinstance(step, QuantizationParameters):
+        scale = step.scale / 2 ** _shift(usual, x.shape[1], step.width, precision)
+    else:
+        scale = np.array(2.0 ** round(math.log2(step / _length(usual, x.shape[1]))))
     rounded, addend = _rounded(Fixed.of(integers, unit, offset), matrix.reshape(x.shape[1], -1), bias, scale)
     return Fixed.of(
         builder.affine(integers, builder.constant(rounded), builder.constant(compact(addend))), scale

@@ -35,12 +35,16 @@ def rows_by_layer(graph: ir.Graph) -> Counter[str]:
     layer = "(first)"
     for node in graph:
         names = [str(node.name), *(str(x.name) for x in operands(node) if is_constant(x) and size(x) > 1)]
-        if match := next(filter(None, map(LAYER.search, names)), None):
-            layer = match[1]
-        elif scope := re.match(r"/(?:[^/]+/)*?([^/]+)/[^/]*$", str(node.name)):
-            layer = scope[1]
+        layer = layer_named(names) or layer
         rows[layer] += round(cost.rows(node))
     return +rows
+
+
+def layer_named(names: list[str]) -> str | None:
+    """Return the layer that any of the names tells, or else the innermost scope of the first, which is a node's."""
+    match = next(filter(None, map(LAYER.search, names)), None)
+    match = match or re.match(r"/(?:[^/]+/)*?([^/]+)/[^/]*$", names[0])
+    return match[1] if match else None
 
 
 def cheaper_flags(graph: ir.Graph, output_names: list[str]) -> list[str]:
