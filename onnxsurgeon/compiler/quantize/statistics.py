@@ -88,7 +88,8 @@ class Statistics:
     def of(cls, samples: Array) -> "Statistics":
         """Measure samples that lie on the first axis. The model discards what is not finite, so that counts as 0."""
         rows = samples.reshape(len(samples), -1, samples.shape[-1] if samples.ndim > 1 else 1)
-        rows = np.nan_to_num(rows.astype(np.result_type(rows.dtype, np.float32)), False, 0, 0, 0)
+        rows = rows.astype(np.result_type(rows.dtype, np.float32), copy=False)
+        rows = rows if np.isfinite(rows).all() else np.nan_to_num(rows, True, 0, 0, 0)
         sizes = np.abs(rows)
         by_channel = sizes.max(1)
         searched_axes = range(samples.ndim - 1 if samples[0].size <= MOST_UNLIKE_ELEMENTS else 0)
@@ -96,7 +97,7 @@ class Statistics:
             len(samples),
             rows.min((0, 1)).astype(np.float64),
             rows.max((0, 1)).astype(np.float64),
-            float(sizes.min(initial=np.inf, where=sizes > 0)),
+            _least_but_0(sizes),
             LogMean.of(by_channel.max(1)),
             LogMean.of(sizes.max(2).ravel()),
             LogMean.of(np.sqrt(np.square(rows, dtype=np.float64).mean(2)).ravel()),
@@ -145,6 +146,13 @@ class Statistics:
                 dims = [-1, *[1] * (len(self.axes) - axis - 1)]
                 found.append(UnlikeChannels(shares.reshape(dims), least.reshape(dims)))
         return min(found, key=lambda channels: channels.shares.min(), default=None)
+
+
+def _least_but_0(sizes: Array) -> float:
+    """Magnitudes are ordered as their bits are, and 0 less 1 wraps to the top. A masked minimum is far slower."""
+    bits = sizes.view(f"u{sizes.itemsize}")
+    least = (bits - 1).min(keepdims=True) + 1
+    return float(least.view(sizes.dtype).item()) or math.inf
 
 
 def measure(
