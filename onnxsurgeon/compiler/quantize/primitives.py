@@ -66,17 +66,20 @@ def convolution(node: Node, op: Builder) -> Replacement:
     batch, filters, *spatial = shape(result(node))
     kernel, groups = shape(weights)[2:], attribute(node, "group", 1)
     pads = np.reshape(attribute(node, "pads", [0, 0] * len(kernel)), (2, -1)).T
-    for axis, (before, after) in enumerate(pads, start=2):
-        x = _padded(op, x, axis, before, after)
-    axes = tuple(range(2, rank(x)))
-    windows = np.lib.stride_tricks.sliding_window_view(np.arange(size(x)).reshape(shape(x)), kernel, axes)
-    windows = windows[:, :, *(slice(None, None, stride) for stride in attribute(node, "strides"))]
-    taps = np.moveaxis(windows, 1, len(kernel) + 1).reshape(batch * math.prod(spatial), groups, -1)
-    kernels, products = op.reshape(weights, [groups, filters // groups, -1]), []
+    # Each pixel is a row of channels, and one further row of zeros stands for all padding.
+    pixels = op.reshape(_with_channels_last(x) or op.move_axis(x, 1, -1), [-1, shape(x)[1]])
+    count, depth = shape(pixels)[0], shape(weights)[1]
+    places = np.pad(np.arange(count).reshape(batch, *shape(x)[2:]), [(0, 0), *pads], constant_values=count)
+    windows = np.lib.stride_tricks.sliding_window_view(places, kernel, tuple(range(1, places.ndim)))
+    taps = windows[:, *(slice(None, None, stride) for stride in attribute(node, "strides"))]
+    pixels = _padded(op, pixels, 0, 0, int(pads.any()))
+    kernels, products = op.reshape(weights, [groups, filters // groups, depth, -1]), []
     for group in range(groups):
-        rows = op.reshape(op.take(op.reshape(x, [-1]), 0, taps[:, group]), taps[:, group].shape)
+        own = op.take(pixels, 1, range(group * depth, (group + 1) * depth))
+        rows = op.reshape(op.take(own, 0, taps), [batch * math.prod(spatial), -1])
+        matrix = op.reshape(op.transpose(op.pick(kernels, 0, group), [2, 1, 0]), [-1, filters // groups])
         own_bias = bias and op.pick(op.reshape(bias, [groups, -1]), 0, group)
-        products.append(op.plus(op.MatMul(rows, op.transpose(op.pick(kernels, 0, group), [1, 0])), own_bias))
+        products.append(op.plus(op.MatMul(rows, matrix), own_bias))
     return op.move_axis(op.reshape(op.concat(products, 1), [batch, *spatial, filters]), -1, 1)
 
 

@@ -23,7 +23,7 @@ def layers(widths, is_public=False):
 
 
 def test_parts_of_one_template_hold_one_wiring_and_layers_get_their_time():
-    found = plan(layers([256, 512, 16]), LIMB, MEMORY)
+    found = plan(layers([512, 1024, 16]), LIMB, MEMORY)
     assert (
         len({id(x.wiring) for x in found.parts}) == len({x.template for x in found.parts}) < len(found.parts)
     )

@@ -3,14 +3,21 @@
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 from helpers import model, normal, with_weights
 
 import onnxsurgeon
+from onnxsurgeon.backends.runtimes import load_onnxruntime
 from onnxsurgeon.compiler.constraints.layout import GateCounts
 from onnxsurgeon.compiler.ir.program import FREE
 from onnxsurgeon.compiler.partition.planner import USABLE_SHARE, CostModel, challenge, split
+from onnxsurgeon.compiler.quantize.preparation import prepare
 from onnxsurgeon.compiler.quantize.search import Precision, Search
+from onnxsurgeon.model.files.load import load
+from onnxsurgeon.model.files.save import save
+from onnxsurgeon.model.graph.export import export
+from onnxsurgeon.options import Options
 
 LIMB = 12
 TEXT = """(float[1,3,24,24] x) => (float[1,8,12,12] y) {
@@ -76,3 +83,24 @@ def test_the_profile_shares_out_the_whole_forecast(compiled):
     assert time.parts == circuit.forecast.parts > 1 and time.with_public_weights is None
     assert np.allclose([sum(time.by_kind.values()), sum(time.by_layer.values())], time.seconds)
     assert next(iter(time.by_kind)) == "weights" and {"maxima", "tables"} < time.by_kind.keys()
+
+
+@pytest.mark.parametrize(
+    ("dims", "kernels", "attributes"),
+    [
+        ((2, 4, 5, 6), (6, 2, 3, 2), "group = 2, pads = [1, 0, 2, 1], strides = [2, 1]"),
+        ((1, 3, 7), (3, 1, 3), "group = 3, pads = [2, 0]"),
+        ((2, 2, 3, 4, 3), (3, 2, 2, 1, 2), "strides = [1, 2, 1]"),
+        ((1, 1, 4, 4), (2, 1, 1, 1), "pads = [1, 1, 1, 1]"),
+        ((1, 3, 2, 2), (4, 3, 2, 2), "group = 1"),
+    ],
+)
+def test_a_convolution_in_primitives_computes_the_same(dims, kernels, attributes, tmp_path):
+    text = f"(float{list(dims)} x) => (y) {{ c = Conv<{attributes}>(x, w, b) r = Relu(c) y = Add(r, c) }}"
+    network = with_weights(model(text), w=normal(*kernels), b=normal(kernels[0], seed=1))
+    onnx.save(network, original := tmp_path / "original.onnx")
+    static = prepare(load(original), Options()).surgery.model
+    save(export(static.inputs, static.outputs), spelt := tmp_path / "spelt.onnx", spelt.name)
+    feeds = {"x": normal(*dims, seed=2)}
+    before, after = (load_onnxruntime(path, ["y"])(feeds)["y"] for path in (original, spelt))
+    assert before.shape == after.shape and np.allclose(before, after, atol=1e-5)
