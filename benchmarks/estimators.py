@@ -1,5 +1,9 @@
-"""Estimators that are trained on scikit-learn's bundled data, and exported with default options."""
+"""Estimators that are trained on scikit-learn's bundled data or on generated rows, and exported with default options.
 
+python benchmarks/estimators.py    # the forecast for categorical splits, beside that for the same codes as numbers
+"""
+
+import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import pandas as pd
 from sklearn import (
     compose,
     datasets,
@@ -21,7 +26,10 @@ from sklearn import (
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
+import onnxsurgeon
+
 LABEL = "truth"
+CATEGORY_COUNTS = (30, 20, 12)
 
 
 def cancer() -> tuple[Any, Any]:
@@ -61,6 +69,17 @@ def with_categories() -> tuple[Any, Any]:
     return features.iloc[:, :4].assign(**more), classes.map({0: "malignant", 1: "benign"})
 
 
+def with_codes() -> tuple[Any, Any]:
+    """Three columns of codes, whose order means nothing, and five of numbers. The codes decide most of the class."""
+    rng, rows = np.random.default_rng(0), 6000
+    codes = [rng.integers(0, count, rows) for count in CATEGORY_COUNTS]
+    numbers = rng.normal(size=(5, rows))
+    score = sum(rng.normal(size=count)[own] for count, own in zip(CATEGORY_COUNTS, codes))
+    score += numbers[0] + numbers[1] * numbers[2] + rng.normal(size=rows)
+    features = pd.DataFrame(np.transpose([*codes, *numbers]), dtype=np.float32).add_prefix("x")
+    return features, pd.Series(score > np.median(score), dtype=np.int64)
+
+
 def scaled(estimator: Any) -> Any:
     return make_pipeline(preprocessing.StandardScaler(), estimator)
 
@@ -80,10 +99,10 @@ def xgboost() -> Any:
     return XGBClassifier(n_jobs=1)
 
 
-def lightgbm() -> Any:
+def lightgbm(**options: int) -> Any:
     from lightgbm import LGBMClassifier
 
-    return LGBMClassifier(n_jobs=1, verbose=-1)
+    return LGBMClassifier(n_jobs=1, verbose=-1, **options)
 
 
 Recipe = Callable[[], tuple[Any, tuple[Any, Any]]]
@@ -108,22 +127,28 @@ TREES: dict[str, Recipe] = {
     "lightgbm": lambda: (lightgbm(), cancer()),
     "lightgbm-3": lambda: (lightgbm(), iris()),
 }
+# One model on the same rows, which splits the codes into sets of categories or at thresholds.
+CODES: dict[str, Recipe] = dict.fromkeys(
+    ("lightgbm-sets", "lightgbm-codes"), lambda: (lightgbm(n_estimators=300, max_depth=6), with_codes())
+)
+FIT_OPTIONS = {"lightgbm-sets": {"categorical_feature": list(range(len(CATEGORY_COUNTS)))}}
 
 
 def write(name: str, folder: Path) -> tuple[Path, Path, Path]:
     """The model, the rows that it was trained on, and the others."""
-    estimator, (features, targets) = (OTHERS | TREES)[name]()
+    estimator, (features, targets) = (OTHERS | TREES | CODES)[name]()
     known, unseen, known_targets, unseen_targets = train_test_split(features, targets, random_state=0)
     paths = folder / "model.onnx", folder / "train.csv", folder / "test.csv"
     with warnings.catch_warnings(action="ignore"):
         rows = known if name == "columns" else known.to_numpy()
-        onnx.save(_exported(estimator.fit(rows, known_targets), rows[:1]), paths[0])
+        estimator.fit(rows, known_targets, **FIT_OPTIONS.get(name, {}))
+        onnx.save(exported(estimator, rows[:1]), paths[0])
     known.assign(**{LABEL: known_targets}).to_csv(paths[1], index=False)
     unseen.assign(**{LABEL: unseen_targets}).to_csv(paths[2], index=False)
     return paths
 
 
-def _exported(estimator: Any, row: Any) -> onnx.ModelProto:
+def exported(estimator: Any, row: Any) -> onnx.ModelProto:
     if (library := type(estimator).__module__.partition(".")[0]) == "sklearn":
         import skl2onnx
 
@@ -133,3 +158,15 @@ def _exported(estimator: Any, row: Any) -> onnx.ModelProto:
 
     inputs = [("X", FloatTensorType([None, row.shape[1]]))]
     return getattr(onnxmltools, f"convert_{library}")(estimator, initial_types=inputs)
+
+
+def forecast_seconds(name: str) -> float:
+    """The CPU seconds that `compile` predicts for one proof."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model, train, _ = write(name, Path(scratch))
+        return onnxsurgeon.compile(model, data=train, label=LABEL).forecast.cpu_seconds
+
+
+if __name__ == "__main__":
+    sets, codes = map(forecast_seconds, CODES)
+    print(f"as sets {sets:.1f} CPU s, as numbers {codes:.1f} CPU s: {sets / codes:.2f} times as much")

@@ -19,7 +19,7 @@ from onnxsurgeon.model.files.load import load
 from onnxsurgeon.surgery.interface import static_interface
 
 PROGRAM, TOLERANCE, SAMPLES = BIN / "onnxsurgeon", 0.01, 32
-NAMES = ("logistic", "forest", "labels", "gpt2", "bert", "cnn")
+NAMES = ("logistic", "forest", *estimators.CODES, "labels", "gpt2", "bert", "cnn")
 
 
 def through_tune(folder: Path, samples: list[Any]) -> tuple[Usage, str]:
@@ -57,7 +57,7 @@ def race(name: str, model: Path, options: dict[str, Any], images: Any) -> None:
 
 
 def classical(name: str) -> None:
-    """On the breast-cancer data. Each time is of a whole command."""
+    """On the data of its recipe. Each time is of a whole command."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, proof = Path(scratch, "circuit"), Path(scratch, "proof.json")
         model, train, test = estimators.write(name, Path(scratch))
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", metavar="NAME", help=", ".join(NAMES))
     arguments = parser.parse_args()
     chosen, digits = arguments.only or NAMES, arguments.digits
-    for name in [name for name in ("logistic", "forest") if name in chosen]:
+    for name in [name for name in ("logistic", "forest", *estimators.CODES) if name in chosen]:
         classical(name)
     for name in ("cnn", "lstm") if "labels" in chosen else ():
         labels(digits / f"{name}.onnx")

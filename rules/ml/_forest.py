@@ -1,19 +1,24 @@
-"""The three tree operators' attributes, read into one form with one kind of branch."""
+"""The three tree operators' attributes, read into one form whose branches ask about a threshold or about a set."""
 
+import graphlib
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from onnxsurgeon.rulekit import Array, Node, attribute
+from onnxsurgeon.rulekit import Array, DataType, Node, attribute, dtype, operands
 
 from ._scores import numbers
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")  # in the order of TreeEnsemble's codes
 OPPOSITES = {"GT": "LEQ", "LT": "GTE", "NEQ": "EQ"}
 PARSED = "parsed forest"  # a key of a node's `meta`
+# A feature's sets share a table of categories by sets. With more entries than this for each member, they are searched.
+MOST_ENTRIES_PER_MEMBER = 128
+CYCLE = "a tree leads back into itself"
 
 
 class Branch(NamedTuple):
@@ -27,22 +32,56 @@ class Branch(NamedTuple):
     no: int
 
 
+class Membership(NamedTuple):
+    """Asks whether the feature equals one of these numbers. The other fields are those of a `Branch`."""
+
+    feature: int
+    members: frozenset[float]
+    missing: bool
+    yes: int
+    no: int
+
+
+class Link(NamedTuple):
+    """One equality of a chain, as onnxruntime sees it. It takes a set for such a chain too."""
+
+    fits_mask: bool  # It packs a run of equalities with small whole numbers into one mask of bits.
+    missing: bool
+
+
+Kind = TypeVar("Kind", Branch, Membership)
+
+
 @dataclass
 class Forest:
     roots: list[int] = field(default_factory=list)
-    branches: dict[int, Branch] = field(default_factory=dict)
+    branches: dict[int, Branch | Membership] = field(default_factory=dict)
     leaves: list[dict[int, float]] = field(default_factory=list)  # the weight for each target that has one
     _spare: int = 0  # the first number that no branch of the file has
+    _mask_bits: int = 32
+    _chains: dict[int, list[Link]] = field(default_factory=dict)  # for each set
 
     @classmethod
     def of(cls, node: Node) -> "Forest":
         """Read a node's trees. The result is kept on the node, since several rules may ask for it."""
         forest: Forest | None = node.meta.get(PARSED)
         if forest is None:
-            forest = cls(_spare=len(numbers(node, "nodes_featureids")))
+            mask_bits = 64 if dtype(operands(node)[0]) == DataType.DOUBLE else 32
+            forest = cls(_spare=len(numbers(node, "nodes_featureids")), _mask_bits=mask_bits)
             (forest._read_lists if node.op_type == "TreeEnsemble" else forest._read_nodes)(node)
+            if forest.by_feature(Membership):
+                forest._join_chains()
+                forest._search_sparse_sets()
             node.meta[PARSED] = forest
         return forest
+
+    def by_feature(self, kind: type[Kind]) -> dict[int, dict[int, Kind]]:
+        """The branches of one kind by their numbers, for each feature in order."""
+        found: dict[int, dict[int, Kind]] = defaultdict(dict)
+        for at, branch in self.branches.items():
+            if isinstance(branch, kind):
+                found[branch.feature][at] = branch
+        return dict(sorted(found.items()))
 
     def levels(self, root: int) -> Iterator[list[int]]:
         """The branches that a walk may be at, step by step."""
@@ -52,7 +91,7 @@ class Forest:
                 return
             yield level
             level = [child for at in level for child in self.branches[at][-2:]]
-        raise ValueError("a tree leads back into itself")
+        raise ValueError(CYCLE)
 
     def leaves_under(self, root: int) -> list[int]:
         children = (child for level in self.levels(root) for at in level for child in self.branches[at][-2:])
@@ -96,24 +135,82 @@ class Forest:
     def _add(
         self, at: int, mode: str, feature: int, values: Sequence[float], missing: bool, yes: int, no: int
     ) -> None:
+        in_masks = range(1, self._mask_bits + 1) if mode != "NEQ" else ()
         if mode in OPPOSITES:  # NaN is unequal to everything
             mode, missing, yes, no = OPPOSITES[mode], not missing and mode != "NEQ", no, yes
         if mode in ("LEQ", "GTE"):
             self.branches[at] = Branch(feature, 1 if mode == "LEQ" else -1, values[0], missing, yes, no)
-        elif len(values := sorted(values)) == 1:
-            self._add(
-                at, "LEQ", feature, values, missing, self._extra("GTE", feature, values, missing, yes, no), no
-            )
-        else:  # a set is searched by halves
-            halves = values[: len(values) // 2], values[len(values) // 2 :]
-            lower, upper = (self._extra(mode, feature, half, missing, yes, no) for half in halves)
-            self._add(at, "LEQ", feature, halves[0][-1:], missing, lower, upper)
+        else:
+            members = frozenset(value for value in values if not math.isnan(value))
+            self.branches[at] = Membership(feature, members, missing, yes, no)
+            self._chains[at] = [Link(value in in_masks, missing) for value in values]
 
-    def _extra(
-        self, mode: str, feature: int, values: Sequence[float], missing: bool, yes: int, no: int
-    ) -> int:
+    def _join_chains(self) -> None:
+        """Make one set of each chain of equalities that lead to the same subtree, or to copies of it as XGBoost's do."""
+        children = {at: branch[-2:] for at, branch in self.branches.items()}
+        try:
+            upwards = list(graphlib.TopologicalSorter(children).static_order())
+        except graphlib.CycleError:
+            raise ValueError(CYCLE) from None
+        before, forms = self._reachable(), dict[Hashable, int]()
+        form_of: dict[int, int] = {}  # Subtrees of one form give the same weights for every input.
+        for at in upwards:
+            if at < 0:
+                form_of[at] = forms.setdefault(frozenset(self.leaves[~at].items()), len(forms))
+                continue
+            first = self.branches[at]
+            if (
+                isinstance(first, Membership)
+                and isinstance(rest := self.branches.get(first.no), Membership)
+                and (first.feature, form_of[first.yes]) == (rest.feature, form_of[rest.yes])
+            ):
+                self._chains[at] += self._chains[first.no]
+                members, missing = first.members | rest.members, _takes_missing(self._chains[at])
+                self.branches[at] = first = Membership(first.feature, members, missing, first.yes, rest.no)
+            form_of[at] = forms.setdefault((first[:-2], form_of[first.yes], form_of[first.no]), len(forms))
+        self._drop(before - self._reachable())
+
+    def _reachable(self) -> set[int]:
+        found, level = set[int](), set(self.roots)
+        while level:
+            found |= level
+            level = {child for at in level if at >= 0 for child in self.branches[at][-2:]} - found
+        return found
+
+    def _drop(self, unused: set[int]) -> None:
+        """Remove these leaves and all branches that no walk reaches, and number the other leaves without gaps."""
+        kept, reachable = [at for at in range(len(self.leaves)) if ~at not in unused], self._reachable()
+        moved = {~old: ~new for new, old in enumerate(kept)}
+        self.leaves = [self.leaves[at] for at in kept]
+        self.roots = [moved.get(root, root) for root in self.roots]
+        self.branches = {
+            at: branch._replace(yes=moved.get(branch.yes, branch.yes), no=moved.get(branch.no, branch.no))
+            for at, branch in self.branches.items()
+            if at in reachable
+        }
+
+    def _search_sparse_sets(self) -> None:
+        """Turn a feature's sets into comparisons if they have so little in common that their table would be huge."""
+        for branches in self.by_feature(Membership).values():
+            sets = {branch.members for branch in branches.values()}
+            entries = len(sets) * len(frozenset[float]().union(*sets))
+            if entries > MOST_ENTRIES_PER_MEMBER * sum(map(len, sets)):
+                for at, branch in branches.items():
+                    self.branches[at] = self._search(branch, sorted(branch.members) or [math.nan])
+
+    def _search(self, branch: Membership, members: Sequence[float]) -> Branch:
+        """The first branch of a search by halves for these of a set's members."""
+        feature, _, missing, yes, no = branch
+        if len(members) == 1:
+            at_least = self._extra(Branch(feature, -1, members[0], missing, yes, no))
+            return Branch(feature, 1, members[0], missing, at_least, no)
+        halves = members[: len(members) // 2], members[len(members) // 2 :]
+        lower, upper = (self._extra(self._search(branch, half)) for half in halves)
+        return Branch(feature, 1, halves[0][-1], missing, lower, upper)
+
+    def _extra(self, branch: Branch) -> int:
         at, self._spare = self._spare, self._spare + 1
-        self._add(at, mode, feature, values, missing, yes, no)
+        self.branches[at] = branch
         return at
 
     def weights(self, targets: int) -> Array:
@@ -122,6 +219,14 @@ class Forest:
         for row, leaf in zip(table, self.leaves):
             row[list(leaf)] = list(leaf.values())
         return table
+
+
+def _takes_missing(chain: Sequence[Link]) -> bool:
+    """Whether a chain says yes to NaN. Of the equalities in one mask, onnxruntime asks only the first."""
+    return any(
+        link.missing and not (link.fits_mask and previous.fits_mask)
+        for previous, link in zip([Link(False, False), *chain], chain)
+    )
 
 
 def _rows(node: Node, *names: str) -> Iterator[tuple]:  # type: ignore[type-arg]

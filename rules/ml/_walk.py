@@ -1,17 +1,23 @@
 """Walks all trees at once, a level at a time, through tables. A tree takes as many steps as it is deep."""
 
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxsurgeon.rulekit import Builder, DataType, Value, dtype, interval, is_float, shape, size
+from onnxsurgeon.rulekit import Builder, DataType, Value, dtype, shape
 
-from .._shared.patterns import source
-from ._features import Feature, Question, Tracer, questions
-from ._forest import Forest
+from ._columns import answers_to, by_kind, columns_for
+from ._features import Question, Tracer, questions
+from ._forest import Branch, Forest, Membership
+from ._sets import memberships
 
-Tests = dict[Question, tuple[int, float]]  # the column that answers each, by being at most this number
+
+class Test(NamedTuple):
+    """A branch's answer is whether this column is at most the edge, or the opposite of that."""
+
+    column: int
+    edge: float
+    is_opposite: bool
 
 
 def reached_leaves(op: Builder, x: Value, forest: Forest) -> Value:
@@ -23,17 +29,17 @@ def reached_leaves(op: Builder, x: Value, forest: Forest) -> Value:
     reached = op.const(np.tile([max(~forest.roots[tree], 0) for tree in trees], (rows, 1)))
     if not any(levels):
         return op.take(reached, 1, np.argsort(trees))
-    asked, table, tests = _asked(op, x, forest)
+    table, tests = _asked(op, x, forest)
     finished, state = [], None
     for depth in range(len(levels[trees[0]])):
         walking = [tree for tree in trees if len(levels[tree]) > depth]
         here, ahead = (_numbered(levels, walking, at) for at in (depth, depth + 1))
         columns, edges, following, leaves = [0], [0.0], [0, 0], [0, 0]  # a walk that has ended stays at 0
         for at in here:
-            (question, is_opposite), branch = asked[at], forest.branches[at]
-            children = (branch.yes, branch.no) if is_opposite else (branch.no, branch.yes)
-            columns.append(tests[question][0])
-            edges.append(tests[question][1])
+            test, branch = tests[at], forest.branches[at]
+            children = (branch.yes, branch.no) if test.is_opposite else (branch.no, branch.yes)
+            columns.append(test.column)
+            edges.append(test.edge)
             following += [ahead.get(child, 0) for child in children]
             leaves += [max(~child, 0) for child in children]
         if state is None:
@@ -57,70 +63,30 @@ def _numbered(levels: list[list[list[int]]], trees: list[int], depth: int) -> di
     return {at: number for number, at in enumerate(branches, start=1)}
 
 
-def _asked(op: Builder, x: Value, forest: Forest) -> tuple[dict[int, tuple[Question, bool]], Value, Tests]:
-    """Each branch's question, and a table with a row per row of x that answers them all.
+def _asked(op: Builder, x: Value, forest: Forest) -> tuple[Value, dict[int, Test]]:
+    """A table with a row per row of x that answers every branch, and each branch's test of it.
 
-    One table holds one kind of number. Questions about the other kinds are answered beforehand.
+    One table holds one kind of number. Questions about the other kinds, and about sets, are answered beforehand.
     """
-    tracer, by_feature = Tracer(op, x), defaultdict(list)
-    for at, branch in forest.branches.items():
-        by_feature[branch.feature].append(at)
-    features = {column: tracer.feature(column) for column in sorted(by_feature)}
+    tracer, used = Tracer(op, x), sorted({branch.feature for branch in forest.branches.values()})
+    features = {column: tracer.feature(column) for column in used}
     asked: dict[int, tuple[Question, bool]] = {}
-    for column, feature in features.items():
-        asked |= zip(
-            by_feature[column], questions(feature, [forest.branches[at] for at in by_feature[column]])
-        )
-    kinds: dict[Hashable, dict[Question, None]] = defaultdict(dict)
-    for question, _ in asked.values():
-        base = features[question.feature].base
-        kinds[dtype(base), base.is_graph_input(), interval(base).whole, question.sign == 0][question] = None
-    commonest, *others = sorted(kinds.values(), key=len, reverse=True)
-    table, tests = _columns(op, features, commonest)
-    for kind in others:
-        columns, own = _columns(op, features, kind)
-        places, edges = zip(*own.values())
-        is_met = op.LessOrEqual(op.take(columns, 1, places), op.const(edges, columns))
-        tests |= {question: (shape(table)[1] + at, 0) for at, question in enumerate(own)}
-        table = op.concat([table, op.Where(is_met, op.const(0, table), op.const(1, table))], 1)
-    return asked, table, tests
+    for column, branches in forest.by_feature(Branch).items():
+        asked |= zip(branches, questions(features[column], list(branches.values())))
+    kinds = by_kind(features, (question for question, _ in asked.values()))
+    table, found = columns_for(op, features, kinds[0]) if kinds else (op.take(x, 1, []), {})
+    for kind in kinds[1:]:
+        found |= {question: (shape(table)[1] + at, 0) for at, question in enumerate(kind)}
+        table = _extended(op, table, answers_to(op, features, kind))
+    tests = {at: Test(*found[question], is_opposite) for at, (question, is_opposite) in asked.items()}
+    for column, sets in forest.by_feature(Membership).items():
+        are_members, places = memberships(op, features[column], list(sets.values()), dtype(x))
+        tests |= {at: Test(shape(table)[1] + place, 0, False) for at, place in zip(sets, places)}
+        table = _extended(op, table, are_members)
+    return table, tests
 
 
-def _columns(op: Builder, features: Mapping[int, Feature], kind: Collection[Question]) -> tuple[Value, Tests]:
-    """A column for each feature, sign and answer for NaN. In NaN's place it holds a number that gives that answer."""
-    edges: dict[tuple[int, int, bool], list[float]] = defaultdict(list)
-    for question in sorted(kind, key=lambda question: (-question.sign, question.feature)):
-        edges[question.sign, question.feature, question.missing].append(question.edge)
-    signs, chosen, _ = map(np.array, zip(*edges))
-    plain = _gathered(op, [features[column] for column in chosen])
-    if not signs.any():
-        fills = [0 if missing else 1 for _, _, missing in edges]
-        columns = op.Where(op.IsNaN(plain), op.const(fills, plain), op.const(0, plain))
-    else:
-        rising, falling = (op.take(plain, 1, np.flatnonzero(signs == sign)) for sign in (1, -1))
-        signed, most = op.concat([rising, op.Neg(falling)], 1), float(np.finfo(dtype(plain).numpy()).max)
-        beyond = [
-            _below(own) if missing else -_below(np.negative(own)) for (_, _, missing), own in edges.items()
-        ]
-        columns = signed
-        if not all(_was_whole(features[column].base) for column in chosen):
-            columns = op.Where(op.IsNaN(signed), op.const(np.clip(beyond, -most, most), plain), signed)
-    places = {key: at for at, key in enumerate(edges)}
-    return columns, {q: (places[q.sign, q.feature, q.missing], q.edge) for q in kind}
-
-
-def _was_whole(x: Value) -> bool:
-    return (given := source(x, "Cast")) is not None and not is_float(given)
-
-
-def _below(edges: Collection[float]) -> float:
-    """By a margin of their own size, which fixed point resolves if it resolves them."""
-    return min(edges) - (max(map(abs, edges)) if max(map(abs, edges)) > 2.0**-12 else 1)
-
-
-def _gathered(op: Builder, features: list[Feature]) -> Value:
-    bases = list(dict.fromkeys(feature.base for feature in features))
-    starts = dict(zip(bases, np.cumsum([0, *map(size, bases)])))
-    places = np.transpose([starts[feature.base] + feature.places for feature in features])
-    flat = op.concat([op.reshape(base, [-1]) for base in bases], 0)
-    return op.reshape(op.take(flat, 0, places), places.shape)
+def _extended(op: Builder, table: Value, answers: Value) -> Value:
+    """The table with further columns, which are at most 0 where these answers are yes."""
+    more = op.Where(answers, op.const(0, table), op.const(1, table))
+    return op.concat([table, more], 1) if shape(table)[1] else more
