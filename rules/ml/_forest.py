@@ -18,6 +18,8 @@ OPPOSITES = {"GT": "LEQ", "LT": "GTE", "NEQ": "EQ"}
 PARSED = "parsed forest"  # a key of a node's `meta`
 # A feature's sets share a table of categories by sets. With more entries than this for each member, they are searched.
 MOST_ENTRIES_PER_MEMBER = 128
+# onnxruntime keeps a set of TreeEnsemble as integers if it has more members than this, or one above this or below 0.
+SMALL_SET = 30
 CYCLE = "a tree leads back into itself"
 
 
@@ -37,6 +39,7 @@ class Membership(NamedTuple):
 
     feature: int
     members: frozenset[float]
+    truncates: bool  # whether the feature is first rounded toward 0
     missing: bool
     yes: int
     no: int
@@ -58,7 +61,7 @@ class Forest:
     branches: dict[int, Branch | Membership] = field(default_factory=dict)
     leaves: list[dict[int, float]] = field(default_factory=list)  # the weight for each target that has one
     _spare: int = 0  # the first number that no branch of the file has
-    _mask_bits: int = 32
+    _kind: DataType = DataType.FLOAT  # in which the trees compare
     _chains: dict[int, list[Link]] = field(default_factory=dict)  # for each set
 
     @classmethod
@@ -66,8 +69,8 @@ class Forest:
         """Read a node's trees. The result is kept on the node, since several rules may ask for it."""
         forest: Forest | None = node.meta.get(PARSED)
         if forest is None:
-            mask_bits = 64 if dtype(operands(node)[0]) == DataType.DOUBLE else 32
-            forest = cls(_spare=len(numbers(node, "nodes_featureids")), _mask_bits=mask_bits)
+            kind = DataType.DOUBLE if dtype(operands(node)[0]) == DataType.DOUBLE else DataType.FLOAT
+            forest = cls(_spare=len(numbers(node, "nodes_featureids")), _kind=kind)
             (forest._read_lists if node.op_type == "TreeEnsemble" else forest._read_nodes)(node)
             if forest.by_feature(Membership):
                 forest._join_chains()
@@ -135,14 +138,15 @@ class Forest:
     def _add(
         self, at: int, mode: str, feature: int, values: Sequence[float], missing: bool, yes: int, no: int
     ) -> None:
-        in_masks = range(1, self._mask_bits + 1) if mode != "NEQ" else ()
+        truncates = mode == "MEMBER" and _is_kept_as_integers(values)
+        in_masks = () if mode == "NEQ" or truncates else range(1, self._kind.bitwidth + 1)
         if mode in OPPOSITES:  # NaN is unequal to everything
             mode, missing, yes, no = OPPOSITES[mode], not missing and mode != "NEQ", no, yes
         if mode in ("LEQ", "GTE"):
             self.branches[at] = Branch(feature, 1 if mode == "LEQ" else -1, values[0], missing, yes, no)
         else:
             members = frozenset(value for value in values if not math.isnan(value))
-            self.branches[at] = Membership(feature, members, missing, yes, no)
+            self.branches[at] = Membership(feature, members, truncates, missing, yes, no)
             self._chains[at] = [Link(value in in_masks, missing) for value in values]
 
     def _join_chains(self) -> None:
@@ -162,11 +166,12 @@ class Forest:
             if (
                 isinstance(first, Membership)
                 and isinstance(rest := self.branches.get(first.no), Membership)
-                and (first.feature, form_of[first.yes]) == (rest.feature, form_of[rest.yes])
+                and (first.feature, first.truncates) == (rest.feature, rest.truncates)
+                and form_of[first.yes] == form_of[rest.yes]
             ):
                 self._chains[at] += self._chains[first.no]
                 members, missing = first.members | rest.members, _takes_missing(self._chains[at])
-                self.branches[at] = first = Membership(first.feature, members, missing, first.yes, rest.no)
+                self.branches[at] = first = first._replace(members=members, missing=missing, no=rest.no)
             form_of[at] = forms.setdefault((first[:-2], form_of[first.yes], form_of[first.no]), len(forms))
         self._drop(before - self._reachable())
 
@@ -200,13 +205,18 @@ class Forest:
 
     def _search(self, branch: Membership, members: Sequence[float]) -> Branch:
         """The first branch of a search by halves for these of a set's members."""
-        feature, _, missing, yes, no = branch
         if len(members) == 1:
-            at_least = self._extra(Branch(feature, -1, members[0], missing, yes, no))
-            return Branch(feature, 1, members[0], missing, at_least, no)
+            at_least = self._extra(self._bound(branch, members[0], -1, branch.yes, branch.no))
+            return self._bound(branch, members[0], 1, at_least, branch.no)
         halves = members[: len(members) // 2], members[len(members) // 2 :]
         lower, upper = (self._extra(self._search(branch, half)) for half in halves)
-        return Branch(feature, 1, halves[0][-1], missing, lower, upper)
+        return self._bound(branch, halves[0][-1], 1, lower, upper)
+
+    def _bound(self, branch: Membership, member: float, sign: int, within: int, beyond: int) -> Branch:
+        """A branch at the upper end of the numbers that count as this member, or for a sign of -1 at the lower."""
+        if branch.truncates and 0 <= sign * member < 2 ** (np.finfo(self._kind.numpy()).nmant + 1):
+            return Branch(branch.feature, -sign, member + sign, not branch.missing, beyond, within)
+        return Branch(branch.feature, sign, member, branch.missing, within, beyond)
 
     def _extra(self, branch: Branch) -> int:
         at, self._spare = self._spare, self._spare + 1
@@ -219,6 +229,12 @@ class Forest:
         for row, leaf in zip(table, self.leaves):
             row[list(leaf)] = list(leaf.values())
         return table
+
+
+def _is_kept_as_integers(members: Sequence[float]) -> bool:
+    """Whether onnxruntime looks for the feature's whole part in this set, and not for the feature itself."""
+    is_small = len(members) <= SMALL_SET and all(0 <= x <= SMALL_SET for x in members)
+    return not is_small and all(x % 1 == 0 for x in members)
 
 
 def _takes_missing(chain: Sequence[Link]) -> bool:

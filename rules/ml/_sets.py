@@ -1,5 +1,6 @@
 """Answers all sets of one feature's categories by one lookup, in a table with a row for each category."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,30 +17,33 @@ def memberships(
 ) -> tuple[Value, list[int]]:
     """Return a column of booleans for each distinct set, and each branch's column. The trees compare in this type.
 
-    The table's first row is for every number that no set names, and its last for a missing value.
+    The members cut the numbers into points and the gaps between them. Those that are in the same sets share a row.
     """
-    keys = [(branch.members, branch.missing) for branch in branches]
-    places = {key: at for at, key in enumerate(dict.fromkeys(keys))}
+    alike = [branch._replace(yes=0, no=0) for branch in branches]
+    places = {branch: at for at, branch in enumerate(dict.fromkeys(alike))}
     with np.errstate(over="ignore"):
-        sets = [np.array(list(members)).astype(kind.numpy()) for members, _ in places]
-    categories = np.unique(np.concatenate(sets))
-    table = np.zeros((len(categories) + 2, len(sets)), bool)
-    for column, members in zip(table.T, sets):
-        column[1 + np.searchsorted(categories, members)] = True
-    table[-1] = [missing for _, missing in places]
-    rows = np.zeros(2 * len(categories) + 2, np.int64)
-    rows[1::2] = np.arange(1, len(table))
-    rank = _rank(op, feature, branches[0].feature, categories)
-    return op.Gather(table, op.Gather(rows, rank)), [places[key] for key in keys]
+        sets = [np.array(list(branch.members)).astype(kind.numpy()) for branch in places]
+        ends = [[own[own <= 0] - 1, own[own >= 0] + 1] for own, x in zip(sets, places) if x.truncates]
+        points = np.unique(np.concatenate([*sets, *itertools.chain(*ends)]))
+        # One number for each count that `_rank` can give, in order.
+        samples = np.full(2 * len(points) + 2, np.nan, points.dtype)
+        samples[1:-1:2], samples[2::2] = points, np.nextafter(points, points.dtype.type(np.inf))
+    answers = np.transpose(
+        [np.isin(np.trunc(samples) if x.truncates else samples, own) for own, x in zip(sets, places)]
+    )
+    answers[-1] = [branch.missing for branch in places]
+    table, rows = np.unique(answers, axis=0, return_inverse=True)
+    rank = _rank(op, feature, branches[0].feature, points)
+    return op.Gather(table, op.Gather(rows.ravel(), rank)), [places[branch] for branch in alike]
 
 
-def _rank(op: Builder, feature: Feature, column: int, categories: Array) -> Value:
-    """Count the categories that the feature reaches, and those that it exceeds. The count is odd only on a category.
+def _rank(op: Builder, feature: Feature, column: int, points: Array) -> Value:
+    """Count the points that the feature reaches, and those that it exceeds. The count is odd only on a point.
 
     A missing value passes them all and infinity too, so its count is the last odd one. These are the comparisons of any
     other branch, so they are as exact, and every input has a count.
     """
-    probes = [Branch(column, sign, edge, sign < 0, 0, 0) for edge in categories.tolist() for sign in (-1, 1)]
+    probes = [Branch(column, sign, edge, sign < 0, 0, 0) for edge in points.tolist() for sign in (-1, 1)]
     probes.append(Branch(column, 1, np.inf, False, 0, 0))
     asked, features = questions(feature, probes), {column: feature}
     kinds = by_kind(features, (question for question, _ in asked))

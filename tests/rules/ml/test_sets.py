@@ -107,45 +107,65 @@ def test_a_chain_that_disagrees_on_missing_values_follows_onnxruntime(kind):
     np.testing.assert_array_equal(run(quick(original, target="tract").model, x=x), run(original, x=x))
 
 
+@pytest.mark.slow
 def test_a_chain_over_several_features_is_several_sets():
     links = [(0, 1, 0), (0, 2, 0), (1, 1, 0), (1, 3, 0), (0, 4, 1)]
     assert_exact(model_of(chains([links])), rows_of([1, 2, 3, 4]))
 
 
-def test_the_sets_of_opset_5_are_joined_too():
-    def tensor(numbers, kind=np.float32):
+def of_opset_5(sets, kind=np.float32):
+    """A tree for each set of the first feature. Every other one holds NaN."""
+
+    def tensor(numbers, kind=kind):
         return onnx.numpy_helper.from_array(np.array(numbers, kind))
 
-    def tree(members):
-        return ml(
-            "TreeEnsemble",
-            n_targets=1,
-            tree_roots=[0],
-            nodes_modes=tensor([6, 6, 6], np.uint8),
-            nodes_featureids=[0, 0, 1],
-            nodes_splits=tensor([0, 0, 0]),
-            nodes_missing_value_tracks_true=[0, 0, 1],
-            membership_values=tensor([*members, NAN, 9, 0.5, NAN, 2, 70, NAN]),
-            nodes_truenodeids=[0, 0, 1],
-            nodes_trueleafs=[1, 1, 1],
-            nodes_falsenodeids=[1, 2, 2],
-            nodes_falseleafs=[0, 0, 1],
-            leaf_targetids=[0, 0, 0],
-            leaf_weights=tensor([1, 2, 4]),
-        )
-
-    few, many = (model_of(tree(members), version=5) for members in ([3], [3, 0, 40, -7, 12]))
-    assert steps(many) == steps(few)
-    assert_exact(many, rows_of([3, 0, 40, -7, 12, 9, 0.5, 2, 70]))
+    count = len(sets)
+    tree = ml(
+        "TreeEnsemble",
+        n_targets=count,
+        tree_roots=range(count),
+        nodes_modes=tensor([6] * count, np.uint8),
+        nodes_featureids=[0] * count,
+        nodes_splits=tensor([0] * count),
+        nodes_missing_value_tracks_true=[at % 2 for at in range(count)],
+        membership_values=tensor([x for members in sets for x in (*members, NAN)]),
+        nodes_truenodeids=range(0, 2 * count, 2),
+        nodes_trueleafs=[1] * count,
+        nodes_falsenodeids=range(1, 2 * count, 2),
+        nodes_falseleafs=[1] * count,
+        leaf_targetids=[at // 2 for at in range(2 * count)],
+        leaf_weights=tensor([1, 2] * count),
+    )
+    return model_of(tree, kind=kind, version=5)
 
 
-def test_sets_with_little_in_common_are_searched():
-    original = model_of(chains([[(0, 2 * at, at % 2), (0, 2 * at + 1, at % 2)] for at in range(140)]))
+@pytest.mark.parametrize("kind", [np.float32, *slow(np.float64)])
+def test_a_large_set_of_opset_5_takes_the_whole_part_as_onnxruntime_does(kind):
+    sets = (
+        [3, 0, 30],
+        [3, 31],
+        [9, 0.5],
+        [0, 2, 70],
+        [-1, -7, 3],
+        [63],
+        [2**24, 2**24 + 2, 1],
+        range(30),
+        range(31),
+    )
+    rows = rows_of([-8, -7, -2, -1, 0, 0.5, 1, 2, 3, 4, 9, 30, 31, 32, 63, 70, 71, 2**24, 2**24 + 2])
+    assert_exact(of_opset_5(sets, kind), rows.astype(kind))
+
+
+@pytest.mark.parametrize(
+    "build", [of_opset_5, lambda sets: model_of(chains([[(0, x, 1) for x in own] for own in sets]))]
+)
+def test_sets_with_little_in_common_are_searched(build):
+    original = build([[at, -1 - at] for at in range(140)])
     fixed = quick(original, target="tract").model
     assert all(
         x.data_type != onnx.TensorProto.BOOL or np.prod(x.dims) < 1000 for x in fixed.graph.initializer
     )
-    for row in rows_of([0, 1, 77, 279, 280]):
+    for row in rows_of([-141, -140, -2, -1, 0, 1, 77, 139, 140]):
         np.testing.assert_array_equal(run(fixed, x=row), run(original, x=row))
 
 
@@ -173,6 +193,7 @@ def test_ezkl_finds_the_same_sets():
         assert_close(found.outputs, run(original, x=row))
 
 
+@pytest.mark.slow
 def test_ezkl_takes_several_rows():
     original = model_of(of_sets([3, 0, 7], [1, 2, 29], [5], [7, 40]), shape=(2, 3))
     x = np.float32([[7, NAN, 4], [40, 3, 5]])
