@@ -94,6 +94,17 @@ def test_the_same_model_and_data_give_the_same_files(tmp_path):
     assert first == second != {}
 
 
+def test_a_slow_proof_is_forecast_before_the_writing_and_public_weights_are_advised(tmp_path):
+    text = "(float[1,16,512] x) => (y) { wide = MatMul(x, w) active = Relu(wide) y = MatMul(active, v) }"
+    network = with_weights(model(text), w=normal(512, 1024, scale=0.05), v=normal(1024, 4, seed=1))
+    np.savez(data := tmp_path / "data.npz", x=normal(8, 1, 16, 512, seed=2))
+    flags = "--data", data, "--memory", "2GB", "--tolerance", 0.05
+    before, _, _ = cli("compile", saved(network, tmp_path), "-o", tmp_path / "c", *flags).stdout.partition(
+        "wrote"
+    )
+    assert before.startswith("plan") and "by kind   weights" in before and "with --public-weights" in before
+
+
 def test_the_summary_gives_error_labels_and_cost_and_warns_of_few_samples(tmp_path):
     np.savez(tmp_path / "data.npz", x=rows(8))
     (tmp_path / "config.json").write_text(
@@ -108,6 +119,7 @@ def test_the_summary_gives_error_labels_and_cost_and_warns_of_few_samples(tmp_pa
         "in 8 of 8 (100%)",
         "of CPU",
         "MB per worker",
+        "by kind",
         r"cat, \x1b[2Jdog",
     ):
         assert words in done.stdout

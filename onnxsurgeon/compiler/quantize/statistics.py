@@ -15,6 +15,7 @@ from onnxsurgeon.compiler.ir.program import Array
 
 ELEMENTS_AT_ONCE = 2**24  # The statistics are updated whenever the samples' tensors hold this many elements.
 MOST_UNLIKE_ELEMENTS = 2**16  # A larger tensor is not searched for channels of unlike size.
+FEW_CHANNELS = 16  # numpy is slow along a shorter last axis, so such channels are first laid apart.
 UNLIKE = 64  # Channels or columns are unlike if one is always this many times smaller than another.
 STEADY = 16  # A steady channel is never 0, and its largest peak is within this factor of its usual one.
 
@@ -90,6 +91,8 @@ class Statistics:
         rows = samples.reshape(len(samples), -1, samples.shape[-1] if samples.ndim > 1 else 1)
         rows = rows.astype(np.result_type(rows.dtype, np.float32), copy=False)
         rows = rows if np.isfinite(rows).all() else np.nan_to_num(rows, True, 0, 0, 0)
+        if rows.shape[2] < FEW_CHANNELS:
+            rows = np.moveaxis(np.moveaxis(rows, 2, 0).copy(), 0, 2)
         sizes = np.abs(rows)
         by_channel = sizes.max(1)
         searched_axes = range(samples.ndim - 1 if samples[0].size <= MOST_UNLIKE_ELEMENTS else 0)
