@@ -25,8 +25,7 @@ from onnxsurgeon.compiler.partition.tiling import tile
 USABLE_SHARE = 0.9
 MOST_SPLIT_LOGROWS = 16  # For one of several parts. A longer table is tiled.
 MOST_PARTS = 10_000  # A proof of more parts would be past the verifier's limit.
-# A program that takes longer to prove is also slow to plan, so fewer plans are tried.
-SLOW_PLAN_SECONDS = 1000
+SLOW_PLAN_PARTS = 100  # A program of more parts is slow to plan, so fewer plans are tried.
 
 
 class NoFit(Exception):
@@ -49,7 +48,7 @@ def plan(program: Program, limb: int, memory: float, for_contract: bool = True) 
     for logrows in _logrows_to_try(program, limb):
         model = CostModel(limb, logrows, memory)
         best = split(program, size, model, with_slices=True)
-        if best is None or best.seconds <= SLOW_PLAN_SECONDS:
+        if best is None or len(best.parts) <= SLOW_PLAN_PARTS:
             both = best, split(program, size, model, with_slices=False)
             best = min(filter(None, both), key=lambda found: found.seconds_with_keys, default=None)
         if best and sum(part.layout.proof_bytes for part in best.parts) <= USABLE_SHARE * limits.PROOF_BYTES:
