@@ -196,7 +196,12 @@ class _Search:
         operands = zip(x.operands, operand_boxes(x, next(iter(boxes.values()))))
         constants = [size_of(box) / y.size for y, box in operands if y.op == "constant" and y.size > 1]
         of_constants = max(constants, default=1) * len(boxes) / slices
-        return self.model.computing(x).scaled(_elements(boxes) / x.size / slices, of_constants)
+        share = self.model.computing(x).scaled(_elements(boxes) / x.size / slices, of_constants)
+        if not x.is_challenged or x.op not in ("linear", "affine"):
+            return share
+        # A challenged layer takes a slot for each term of a row, however few of its columns a slice computes.
+        rows = sum(len(own) * (1 - len(columns) / x.shape[1]) for own, columns in boxes.values())
+        return share + ResourceEstimate(rows * x.operands[0].shape[1] / slices)
 
     def _receiving(self, needs: Needs, slices: int) -> ResourceEstimate | None:
         """Estimate what the average slice takes to receive its operands.

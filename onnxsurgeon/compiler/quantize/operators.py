@@ -150,12 +150,21 @@ class Operators:
             y = arithmetic.affine(arithmetic.sum(rows), 1 / count if node.op_type == "ReduceMean" else 1)
         elif node.op_type in ("ReduceMax", "ReduceMin"):
             rows = arithmetic.ordered(arithmetic.affine(rows, side))
-            y = arithmetic.affine(replace(rows, integers=self._builder.maximum(rows.integers)), side)
+            y = arithmetic.affine(replace(rows, integers=self._maxima(rows.integers)), side)
         elif node.op_type in ("ArgMax", "ArgMin"):
             y = arithmetic.first_largest(arithmetic.affine(rows, side))
         else:
             raise _unknown(node)
         return arithmetic.reshape(y, shape(result(node)))
+
+    def _maxima(self, rows: Tensor) -> Tensor:
+        """Gathered rows, such as a pool's windows, are taken in the order of their source, so that both slice alike."""
+        builder = self._builder
+        if rows.op != "take":
+            return builder.maximum(rows)
+        order = np.argsort(rows.stored.min(1), kind="stable")
+        tops = builder.maximum(builder.take([rows], numbered(rows.shape)[order]))
+        return builder.take([tops], np.argsort(order)[:, None])
 
     def _gather(self, node: Node, operand: Operand) -> Fixed:
         """A Gather at computed positions becomes a lookup.
