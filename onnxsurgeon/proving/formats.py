@@ -301,8 +301,9 @@ def read(source: Source, kind: type[R]) -> R:
     noun, newest = NOUNS[kind], OPENING_VERSION if kind is Opening else FORMAT_VERSION
     what = f"the {noun}" if isinstance(source, bytes | dict) else str(source)
     try:
-        content, _, weights = _content(source, kind).removeprefix(BOM_UTF8).partition(b"\0")
-        if len(content) > limits.PROOF_BYTES:
+        stored = _content(source, kind).removeprefix(BOM_UTF8)
+        content, _, weights = stored.partition(b"\0")
+        if len(content if kind is Key else stored) > limits.PROOF_BYTES:
             raise Rejected(f"{what} is larger than the limit of {byte_text(limits.PROOF_BYTES)}.")
         version = msgspec.json.decode(content, type=_Versioned).format_version
         if not 1 <= version <= newest:
@@ -311,7 +312,7 @@ def read(source: Source, kind: type[R]) -> R:
             message = f"{what} has format version {version}, and this release reads up to {newest}."
             raise Rejected(message, "Upgrade onnxsurgeon.")
         found = msgspec.json.decode(content, type=kind)
-        if weights and kind is not Key:
+        if len(stored) > len(content) and kind is not Key:
             raise ValueError("it has binary data after its JSON")
         whole: Any = _with_weights(found, weights) if isinstance(found, Key) else found
         return cast(R, whole)
