@@ -86,6 +86,7 @@ def test_a_row_far_shorter_than_calibration_saw_is_refused_and_not_wrong(calibra
 def test_a_row_far_longer_than_calibration_saw_is_refused_and_not_wrong(calibrated, original):
     """The rows are differences that nearly cancel in calibration, so they can grow while the input keeps its range."""
     known = np.repeat(normal(16, 1, WIDTH), 2, 1) + normal(16, 2, WIDTH, seed=2) / 64
-    longer = [np.sign(normal(2, WIDTH, seed=1)) / 2 ** (at / 2) for at in range(14)]
+    # These are whole steps of the input, whose own rounding the difference would magnify.
+    longer = [np.sign(normal(2, WIDTH, seed=1)) * size / 2**at for at in range(7) for size in (1, 0.75)]
     longest, *_, usual = refusals(calibrated(known), original, longer)
     assert usual is None and "beyond its range" in longest
