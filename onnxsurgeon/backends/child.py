@@ -1,14 +1,15 @@
 """Runs a function in a child process, because ezkl, tract and onnxruntime can all abort the process that calls them."""
 
 import importlib.util
+import math
 import os
 import pickle
 import re
 import signal
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from multiprocessing.connection import wait
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Generic, ParamSpec, Self, TypeVar, cast
@@ -23,6 +24,7 @@ U = TypeVar("U")
 
 OUT_OF_MEMORY = "it ran out of memory"
 MESSAGE_CHARACTERS = 600  # a backend's message is cut to this length
+WAKE_SECONDS = 0.5  # Windows notices an interrupt only between two waits.
 
 
 class BackendFailure(CannotFix):
@@ -48,8 +50,7 @@ class Job(Generic[T]):
         self._worker: pool.Worker | None = worker
         self.process = worker.process  # which may serve another job after this one
         try:
-            with suppress(BrokenPipeError):  # `result` tells why it died
-                worker.calls.send_bytes(request)
+            self._answer = worker.ask(request)
         except BaseException:
             self._stop()
             raise
@@ -67,9 +68,15 @@ class Job(Generic[T]):
         for job in jobs:
             if job._worker is None:
                 return job
-            running[job._worker.answers] = job
-        ready = wait(list(running), seconds) if running else []
-        return next((job for pipe, job in running.items() if pipe in ready), None)
+            running[job._answer] = job
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        while running:
+            left = max(deadline - time.monotonic(), 0)
+            if ready := wait(running, min(left, WAKE_SECONDS), FIRST_COMPLETED).done:
+                return next(job for answer, job in running.items() if answer in ready)
+            if not left:
+                break
+        return None
 
     def result(self, seconds: float | None = None) -> T:
         """Wait for the function's result. Raise `BackendFailure` if it failed or its process died.
@@ -95,12 +102,12 @@ class Job(Generic[T]):
         finally:
             self._stop()
 
-    @staticmethod
-    def _received(worker: pool.Worker) -> tuple[tuple[bool, Any], bool]:
-        try:
-            succeeded, answer, is_reusable = worker.answers.recv()
-        except (EOFError, OSError):
+    def _received(self, worker: pool.Worker) -> tuple[tuple[bool, Any], bool]:
+        message = self._answer.result()
+        self._answer = Future()  # A finished job may live long, and must not hold its result twice.
+        if message is None:
             return (False, _cause_of_death(*worker.last_words())), False
+        succeeded, answer, is_reusable = pickle.loads(message)
         return (succeeded, answer), is_reusable
 
     def _stop(self) -> None:
@@ -150,7 +157,7 @@ def _working_directory() -> Path:
 def _cause_of_death(status: int, log: str) -> str:
     if "memory allocation of" in log or "bad_alloc" in log or "MemoryError" in log:
         return OUT_OF_MEMORY
-    if status == -signal.SIGKILL:
+    if status < 0 and status == -signal.SIGKILL:  # Windows has no such signal, and no negative status.
         return f"it was killed, most likely because {OUT_OF_MEMORY}"
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit code {status}"
     panic = re.search(r"panicked at .*\n.*", log)  # which a backtrace may follow

@@ -4,11 +4,11 @@ Secrets reach ezkl as text or through files without a name, so that not even a k
 """
 
 import json
+import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from onnxsurgeon.backends import prover
 
@@ -82,10 +82,10 @@ def commitments(model: bytes, columns: Columns, key: Path, settings: Path, srs: 
 
 def outputs(compiled: Path, columns: Columns, mock: bool = False) -> list[str]:
     """Compute a witness and return its public values. Only with `mock` is it checked against the constraints."""
-    with _nameless_file() as witness:
-        content = _witness(compiled, columns, witness if mock else None)
+    with tempfile.TemporaryFile() as witness:
+        content = _witness(compiled, columns, _from_start(witness) if mock else None)
         if mock:
-            prover.run("mock", witness, str(compiled))
+            prover.run("mock", _from_start(witness), str(compiled))
     return list(content["outputs"][0])
 
 
@@ -93,10 +93,10 @@ def prove(compiled: Path, columns: Columns, proving_key: Path, srs: Path) -> tup
     """Compute a witness and prove it. Return the public values and the proof's bytes."""
     import ezkl
 
-    with _nameless_file() as witness, _nameless_file() as written:
-        _witness(compiled, columns, witness)
-        ezkl.prove(witness, str(compiled), str(proving_key), written, str(srs))
-        proof = json.loads(Path(written).read_bytes())
+    with tempfile.TemporaryFile() as witness, tempfile.TemporaryFile() as written:
+        _witness(compiled, columns, _from_start(witness))
+        ezkl.prove(_from_start(witness), str(compiled), str(proving_key), _from_start(written), str(srs))
+        proof = json.loads(Path(_from_start(written)).read_bytes())
     return proof["instances"][0], bytes(proof["proof"])
 
 
@@ -114,7 +114,10 @@ def _witness(compiled: Path, columns: Columns, output: str | None) -> Any:
     return ezkl.gen_witness(json.dumps({"input_data": columns}), str(compiled), output, None, no_srs)
 
 
-@contextmanager
-def _nameless_file() -> Iterator[str]:
-    with tempfile.TemporaryFile() as file:
-        yield f"/dev/fd/{file.fileno()}"
+def _from_start(file: IO[bytes]) -> str:
+    """Return a path by which a file without a name can be opened once, at its start.
+
+    On macOS, opening that path duplicates the descriptor, and so goes on where the last reader or writer stopped.
+    """
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    return f"/dev/fd/{file.fileno()}"

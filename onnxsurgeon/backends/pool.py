@@ -10,8 +10,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from multiprocessing.connection import Pipe
 from pathlib import Path
+from typing import IO, cast
+
+from onnxsurgeon.backends import pipes
+from onnxsurgeon.backends.system import no_temporary_room
 
 QUIET = {"RUST_BACKTRACE": "0", "NO_COLOR": "1", "OPENBLAS_NUM_THREADS": "1"}
 # A backend reads these variables only once, so a worker that started with other values is not reused.
@@ -29,23 +32,24 @@ class Worker:
     def __init__(self) -> None:
         self._variables = _start_variables()
         self._ended = threading.Event()
-        self._folder = Path(tempfile.mkdtemp(prefix="onnxsurgeon-"))
+        try:
+            self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+            self._folder = Path(tempfile.mkdtemp(prefix="onnxsurgeon-"))
+        except OSError as error:
+            raise no_temporary_room(error) from error
         self._has_folder = True
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        their_calls, self.calls = Pipe(duplex=False)
-        self.answers, their_answers = Pipe(duplex=False)
-        with their_calls, their_answers:
-            ends = [their_calls.fileno(), their_answers.fileno()]
-            self.process = self._from_lasting_thread(lambda: self._start(ends))
+        self.process = self._from_lasting_thread(self._start)
+        self._calls = cast(IO[bytes], self.process.stdin)
+        self._answers = cast(IO[bytes], self.process.stdout)
 
-    def _start(self, ends: list[int]) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[bytes]:
+        folders = dict.fromkeys(["EZKL_REPO_PATH", "TMPDIR", "TMP"], str(self._folder))
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "onnxsurgeon.backends.worker", *map(str, ends)],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
+            [sys.executable, "-P", "-m", "onnxsurgeon.backends.worker", str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
             stderr=self._log,
-            pass_fds=ends,
-            env={**os.environ, **QUIET, "EZKL_REPO_PATH": str(self._folder), "TMPDIR": str(self._folder)},
+            env={**os.environ, **QUIET, **folders},
         )
 
     def _from_lasting_thread(self, start: Callable[[], subprocess.Popen[bytes]]) -> subprocess.Popen[bytes]:
@@ -65,6 +69,24 @@ class Worker:
         threading.Thread(target=keep, daemon=True).start()
         return started.result()
 
+    def ask(self, call: bytes) -> Future[bytes | None]:
+        """Send a call, and return its future answer, which is None if the process dies first.
+
+        A thread waits for the answer, because Windows cannot wait for several pipes at once.
+        """
+        answer: Future[bytes | None] = Future()
+
+        def listen() -> None:
+            try:
+                answer.set_result(pipes.receive(self._answers))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=listen, daemon=True).start()
+        with suppress(OSError):  # The process has died, which the answer tells.
+            pipes.send(self._calls, call)
+        return answer
+
     def wake(self) -> bool:
         """Prepare an idle worker for a job, and tell whether it is as good as a new one."""
         if self.process.poll() is None and self._variables == _start_variables():
@@ -75,7 +97,8 @@ class Worker:
 
     def clear(self) -> None:
         """Delete the log and the files of the last job."""
-        self._log.truncate(0)
+        self._log.seek(0)
+        self._log.truncate()
         if self._has_folder:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._has_folder = False
@@ -92,8 +115,9 @@ class Worker:
         self.process.wait()
         self._ended.set()
         self.clear()
-        for file in (self.calls, self.answers, self._log):
-            file.close()
+        for file in (self._calls, self._answers, self._log):
+            with suppress(OSError):  # A call that was not sent whole cannot be flushed.
+                file.close()
 
 
 _idle: list[Worker] = []  # pop and append are atomic, so threads need no lock
@@ -135,4 +159,5 @@ def _start_variables() -> dict[str, str]:
 
 
 atexit.register(end_idle)
-os.register_at_fork(after_in_child=_idle.clear)  # they stay the parent's
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(after_in_child=_idle.clear)  # they stay the parent's

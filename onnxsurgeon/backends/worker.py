@@ -4,19 +4,21 @@ import ctypes
 import io
 import logging
 import os
-import resource
+import pickle
 import signal
 import sys
 import threading
-import time
-from multiprocessing.connection import Connection
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
+
+from onnxsurgeon.backends import pipes
 
 PR_SET_PDEATHSIG = 1
 MOST_BYTES = 512 * 2**20  # allocators keep what a job has freed, so a worker that grew larger ends
 
 
-def serve(calls: Connection, answers: Connection) -> None:
+def serve(calls: IO[bytes], answers: IO[bytes]) -> None:
     """Answer calls until the parent closes the pipe, or until a job leaves this process unfit for another."""
     causes = io.StringIO()  # ezkl gives the cause of a failure only to the log
     logging.basicConfig(stream=causes, level=logging.ERROR, format="%(message)s")
@@ -25,14 +27,14 @@ def serve(calls: Connection, answers: Connection) -> None:
         causes.truncate()
 
 
-def _answer_one(calls: Connection, answers: Connection, causes: io.StringIO) -> bool:
+def _answer_one(calls: IO[bytes], answers: IO[bytes], causes: io.StringIO) -> bool:
     """Answer a call, and tell whether this process is fit for another. Its values, which may be secret, die on
     return.
     """
-    try:
-        directory, function, args, kwargs = calls.recv()
-    except EOFError:
+    if (call := pipes.receive(calls)) is None:
         return False
+    directory, function, args, kwargs = pickle.loads(call)
+    del call  # It may be as large as a model.
     os.chdir(directory)
     has_panicked = False
     try:
@@ -44,25 +46,28 @@ def _answer_one(calls: Connection, answers: Connection, causes: io.StringIO) -> 
         logged = [line for line in dict.fromkeys(causes.getvalue().splitlines()) if line not in str(error)]
         outcome = False, "; ".join([str(error) or type(error).__name__, *logged])
     is_reusable = not has_panicked and peak_bytes() < MOST_BYTES
-    answers.send((*outcome, is_reusable))
+    pipes.send(answers, pickle.dumps((*outcome, is_reusable)))
     return is_reusable
 
 
 def peak_bytes() -> int:
-    """Return the most memory that this process has held."""
+    """Return the most memory that this process has held. On macOS it is what the process holds now."""
     if sys.platform == "linux":  # whose getrusage includes the parent's peak
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    import psutil
+
+    memory = psutil.Process().memory_info()
+    return getattr(memory, "peak_wset", memory.rss)
 
 
-def die_with_parent() -> None:
+def die_with_parent(parent: int) -> None:
     """Arrange to end when the parent does. A killed parent cannot end its worker, which may hold gigabytes for
     an hour.
     """
-    parent = os.getppid()
     if sys.platform == "linux":
+        before = os.getppid()
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        if os.getppid() != parent or _is_adopted():
+        if os.getppid() != before or _is_adopted():
             os._exit(1)
     else:  # second best, since a thread waits while ezkl holds the interpreter
         threading.Thread(target=_watch, args=[parent], daemon=True).start()
@@ -74,12 +79,23 @@ def _is_adopted() -> bool:
 
 
 def _watch(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(parent).wait()
     os._exit(1)
 
 
+def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Return the pipes of the calls and the answers. From now on a backend reads nothing, and prints to the log."""
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return calls, answers
+
+
 if __name__ == "__main__":
-    die_with_parent()
+    die_with_parent(int(sys.argv[1]))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt ends
-    serve(Connection(int(sys.argv[1]), writable=False), Connection(int(sys.argv[2]), readable=False))
+    serve(*_take_pipes())

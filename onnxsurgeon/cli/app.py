@@ -1,6 +1,8 @@
 """The list of commands. Each imports its work when it runs, so that --help is quick."""
 
 import gc
+import io
+import logging
 import signal
 import sys
 from typing import Annotated
@@ -79,10 +81,20 @@ app.command("ezkl")(stages.ezkl_stage)
 app.command("rules")(rules.list_rules)
 
 
+class _Warnings(logging.Handler):
+    """Prints what a command logs, which is a warning that cannot wait for its end."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.warn(record.getMessage())
+
+
 def main() -> None:
     """Run the command line. An error of ours becomes a message and an exit code, never a traceback."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleared away
     gc.set_threshold(100_000)  # a graph is many small objects, and none is garbage for long
+    logging.getLogger("onnxsurgeon").addHandler(_Warnings())
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows a pipe cannot take every name.
     try:
         app(prog_name="onnxsurgeon")
     except (SurgeonError, MemoryError) as error:

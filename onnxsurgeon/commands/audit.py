@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx
 
 from onnxsurgeon.backends.child import require_extra
+from onnxsurgeon.backends.system import require_posix
 from onnxsurgeon.commands.auditing import keys
 from onnxsurgeon.commands.auditing.agreement import Judge, Tally
 from onnxsurgeon.commands.auditing.drawing import Drawer
@@ -74,6 +75,7 @@ def audit(
     The two are compared on the samples in `data` and on drawn inputs, within the auditor's own `tolerance`.
     `srs` names a copy of the public SRS, which ezkl otherwise downloads. Nothing is written into the circuit's folder.
     """
+    require_posix()
     require_extra("ezkl", "ezkl")
     share(tolerance)
     if data is None and (tokenizer or label):

@@ -16,6 +16,7 @@ from onnx_ir import Value
 
 from onnxsurgeon import limits
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.backends.system import require_posix
 from onnxsurgeon.commands import ranges
 from onnxsurgeon.commands.circuit import Circuit
 from onnxsurgeon.commands.commit import record_key
@@ -165,6 +166,7 @@ class Compilation:
         progress: Progress = str,
     ) -> Self:
         """Make the model static, and read the samples."""
+        require_posix()
         if options.target != EZKL:
             raise BadInput("`compile` makes circuits only for ezkl.", "Leave out --target.")
         progress("folding and rewriting")

@@ -10,7 +10,7 @@ import onnx
 
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.data import embeddings
-from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder, staged
+from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder, staged, writing
 from onnxsurgeon.model.files.load import Source, load, path_of
 from onnxsurgeon.model.files.save import save
 from onnxsurgeon.options import Options, Progress, StrPath
@@ -77,9 +77,10 @@ def fix_file(
     with staged(output) as draft, scratch_folder() as scratch:
         verification = sampler and Verification(surgery, sampler, model, draft, scratch)
         progress("writing")
-        save(model, draft, output.name)
-        if lookups:
-            embeddings.save_tables(lookups, draft.with_name(embeddings.tables_path(output).name))
+        with writing(output):  # or a full disk would be taken for a full temporary folder
+            save(model, draft, output.name)
+            if lookups:
+                embeddings.save_tables(lookups, draft.with_name(embeddings.tables_path(output).name))
         progress("verifying")
         if verification:
             checks, caveat = verification.run(), verification.caveat

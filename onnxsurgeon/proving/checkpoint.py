@@ -1,8 +1,6 @@
 """Keeps the finished parts of a proof, so that an interrupted `prove` resumes from them."""
 
-import fcntl
 import hmac
-import os
 import secrets
 import shutil
 from contextlib import ExitStack, suppress
@@ -13,6 +11,7 @@ import msgspec
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving.formats import PartProof
+from onnxsurgeon.proving.locks import locked
 
 SEED_BYTES = 32
 
@@ -44,8 +43,7 @@ class Checkpoint:
         folder = proof.with_name(f".{proof.name}.parts")
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
-            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locked(folder, wait=False))
         except BlockingIOError:
             advice = "Wait for it, or choose another name."
             raise BadInput(f"another process is proving to {proof}.", advice) from None

@@ -6,7 +6,6 @@ stays in the user's own state directory, and travels neither with the proofs nor
 receipts are random numbers, and no guess of a row can be tested against them.
 """
 
-import fcntl
 import hashlib
 import hmac
 import os
@@ -18,6 +17,7 @@ from pathlib import Path
 
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.files.atomic import require_place, staged
+from onnxsurgeon.proving.locks import locked
 
 RECEIPTS = ".receipts"
 SECRET_BYTES = 32
@@ -39,8 +39,8 @@ def users_secret() -> bytes | None:
     with suppress(OSError, RuntimeError):  # the latter if the user has no home
         state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "onnxsurgeon")
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with os.fdopen(os.open(state / "receipts.key", os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        (path := state / "receipts.key").touch(mode=0o600)
+        with locked(path), path.open("r+b") as file:
             if len(secret := file.read()) != SECRET_BYTES:
                 file.seek(0)
                 file.write(secret := secrets.token_bytes(SECRET_BYTES))
@@ -62,9 +62,8 @@ class ProofFolder:
         """Make the folder if it is missing, and lock it against other provers until `stack` is closed."""
         with _writing(path):
             path.mkdir(parents=True, exist_ok=True)
-            stack.callback(os.close, handle := os.open(path, os.O_RDONLY))
             try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(locked(path, wait=False))
             except BlockingIOError:
                 advice = "Wait for it, or choose another folder."
                 raise BadInput(f"another process is proving to {path}.", advice) from None
