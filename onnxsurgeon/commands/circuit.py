@@ -158,8 +158,9 @@ class Circuit:
         if srs is not None and trial_srs:
             raise BadInput("--srs and --trial-srs do not go together.", "Give only one of them.")
         prover = self._prover
+        self.warnings = prover.repair()
         chosen = reference_string.choose(prover.home, prover.logrows, Path(srs) if srs else None, trial_srs)
-        self.warnings = list(reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs)))
+        self.warnings += reference_string.remarks(chosen, prover.logrows, is_from_file=bool(srs))
         with ExitStack() as stack:
             workers = prover.workers(cluster, stack)
             ahead = forecast(self._folder, workers.count, prover.templates_without_keys(chosen), proves=False)

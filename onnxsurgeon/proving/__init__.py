@@ -26,6 +26,7 @@ Where to read:
     verifier, formats, settings, ceremony, ports    All that a verifier runs. None of it imports the compiler.
     blinding, commitments, challenges, claim        Secret weights, contexts, records and challenges, and the claim in words.
     prover, tasks, artifacts, checkpoint, srs       Making keys and proofs.
+    checksums, locks                                Noticing damage to the keys, and sharing them between processes.
     workers, queues, forecast                       Where the parts are proved, and how long that will take.
     writing, equivalence, folder, arrays            Checking a new circuit, storing it, and opening it again.
     solidity, calldata, one_part                    The verifier as a contract.

@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 import onnx
 
+from onnxsurgeon.backends.system import require_posix
 from onnxsurgeon.compiler.constraints.cost import BYTES, SECONDS
 from onnxsurgeon.compiler.constraints.emit import columns_alone
 from onnxsurgeon.compiler.constraints.gates import flat
@@ -30,7 +31,7 @@ from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving import blinding, challenges, commitments, tasks
 from onnxsurgeon.proving import srs as reference
 from onnxsurgeon.proving.arrays import ArrayWriter
-from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles
+from onnxsurgeon.proving.artifacts import CircuitArtifacts, TemplateFiles, discard_damaged
 from onnxsurgeon.proving.checkpoint import Checkpoint
 from onnxsurgeon.proving.folder import KEY, KEYS, CircuitFolder, StoredPart, set_key_aside
 from onnxsurgeon.proving.formats import (
@@ -70,6 +71,7 @@ class Prover:
     """Sets up and proves the circuit in one folder."""
 
     def __init__(self, folder: CircuitFolder) -> None:
+        require_posix()
         self._folder = folder
         self._manifest = folder.manifest
         self.home = folder.path / KEYS  # where this machine keeps the SRS and the proving keys
@@ -111,6 +113,13 @@ class Prover:
         """Return the numbers of the templates whose proving keys this machine has yet to make."""
         files = (TemplateFiles(self.home, x.name, srs.content) for x in self._manifest.templates)
         return [at for at, own in enumerate(files) if not own.has_keys]
+
+    def repair(self) -> list[str]:
+        """Check this machine's SRS and keys, so that `set_up` makes the damaged ones again. Return a warning for each."""
+        warnings = list(reference.repair(self.home, self.logrows))
+        for name in sorted({template.name for template in self._manifest.templates}):
+            warnings += (f"{x} was damaged, and is made again" for x in discard_damaged(self.home / name))
+        return warnings
 
     def set_up(self, srs: reference.Srs, workers: Workers) -> Generator[int]:
         """Make the verifier's key and write it. Yield each part's number when it is done."""
@@ -201,7 +210,7 @@ class Prover:
                 raise Rejected("it shows another commitment than the opening's.")
         except Rejected as error:
             checkpoint.discard()
-            advice = f"Delete the folders in {self.home}, and run `onnxsurgeon setup` again."
+            advice = f"Run `onnxsurgeon setup` again. If it finds no damage, move {self.home} away first."
             raise CannotFix(f"the new proof does not verify: {error.message}", advice) from None
         return proof
 

@@ -5,16 +5,18 @@ Whoever knows s can forge proofs. Nobody is believed to know that of ezkl's *pub
 ceremony. Any other counts as a *trial* one. `home` is the folder in which a circuit keeps its SRS.
 """
 
+import hashlib
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, get_args
 
 from onnxsurgeon.backends import prover
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.errors import BadInput, CannotFix
-from onnxsurgeon.model.files.atomic import scratch_folder, staged
+from onnxsurgeon.model.files.atomic import has_room, scratch_folder, staged, writing
+from onnxsurgeon.proving import checksums
 from onnxsurgeon.proving.ceremony import HEADER_BYTES, POINT_BYTES, PUBLIC_POINTS
 
 TAIL_BYTES = 4 * POINT_BYTES  # the file ends with two points of the second group
@@ -67,11 +69,60 @@ def stored(home: Path, kind: Kind, logrows: int) -> Srs | None:
     path = _path(home, kind, logrows)
     if not path.exists():
         return None
+    if _is_damaged(path, logrows):
+        flag = " --trial-srs" if kind == "trial" else ""
+        raise BadInput(f"{path} is damaged.", f"Run `onnxsurgeon setup{flag}`, which repairs it.")
     srs = Srs(kind, path.read_bytes())
     if kind == "public" and srs.verifier_points != PUBLIC_POINTS:
         message = f"{path} is not the public SRS: it is damaged, or another SRS was put in its place."
         raise BadInput(message, "Delete it, and run `onnxsurgeon setup` again.")
     return srs
+
+
+def repair(home: Path, logrows: int) -> Iterator[str]:
+    """Restore each damaged SRS from a template's copy, or else set it aside. Yield a warning that says which."""
+    for kind in get_args(Kind):
+        path = _path(home, kind, logrows)
+        if not path.exists():
+            continue
+        content = _whole_copy(path)
+        # Without a checksum, only the copy shows that a bit has flipped.
+        is_comparable = content and not checksums.recorded(path) and len(content) == path.stat().st_size
+        if not (content != path.read_bytes() if is_comparable else _is_damaged(path, logrows)):
+            continue
+        if content:
+            _keep(home, Srs(kind, content), logrows)
+            yield f"{path} was damaged, and is restored from a copy"
+            continue
+        with writing(aside := path.with_name(f"{path.name}.damaged")):
+            path.replace(aside)
+        loss = "; a new trial SRS gives a new key, which verifiers then need" if kind == "trial" else ""
+        yield f"{path} was damaged, and is set aside as {aside.name}{loss}"
+
+
+def _is_damaged(path: Path, logrows: int) -> bool:
+    """An SRS from an earlier release has no checksum, but its length must still fit its header."""
+    with path.open("rb") as file:
+        own = int.from_bytes(file.read(HEADER_BYTES), "little")
+    has_its_length = logrows <= own <= HIGHEST_LOGROWS and path.stat().st_size >= _bytes_at(own)
+    return not has_its_length or checksums.has_changed(path)
+
+
+def _whole_copy(damaged: Path) -> bytes | None:
+    """Return what the damaged SRS held, if a template's folder has it. A copy there is named by its digest.
+
+    It is the same SRS if it has the recorded checksum, or the same last point, or the same first powers.
+    """
+    remains, checksum = damaged.read_bytes(), checksums.recorded(damaged)
+    start = slice(HEADER_BYTES + 2 * POINT_BYTES)
+    end = slice(-2 * POINT_BYTES, None)
+    for copy in sorted(damaged.parent.glob("*/*.srs")):
+        content = copy.read_bytes()
+        is_whole = hashlib.sha256(content).hexdigest().startswith(copy.stem)
+        is_alike = content[start] == remains[start] or content[end] == remains[end]
+        if is_whole and (is_alike or checksums.computed(copy) == checksum):
+            return content
+    return None
 
 
 def public(home: Path, logrows: int) -> Srs:
@@ -104,6 +155,8 @@ def from_file(home: Path, path: Path, logrows: int) -> Srs:
         try:
             copy = Path(shutil.copyfile(path, scratch / "srs"))
         except OSError as error:
+            if not has_room(scratch):
+                raise
             raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
         with copy.open("rb") as file:
             own = int.from_bytes(file.read(HEADER_BYTES), "little")
@@ -131,8 +184,9 @@ def _first_rows(file: BinaryIO, own: int, logrows: int) -> bytes:
 
 
 def _keep(home: Path, srs: Srs, logrows: int) -> Srs:
-    with staged(_path(home, srs.kind, logrows)) as draft:
+    with staged(path := _path(home, srs.kind, logrows)) as draft:
         draft.write_bytes(srs.content)
+        draft.with_name(checksums.path_of(path).name).write_bytes(checksums.computed(draft))
     return srs
 
 

@@ -71,7 +71,7 @@ def commit(
 ) -> tuple[TemplateKey, list[bytes]]:
     """Set the template up, and return its key and the commitments to `setup_columns`, given constants and free rows."""
     files = TemplateFiles(home, artifacts.name, artifacts.srs)
-    files.set_up(artifacts)
+    files.set_up(artifacts, will_prove=False)
     (constants, free_rows), wiring = salted, artifacts.wiring
     elements = (row.tobytes().hex() for row in constants)
     columns = [
