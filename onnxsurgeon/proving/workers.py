@@ -1,16 +1,22 @@
 """Runs one task for each part, side by side: in processes of this machine, or on a Dask cluster."""
 
 import itertools
+import logging
+import os
+import stat
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 import psutil
 
 from onnxsurgeon.backends.child import BackendFailure, Job, call, require_extra
+from onnxsurgeon.backends.system import require_posix
 from onnxsurgeon.compiler.constraints.cost import SECONDS
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.proving.artifacts import CircuitArtifacts
@@ -24,6 +30,8 @@ Task = Callable[[Path, CircuitArtifacts, A], T]
 Order = tuple[int, CircuitArtifacts, A]
 
 CONNECT_SECONDS = 15
+PATIENCE_SECONDS = 120  # A cluster may be without workers for so long.
+POLL_SECONDS = 1  # While no part ends, the scheduler is asked for its workers so often.
 # The orders that are sent ahead to each thread of a cluster. The weights of the others stay on disk until their turn.
 ORDERS_PER_THREAD = 2
 
@@ -103,31 +111,53 @@ class ClusterWorkers:
 
     def run(self, task: Task[A, T], orders: Iterable[Order[A]]) -> Iterator[tuple[int, T]]:
         """Yield each part's number and result. A thread whose queue is empty takes from the end of the longest."""
-        import distributed
-
         listed = list(orders)
         seconds = {artifacts.name: SECONDS.of(artifacts.layout) for _, artifacts, _ in listed}
         dealt = deal([artifacts.name for _, artifacts, _ in listed], seconds, self.count)
         waiting = [deque(listed[at] for at in queue) for queue in dealt]
-        running = distributed.as_completed(loop=self._client.loop)
+        ended: SimpleQueue[Any] = SimpleQueue()
         under_way: dict[Any, tuple[int, int]] = {}  # each future's part and queue
 
         def start(queue: int) -> None:
             if any(waiting):
                 order = waiting[queue].popleft() if waiting[queue] else max(waiting, key=len).pop()
-                running.add(future := self._submit(queue, task, *order[1:]))
+                future = self._submit(queue, task, *order[1:])
                 under_way[future] = order[0], queue
+                future.add_done_callback(ended.put)
 
         for queue in [*range(self.count)] * ORDERS_PER_THREAD:
             start(queue)
-        for future in running:
-            number, queue = under_way.pop(future)
+        while under_way:
+            number, queue = under_way.pop(future := self._next(ended))
             try:
                 result = future.result()
             except Exception as error:  # the task's own error, or one of Dask's
                 raise _failed(number, getattr(error, "message", str(error))) from None
             start(queue)
             yield number, result
+
+    def _next(self, ended: SimpleQueue[Any]) -> Any:
+        """Wait for the next future that ends. Warn when the cluster has no workers, and give up if none comes."""
+        deadline = None
+        while True:
+            with suppress(Empty):
+                return ended.get(timeout=POLL_SECONDS)
+            if self._has_workers():
+                deadline = None
+            elif deadline is None:
+                deadline = time.monotonic() + PATIENCE_SECONDS
+                notice = "the cluster has no workers; waiting up to %d seconds for one"
+                logging.getLogger(__name__).warning(notice, PATIENCE_SECONDS)
+            elif time.monotonic() > deadline:
+                raise BadInput(
+                    f"the cluster has had no workers for {PATIENCE_SECONDS} seconds.",
+                    "Start some with `dask worker`, and run the command again.",
+                )
+
+    def _has_workers(self) -> bool:
+        with suppress(OSError):  # The scheduler is gone, and Dask is about to cancel the futures.
+            return self._client.status == "running" and bool(self._client.nthreads())
+        return False
 
     def _submit(self, queue: int, task: Task[A, T], artifacts: CircuitArtifacts, argument: A) -> Any:
         """Submit a task for the queue's owner. Dask moves it if another worker is idle, or if the owner dies."""
@@ -153,8 +183,22 @@ def _on_a_worker(task: Task[A, T], artifacts: CircuitArtifacts, argument: _Seale
     """Run the task in a child process, since ezkl would keep the worker from answering the scheduler."""
     import distributed
 
-    home = Path(distributed.get_worker().local_directory, "onnxsurgeon")
+    home = lasting_home(Path(distributed.get_worker().local_directory))
     return call(task, home, artifacts, argument.open())
+
+
+def lasting_home(local_directory: Path) -> Path:
+    """Return the folder for a worker's keys. It lies beside the worker's own, which Dask deletes at each restart.
+
+    The workers of one machine share it. Its name can be foreseen, so it is refused if another user can write to it.
+    """
+    require_posix()
+    home = local_directory.with_name(f"onnxsurgeon-{os.getuid()}")
+    home.mkdir(mode=0o700, exist_ok=True)
+    status = home.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise BadInput(f"other users can write to {home}, so give the worker another --local-directory")
+    return home
 
 
 def _failed(part: int, cause: str) -> CannotFix:
