@@ -44,9 +44,11 @@ def verify(
       onnxsurgeon verify proof.json --key verifier.key
       onnxsurgeon verify proofs/ --key verifier.key --context "third quarter"
     """
+    from onnxsurgeon.proving.formats import refuse_json_text
     from onnxsurgeon.proving.verdicts import verify_all
     from onnxsurgeon.proving.verifier import verify
 
+    refuse_json_text(proof[0], "proof")
     if len(proof) == 1 and not proof[0].is_dir():
         with progress() as step:
             step("verifying")

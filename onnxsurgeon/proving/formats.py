@@ -299,6 +299,7 @@ def read(source: Source, kind: type[R]) -> R:
     Raise `Rejected` if it is malformed or too large, and `BadInput` if the file cannot be read.
     """
     noun, newest = NOUNS[kind], OPENING_VERSION if kind is Opening else FORMAT_VERSION
+    refuse_json_text(source, noun)
     what = f"the {noun}" if isinstance(source, bytes | dict) else str(source)
     try:
         stored = _content(source, kind).removeprefix(BOM_UTF8)
@@ -319,6 +320,18 @@ def read(source: Source, kind: type[R]) -> R:
     except (msgspec.MsgspecError, RecursionError, ValueError, TypeError) as error:
         advice = "Get the file again."
         raise Rejected(f"{what} is damaged, or is no {noun} of onnxsurgeon's: {error}.", advice) from None
+
+
+def refuse_json_text(source: Source, noun: str) -> None:
+    """Raise `BadInput` if a file's text is given in place of its path. The text is not quoted: it may be secret."""
+    if isinstance(source, bytes | dict):
+        return
+    is_like_json = os.fspath(source).lstrip("\ufeff \t\r\n").startswith("{")
+    if is_like_json and not os.path.exists(source):  # noqa: PTH110 (a Path raises for so long a name)
+        raise BadInput(
+            f"the {noun} is given as JSON text, where the path of its file is expected.",
+            "Name the file, or in Python pass `text.encode()` or `json.loads(text)`.",
+        )
 
 
 def _with_weights(key: Key, weights: bytes) -> Key:

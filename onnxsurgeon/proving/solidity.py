@@ -25,13 +25,14 @@ from onnxsurgeon.field import FIELD
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving.calldata import WORD
 from onnxsurgeon.proving.ceremony import BASE_FIELD
-from onnxsurgeon.proving.formats import Key, Port
+from onnxsurgeon.proving.formats import Key, PartKey, Port
 from onnxsurgeon.proving.ports import scored
 
 OURS = "ModelVerifier.sol"
 EZKLS = "Halo2Verifier.sol"
 CODE_LIMIT = 24_576  # the bytes of a deployed contract, by EIP-170
 CREATION_LIMIT = 49_152  # the bytes of the code that deploys it, by EIP-3860
+GAS_LIMIT = 2**24  # of one transaction, by EIP-7825
 MARGIN = 1.03  # allows for the error of the estimated size
 MANTISSA_BITS = 53  # of a double
 HIGHEST_EXPONENT = 78  # 63 bits of an integer, a mantissa and 60 bits of 10**18 leave that many of an int256
@@ -40,6 +41,8 @@ HIGHEST_POWER = 194  # a float below 2**195 and 60 bits of 10**18 fit an int256
 # Bytes of optimized code, fitted to solc's. `benchmarks/gas.py` prints both.
 EZKL_START, EZKL_PER_CALL, EZKL_REUSABLE = -3840, 12.6, 10_900
 OUR_START, OUR_PER_STATEMENT = 7500, 62  # on the high side
+# The gas of a call, and what each public value adds. Both are the most that `benchmarks/gas.py` measures.
+CALL_GAS, GAS_PER_VALUE = 1_600_000, 3500
 
 TRIAL_NOTICE = "//\n// FOR TRIALS ONLY. The key is from a trial SRS, whose maker can forge proofs.\n"
 REGISTRATION = """
@@ -98,7 +101,7 @@ def contracts(key: Key, reusable: bool | None = None) -> Contracts:
         raise CannotFix(f"ezkl cannot write a verifier for this key: {failure.message}.", advice) from None
     ours, our_bytes = _our_contract(key, proof_bytes, circuit)
     sizes = {OURS: our_bytes, EZKLS: round(code_bytes)}
-    warnings = [*_caveats(key, bool(circuit)), *_excesses(sizes, len(circuit))]
+    warnings = [*_caveats(key, bool(circuit)), *_gas_excess(part), *_excesses(sizes, len(circuit))]
     return Contracts(key.digest, {OURS: ours, EZKLS: source}, sizes, warnings, bool(part.digests))
 
 
@@ -124,6 +127,15 @@ def _caveats(key: Key, is_reusable: bool) -> Iterator[str]:
         yield "the contract uses ezkl's reusable verifier, which fits large circuits but which ezkl calls experimental"
     if key.embeddings_outside:
         yield f"nothing shows that the rows of {listed(key.embeddings_outside)} belong to any tokens"
+
+
+def _gas_excess(part: PartKey) -> Iterator[str]:
+    values = part.zeros + part.published + part.digests
+    if (gas := CALL_GAS + GAS_PER_VALUE * values) > GAS_LIMIT:
+        yield (
+            f"a proof's {values:,} public values may take {gas / 1e6:,.1f} million gas to verify, and an Ethereum "
+            f"transaction has at most {GAS_LIMIT / 1e6:.1f} million: try --reveal, or fewer --outputs or public inputs"
+        )
 
 
 def _excesses(sizes: dict[str, int], circuit_bytes: int) -> Iterator[str]:

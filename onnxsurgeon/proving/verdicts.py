@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.errors import BadInput, Rejected
-from onnxsurgeon.proving.formats import Key, Source, read
+from onnxsurgeon.proving.formats import Key, Source, read, refuse_json_text
 from onnxsurgeon.proving.verifier import Statement, verify_with
 
 
@@ -60,6 +60,7 @@ def verify_all(
 
 def _named(sources: Iterable[Source]) -> Iterator[tuple[str, Source]]:
     for at, source in enumerate(sources):
+        refuse_json_text(source, "proof")
         if not isinstance(source, str | os.PathLike):
             yield str(at), source
         elif Path(source).is_dir():

@@ -67,7 +67,14 @@ class Lowered:
 
 def lower(plan: LoweringPlan, precision: Precision, shown: Disclosure | None = None) -> Lowered:
     """Return the integer program of a planned graph. It publishes its public inputs after its outputs."""
-    return _Lowering(plan, precision, shown or Disclosure()).run()
+    lowering = _Lowering(plan, precision, shown or Disclosure())
+    try:
+        return lowering.run()
+    except TooWide:
+        raise CannotFix(
+            f"{lowering.origin} cannot be computed exactly: its integers may need more than 62 bits.",
+            "Give it smaller numbers, in the model, the data and the flags.",
+        ) from None
 
 
 class _Lowering:
@@ -84,6 +91,11 @@ class _Lowering:
         self._ordinals = Ordinals(self._arithmetic, self._exact, self._operators.checks)
         self._wide: dict[Value, Fixed] = {}
         self._narrow: dict[Value, Fixed] = {}
+
+    @property
+    def origin(self) -> str:
+        """The node, the input or the flag that is being lowered."""
+        return self._builder.origin
 
     def run(self) -> Lowered:
         plan, checks = self._plan, self._operators.checks
