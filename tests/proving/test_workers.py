@@ -8,11 +8,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import psutil
 import trustme
 from circuits import classifier, rows
-from helpers import PROGRAM, cli
+from helpers import PROGRAM, ROOT, cli
 
 import onnxsurgeon
+
+NO_DASHBOARD = "--no-dashboard --dashboard-address 127.0.0.1:0"
 
 
 def test_a_cluster_with_tls_serves_only_who_has_a_certificate(tmp_path):
@@ -34,7 +37,7 @@ def test_a_cluster_with_tls_serves_only_who_has_a_certificate(tmp_path):
         key,
         "--host",
         "127.0.0.1",
-        "--no-dashboard",
+        *NO_DASHBOARD.split(),
     ]
     trusting = os.environ | {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(ca)}
     certified = trusting | {
@@ -63,18 +66,24 @@ def test_a_cluster_with_tls_serves_only_who_has_a_certificate(tmp_path):
             "0",
             "--scheduler-file",
             found,
-            "--dashboard-address",
-            "127.0.0.1:0",
         )
         while not (found.exists() and found.read_text().rstrip().endswith("}")):
             assert scheduler.poll() is None
             time.sleep(0.1)
         address = json.loads(found.read_text())["address"]
-        start("worker", address, "--nthreads", "1", "--memory-limit", "0", "--local-directory", tmp_path)
+        worker = start(
+            "worker", address, "--nthreads", "1", "--memory-limit", "0", "--local-directory", tmp_path
+        )
         prove = "prove", circuit.path, "--data", data, "-o", tmp_path / "proof.json", "--cluster", address
         cli(*prove, env=certified)
         refused = cli(*prove, env=trusting, code=2)
+        nanny = psutil.Process(worker.pid)
+        sockets = [
+            y for x in (psutil.Process(scheduler.pid), nanny, *nanny.children()) for y in x.net_connections()
+        ]
 
+    assert {x.laddr.ip for x in sockets if x.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    assert any(NO_DASHBOARD in page.read_text() for page in ROOT.glob("docs/*.md"))
     assert address.startswith("tls://") and "cannot reach a scheduler" in refused.stderr
     shown = onnxsurgeon.verify(tmp_path / "proof.json", circuit.key_path, trial_srs=True)
     assert shown["logits"].tolist() == circuit.run(rows(1)).outputs[0]["logits"].tolist()
