@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The versions that CI tests. `make test CONSTRAINTS=` takes the newest instead.
+CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 ENV := $(VENV)/installed
 SOLC := $(VENV)/solc/node_modules/solc/package.json
@@ -25,9 +27,9 @@ help:
 
 include pipeline.mk
 
-$(ENV): pyproject.toml
+$(ENV): pyproject.toml $(CONSTRAINTS)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet $(CONSTRAINTS:%=--constraint %) --editable '.[dev]'
 	@touch $@
 
 # The compiler for the tests of contracts, as its makers publish it. Without npm, those tests are skipped.
