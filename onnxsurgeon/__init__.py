@@ -14,6 +14,7 @@ What this module and `onnxsurgeon.rulekit` export is public; everything else may
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import BadInput, CannotFix, Rejected, SurgeonError
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ __all__ = [
     "BadInput",
     "CannotFix",
     "Circuit",
+    "Dataset",
     "Rejected",
     "Report",
     "Result",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from onnxsurgeon import limits
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import BadInput, require_known
 
 TARGETS = ("ezkl", "tract")
@@ -41,7 +42,7 @@ class Options:
     skip: Sequence[str] = ()
     enable: Sequence[str] = ()
     rules: Sequence[Path] = ()
-    data: Path | None = None
+    data: Dataset | None = None
     verify: bool = True
     tokenizer: str | None = None
     label: str | None = None
@@ -70,14 +71,14 @@ class Options:
             given[name] = [given[name]] if isinstance(given[name], str | Path) else list(given[name])
         paths = {
             "rules": [Path(path) for path in given.get("rules", ())],
-            "data": given.get("data") and Path(given["data"]),
+            "data": Dataset.of(given["data"]) if "data" in given else None,
             "tokenizer": given.get("tokenizer") and str(given["tokenizer"]),
         }
         return cls(**{**given, **paths})
 
     @property
     def files(self) -> set[Path]:
-        return {*self.rules, *filter(None, [self.data])}
+        return {*self.rules, *filter(None, [self.data.path if self.data else None])}
 
     @property
     def flags(self) -> list[str]:

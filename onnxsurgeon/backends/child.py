@@ -127,11 +127,11 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def require_extra(module: str, extra: str) -> None:
+def require_extra(module: str, extra: str, package: str | None = None) -> None:
     """Raise `BadInput` with the command to install the module, unless it is installed."""
     if not is_installed(module):
         raise BadInput(
-            f"this needs {module}; install it with `pip install '{_requirement(module)}'`, "
+            f"this needs {package or module}; install it with `pip install '{_requirement(package or module)}'`, "
             f"or as the extra with `pip install '.[{extra}]'` in onnxsurgeon's folder."
         )
 

@@ -25,11 +25,16 @@ RuleFiles = Annotated[
 ]
 Data = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Read the inputs from this file: CSV, .npz, or JSON such as ezkl's."),
+    Option(
+        metavar="FILE", help="Read the inputs from a table, images, an .npz file, or JSON such as ezkl's."
+    ),
 ]
 Label = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="The column of --data that holds the true answers. It is not an input."),
+    Option(
+        metavar="COLUMN",
+        help="The column or array of --data that holds the true answers. It is not an input.",
+    ),
 ]
 Sample = Annotated[int | None, Option(metavar="N", help="Use this sample of --data, counting from 0.")]
 Tokenizer = Annotated[
@@ -58,6 +63,6 @@ Samples = Annotated[
     Option(
         "--data",
         metavar="FILE",
-        help="A file of one or more samples: CSV, .npz, JSON, or texts with --tokenizer.",
+        help="The samples: a CSV, Excel or Parquet table, images, .npz, JSON, or texts with --tokenizer.",
     ),
 ]

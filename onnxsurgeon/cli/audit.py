@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Data, Folder, Json, Label, Tokenizer, Tolerance
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.terminal import columns, print_json, progress, say, section, warn
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import counted, share_text
 from onnxsurgeon.options import Budget
 
@@ -15,11 +17,12 @@ if TYPE_CHECKING:
     from onnxsurgeon.commands.audit import Audit
 
 
+@with_data_flags(Data)
 def audit(
     folder: Folder,
     key: Annotated[Path, Option(metavar="FILE", help="The verifier.key to vouch for.")],
     against: Annotated[Path, Option(metavar="MODEL", help="The model that the key is said to be of.")],
-    data: Data = None,
+    data: Dataset | None = None,
     label: Label = None,
     tokenizer: Tokenizer = None,
     tolerance: Tolerance = Budget.tolerance,

@@ -7,20 +7,23 @@ import typer
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Data, Json, Label, Model, Target, Tokenizer
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.terminal import print_json, progress, section
 from onnxsurgeon.cli.wording import figures
+from onnxsurgeon.dataset import Dataset
 
 # The fields that only a failed check has, and the label with which each is printed.
 DIAGNOSIS = {"node": "at", "backend_message": "it says", "cure": "next"}
 
 
+@with_data_flags(Data)
 def check(
     model: Model,
     against: Annotated[
         Path | None, Option(metavar="ORIGINAL", help="Also compare the results with those of this model.")
     ] = None,
     target: Target = "ezkl",
-    data: Data = None,
+    data: Dataset | None = None,
     label: Label = None,
     tokenizer: Tokenizer = None,
     witness: Annotated[

@@ -10,8 +10,19 @@ import typer
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Folder, Json, Label, Sample, Samples, Tokenizer
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.terminal import bar, command, print_json, progress, say, section, warn
-from onnxsurgeon.cli.wording import accuracy_text, duration, error_text, label_lines, percent, value_lines
+from onnxsurgeon.cli.wording import (
+    accuracy_text,
+    duration,
+    error_text,
+    histogram_lines,
+    label_lines,
+    outlier_lines,
+    percent,
+    value_lines,
+)
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import byte_text, counted
 
 if TYPE_CHECKING:
@@ -30,9 +41,10 @@ Cluster = Annotated[
 ]
 
 
+@with_data_flags(Samples)
 def run(
     folder: Folder,
-    data: Samples,
+    data: Dataset,
     label: Label = None,
     tokenizer: Tokenizer = None,
     output: Annotated[
@@ -56,7 +68,7 @@ def run(
     """Compute the circuit's exact results for a data set, without proving them.
 
     A result that differs from the original model's is marked as a mismatch, which `prove` would refuse.
-    The exit code is 1 if a sample is out of range, and with --against also if there is a mismatch.
+    The exit code is 1 if a sample is out of range or cannot be read, and with --against also if there is a mismatch.
 
     \b
     Examples:
@@ -122,9 +134,10 @@ def setup(
     _warn(circuit)
 
 
+@with_data_flags(Samples)
 def prove(
     folder: Folder,
-    data: Samples,
+    data: Dataset,
     output: Annotated[
         Path,
         Option(
@@ -230,11 +243,16 @@ def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) ->
         section("", ["--json or -o FILE.csv gives them all"])
     section("refused", [f"sample {at}: {why}" for at, why in done.refused.items()][:SHOWN_SAMPLES])
     section("mismatch", [f"sample {at}: {why}" for at, why in done.mismatches.items()][:SHOWN_SAMPLES])
-    refused, marked = (f" ({percent(len(x) / count)})" if x else "" for x in (done.refused, done.mismatches))
-    unlike = f", and {len(done.mismatches):,} unlike the original{marked}" if done.fidelity else ""
-    section("samples", [f"{count:,}, of which {len(done.refused):,} out of range{refused}{unlike}"])
+    kinds = {"out of range": len(done.refused) - len(done.unreadable)}
+    kinds |= {"unreadable": len(done.unreadable)} if done.unreadable else {}
+    kinds |= {"unlike the original": len(done.mismatches)} if done.fidelity else {}
+    counts = [f"{n:,} {kind}" + (f" ({percent(n / count)})" if n else "") for kind, n in kinds.items()]
+    section("samples", [f"{count:,}, of which {', and '.join(counts)}"])
+    section("outliers", outlier_lines(done.outliers))
     if done.fidelity and results:
-        section("error", [error_text(done.fidelity)])
+        section(
+            "error", [error_text(done.fidelity), *histogram_lines(list(done.errors.values()), done.tolerance)]
+        )
         section("labels", label_lines(done.fidelity))
     if done.accuracy:
         section("accuracy", [accuracy_text(done.accuracy)])

@@ -6,14 +6,17 @@ from typing import Annotated
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Json, Label, Sample, Samples, Tokenizer
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.terminal import print_json, say, section, warn
+from onnxsurgeon.dataset import Dataset
 
 
+@with_data_flags(Samples)
 def commit(
     key: Annotated[
         Path, Option(metavar="FILE", help="The verifier.key of a circuit that was compiled with --commit.")
     ],
-    data: Samples,
+    data: Dataset,
     output: Annotated[
         Path,
         Option("-o", "--output", metavar="OPENING.json", help="Write the secret opening to this new file."),

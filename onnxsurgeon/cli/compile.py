@@ -9,9 +9,11 @@ from typer import Option
 from onnxsurgeon.cli import flags
 from onnxsurgeon.cli.arguments import Label, Model, Samples, Tokenizer, Tolerance
 from onnxsurgeon.cli.charts import bars
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import command, progress, say, section, warn
 from onnxsurgeon.cli.wording import duration, error_text, label_lines, range_lines, tensor_lines
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import byte_text, counted, listed
 from onnxsurgeon.options import Budget
 from onnxsurgeon.report import Tensor
@@ -24,13 +26,14 @@ MOST_BARS = 8
 
 
 @with_surgery_flags
+@with_data_flags(Samples)
 def compile(
     model: Model,
     *,
     output: Annotated[
         Path, Option("-o", "--output", metavar="DIR", help="Write the circuit to this folder.")
     ],
-    data: Samples,
+    data: Dataset,
     label: Label = None,
     tokenizer: Tokenizer = None,
     tolerance: Tolerance = Budget.tolerance,
@@ -84,7 +87,7 @@ def compile(
     """
     from onnxsurgeon.commands.compile import Compilation
     from onnxsurgeon.commands.disclosure import Wishes
-    from onnxsurgeon.model.data.columns import labelled
+    from onnxsurgeon.model.data.datasets import labelled
     from onnxsurgeon.model.files.load import load
 
     budget = Budget.of(tolerance, memory)

@@ -7,15 +7,18 @@ from typing import Annotated
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Data, Label, Model, Tokenizer
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import columns, command, progress, say, section, warn
 from onnxsurgeon.cli.wording import figures, tensor_lines
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import byte_text
 from onnxsurgeon.options import VISIBILITY
 from onnxsurgeon.report import Report
 
 
 @with_surgery_flags
+@with_data_flags(Data)
 def fix(
     model: Model,
     *,
@@ -29,7 +32,7 @@ def fix(
         ),
     ] = None,
     chosen: Chosen,
-    data: Data = None,
+    data: Dataset | None = None,
     label: Label = None,
     tokenizer: Tokenizer = None,
     no_verify: Annotated[

@@ -27,10 +27,20 @@ def shapes(flags: Iterable[str]) -> dict[str, list[int]]:
 def pins(flags: Iterable[str]) -> dict[str, list[float]]:
     """Parse each --pin INPUT=VALUE, where the value is one number or a list."""
 
-    def numbers(text: str) -> list[float]:
+    def values(text: str) -> list[float]:
         return [_number(part) for part in _items(text, separators=",")]
 
-    return _assignments("--pin", flags, numbers, "INPUT=VALUE, such as attention_mask=1 or mask=1,1,0")
+    return _assignments("--pin", flags, values, "INPUT=VALUE, such as attention_mask=1 or mask=1,1,0")
+
+
+def numbers(flag: str, text: str | None) -> list[float] | None:
+    """Parse a flag that holds one number or a list, if it is given."""
+    try:
+        return None if text is None else [_number(part) for part in _items(text, separators=",")]
+    except ValueError:
+        raise BadInput(
+            f"{flag} cannot read {text}.", "Write numbers, such as 0.5 or 0.485,0.456,0.406."
+        ) from None
 
 
 def ranges(flags: Iterable[str]) -> dict[str, tuple[float, float]]:

@@ -6,10 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Data, Label, Model, Sample
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.terminal import columns, say, section, warn
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import shape_text
 
 
+@with_data_flags(Data)
 def inputs(
     model: Model,
     output: Annotated[
@@ -21,7 +24,7 @@ def inputs(
             help="Write the inputs to this file, as ezkl's JSON unless its name ends in .npz.",
         ),
     ],
-    data: Data = None,
+    data: Dataset | None = None,
     sample: Sample = None,
     label: Label = None,
     text: Annotated[

@@ -3,12 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from onnxsurgeon.cli import flags
 from onnxsurgeon.cli.arguments import RuleFiles, Target
+from onnxsurgeon.cli.shared_flags import Command, with_flags
 from onnxsurgeon.options import Options
 
 Chosen = Callable[[Sequence[str]], Options]  # given the model's outputs, whose names may hold commas
@@ -90,20 +91,7 @@ def _options(
     )
 
 
-def with_surgery_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_surgery_flags(command: Command) -> Command:
     """Put these flags in place of the command's parameter `chosen`."""
     _, *shared = inspect.signature(_options).parameters.values()
-
-    @functools.wraps(command)
-    def with_flags(**given: Any) -> None:
-        own = {flag.name: given.pop(flag.name) for flag in shared}
-        command(chosen=functools.partial(_options, **own), **given)
-
-    parameters = [
-        x.replace(kind=x.KEYWORD_ONLY)
-        for own in inspect.signature(command).parameters.values()
-        for x in (shared if own.name == "chosen" else [own])
-    ]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {x.name: x.annotation for x in parameters}
-    return with_flags
+    return with_flags(command, "chosen", shared, lambda **own: functools.partial(_options, **own))

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 from typer import Option
 
 from onnxsurgeon.cli.arguments import Label, Model, Tokenizer, Tolerance
+from onnxsurgeon.cli.data_flags import with_data_flags
 from onnxsurgeon.cli.terminal import progress, say, section, warn
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import byte_text
 from onnxsurgeon.options import ENOUGH_SAMPLES
 
@@ -20,20 +22,22 @@ EMBEDDINGS_OUTSIDE = (
     "the embeddings are outside the circuit: a proof shows the result for some rows, "
     "and not that they belong to any tokens"
 )
+Files = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="FILE",
+        help="A file of samples to tune on. The last sample is held out as a test. May be repeated.",
+    ),
+]
 
 
+@with_data_flags(Files)
 def tune(
     model: Model,
     output: Annotated[
         Path, Option("-o", "--output", metavar="FILE", help="Write ezkl's settings to this file.")
     ],
-    data: Annotated[
-        list[Path] | None,
-        Option(
-            metavar="FILE",
-            help="A file of samples to tune on. The last sample is held out as a test. May be repeated.",
-        ),
-    ] = None,
+    data: list[Dataset] | None = None,
     label: Label = None,
     tokenizer: Tokenizer = None,
     tolerance: Tolerance = 0.02,

@@ -1,7 +1,9 @@
 """The phrases for tensors, errors and times that several commands share."""
 
+import bisect
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 SHOWN_VALUES = 10
 SHOWN_RANGES = 32
+SHOWN_OUTLIERS = 5
+HISTOGRAM_ENDS = (0.01, 0.1, 0.25, 0.5, 1, 2)  # as shares of the tolerance
+BAR_WIDTH = 30
 
 
 def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
@@ -72,6 +77,30 @@ def error_text(fidelity: "Fidelity") -> str:
     masked = "; masked positions left out" if fidelity.masked else ""
     worst = f", in sample {fidelity.worst_sample}" if fidelity.error else ""
     return f"at most {share_text(fidelity.error)} of an output's largest magnitude{worst}{masked}"
+
+
+def histogram_lines(errors: Sequence[float], tolerance: float | None) -> list[str]:
+    """Say how many of the errors are within the tolerance, and draw how they are spread."""
+    if not tolerance or not any(errors):
+        return []
+    ends = [tolerance * share for share in HISTOGRAM_ENDS]
+    counts = Counter(bisect.bisect_left(ends, error) for error in errors)
+    names = [*(f"up to {share_text(end)}" for end in ends), "more"]
+    bars = (
+        (names[at], f"{counts[at]:,}", "#" * math.ceil(BAR_WIDTH * counts[at] / max(counts.values())))
+        for at in range(max(counts) + 1)
+    )
+    passing = sum(error <= tolerance for error in errors)
+    within = f"{passing:,} of {len(errors):,} ({percent(passing / len(errors))}) are within {share_text(tolerance)}"
+    return [f"{within}, which `prove` accepts", *columns(bars)]
+
+
+def outlier_lines(counts: Mapping[str, int]) -> list[str]:
+    """Name the columns that most often leave their range."""
+    return [
+        f"{name} leaves its range in {counted(n, 'sample')}"
+        for name, n in list(counts.items())[:SHOWN_OUTLIERS]
+    ]
 
 
 def value_lines(

@@ -22,8 +22,7 @@ from onnxsurgeon.commands.auditing.statement import StatedCircuit
 from onnxsurgeon.compiler.ir.verifier import InvalidProgram
 from onnxsurgeon.compiler.partition.parts import Recipe
 from onnxsurgeon.errors import BadInput, Rejected, listed, share_text
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import Data
+from onnxsurgeon.model.data.datasets import Data, labelled
 from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.load import load, path_of
 from onnxsurgeon.model.files.save import sha256

@@ -12,8 +12,7 @@ from onnxsurgeon.backends.child import BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime, run_tract
 from onnxsurgeon.errors import BadInput, CannotFix, listed
 from onnxsurgeon.model.analysis.roles import Role
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import Data
+from onnxsurgeon.model.data.datasets import Data, labelled
 from onnxsurgeon.model.data.samples import Spread
 from onnxsurgeon.model.files import notes
 from onnxsurgeon.model.files.atomic import scratch_folder
@@ -53,7 +52,10 @@ def check(
     if target == EZKL:
         require_extra("ezkl", "ezkl")
     with scratch_folder() as scratch:
-        checker = _Checker(load(Path(model)), labelled(data, label), tokenizer, scratch)
+        source = load(Path(model))
+        checker = _Checker(
+            source, None if data is None else labelled(data, label, source.path), tokenizer, scratch
+        )
         return list(checker.checks(load(Path(against)) if against else None, target, witness, progress))
 
 

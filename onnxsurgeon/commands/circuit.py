@@ -13,15 +13,16 @@ import onnx
 
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.backends.runtimes import Tensors
-from onnxsurgeon.commands import comparison, screening
+from onnxsurgeon.commands import comparison, ranges, screening
 from onnxsurgeon.commands.prove import Request, as_file, prove_one
 from onnxsurgeon.commands.prove_all import Proofs, prove_all
-from onnxsurgeon.commands.results import Accuracy, accuracy, write_csv
+from onnxsurgeon.commands.results import Accuracy, accuracy, as_classes, batch_of, write_csv
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.errors import BadInput, CannotFix, listed
-from onnxsurgeon.model.data.batches import Samples
-from onnxsurgeon.model.data.columns import Columns, labelled
-from onnxsurgeon.model.data.datasets import Data, chosen, files_of
+from onnxsurgeon.model.data.batches import Samples, Wanted
+from onnxsurgeon.model.data.datasets import Data, chosen, files_of, labelled
+from onnxsurgeon.model.data.images import image_files, is_images
+from onnxsurgeon.model.data.truths import truths_of
 from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder
 from onnxsurgeon.options import StrPath
 from onnxsurgeon.proving import ports
@@ -47,6 +48,11 @@ class Run:
     fidelity: Fidelity | None  # None only for a folder that keeps no original
     accuracy: Accuracy | None  # None without `label`
     mismatches: dict[int, str]  # how a result that `prove` would refuse differs from the original's
+    errors: dict[int, float]  # each result's largest error, by the measure of --tolerance
+    tolerance: float | None  # the largest error that `prove` accepts; None for a folder that records none
+    outliers: dict[str, int]  # how many samples leave the range of each column, the commonest first
+    unreadable: list[int]  # the refused samples whose values could not be read
+    files: list[Path]  # the images in their order, if the data is images
 
 
 def load(path: StrPath) -> "Circuit":
@@ -98,20 +104,16 @@ class Circuit:
     ) -> Run:
         """Compute exactly what the circuit will, and compare that with the original, or with the model `against`.
 
-        With `witness`, ezkl must arrive at the same integers. `label` names a table's column of true answers,
+        With `witness`, ezkl must arrive at the same integers. `label` names the column or array of true answers,
         and `output` a CSV file for the results.
         """
         if output is not None:
             original = files_of(against) if isinstance(against, str | Path) else set()
             refuse_overwriting(Path(output), files_of(data) | self._folder.files | original, "-o")
-        samples = self._read(data := labelled(data, label), tokenizer)
-        traces = screening.traces(self._folder, samples)
-        refused = {
-            at: error.message for at, error in screening.refusals(self._folder, samples, traces).items()
-        }
-        published = {
-            at: screening.published(self._folder, x) for at, x in enumerate(traces) if at not in refused
-        }
+        samples = self._read(data := labelled(data, label), tokenizer, Wanted(goes_on=True))
+        traces, refusals = screening.screened(self._folder, samples)
+        refused = {at: why.message.removesuffix(".") for at, why in refusals.items()}
+        published = {at: screening.published(self._folder, x) for at, x in traces.items()}
         if witness:
             self._compare_witnesses(samples, published)
         results = {at: ports.decoded(self.outputs, integers) for at, integers in published.items()}
@@ -126,19 +128,27 @@ class Circuit:
         compared = comparison.compared(self._folder, results, answers) if answers else None
         ours = self._spelt(results)
         theirs = self._spelt(answers.expected) if answers else None
-        truths = Columns(data, self.inputs).truths() if label is not None else []
-        batch = (len(truths) + samples.padding) // len(samples)
+        truths, files = truths_of(data, self.inputs), image_files(data) if is_images(data) else []
+        if files and truths:
+            truths = as_classes(self.outputs, truths, self.warnings)
+        batch = batch_of(truths, samples)
+        outside = [samples[at] for at in refused if samples[at]]
         done = Run(
             [samples.without_padding(at, ours[at]) if at in ours else None for at in range(len(samples))],
             refused,
             compared.fidelity if compared else None,
             accuracy(self.outputs, truths, ours, theirs, batch) if truths else None,
             compared.mismatches if compared else {},
+            compared.errors if compared else {},
+            self._folder.tolerance.share if self._folder.tolerance else None,
+            ranges.outlier_counts(self._folder.ranges, self._schema, outside),
+            list(samples.faults),
+            files,
         )
         if done.accuracy and (unknown := listed(done.accuracy.unknown_truths)):
             self.warnings.append(f"the model gives nothing like these truths: {unknown}")
         if output is not None:
-            write_csv(Path(output), self.outputs, done.outputs, done.refused, done.mismatches)
+            write_csv(Path(output), self.outputs, done.outputs, done.refused, done.mismatches, files)
         return done
 
     def setup(
@@ -210,7 +220,7 @@ class Circuit:
         if all and (sample is not None or calldata):
             flag = "--calldata" if calldata else "--sample"
             raise BadInput(f"--all and {flag} do not go together.", f"Give {flag} for one proof at a time.")
-        samples = self._read(data, tokenizer)
+        samples = self._read(labelled(data), tokenizer, Wanted(sample, goes_on=all))
         read = {Path(x) for x in (opening, tokenizer) if isinstance(x, str | os.PathLike)}
         used = files_of(data) | self._folder.files | read
         request = Request(
@@ -233,8 +243,8 @@ class Circuit:
         self.warnings = written.warnings
         return written
 
-    def _read(self, data: Data, tokenizer: StrPath | None) -> Samples:
-        samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, lenient=True)
+    def _read(self, data: Data, tokenizer: StrPath | None, wanted: Wanted) -> Samples:
+        samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, True, wanted)
         return samples
 
     def _compare_witnesses(self, samples: Sequence[Tensors], published: dict[int, Array]) -> None:

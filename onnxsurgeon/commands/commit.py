@@ -13,8 +13,8 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.analysis.roles import Input, Role
 from onnxsurgeon.model.data import record
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import Data, chosen
+from onnxsurgeon.model.data.batches import Wanted
+from onnxsurgeon.model.data.datasets import Data, chosen, labelled
 from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.model.files.label_map import LabelMap
@@ -60,7 +60,7 @@ def commit(
     answering = [x.name for x in inputs if described.answers_last]
     schema = InputSchema(inputs, inputs, [], [], {}, answering, LabelMap())
     samples, warnings = schema.read(
-        labelled(data, label), str(tokenizer) if tokenizer else None, lenient=True
+        labelled(data, label), str(tokenizer) if tokenizer else None, lenient=True, wanted=Wanted(sample)
     )
     opening = commitments.commit(described.layout, record.integers(fields, chosen(samples, sample)))
     if output is not None:

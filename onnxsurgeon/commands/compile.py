@@ -32,8 +32,8 @@ from onnxsurgeon.compiler.quantize.search import SMALL_SECONDS, Design, best_des
 from onnxsurgeon.errors import BadInput, CannotFix, counted, listed
 from onnxsurgeon.model.data import embeddings
 from onnxsurgeon.model.data.batches import Samples, batched
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import Data
+from onnxsurgeon.model.data.datasets import Data, labelled
+from onnxsurgeon.model.data.preprocessors import is_stated
 from onnxsurgeon.model.data.samples import sample
 from onnxsurgeon.model.data.schema import InputSchema
 from onnxsurgeon.model.files import notes
@@ -56,6 +56,10 @@ from onnxsurgeon.surgery.embeddings_outside import NOT_PROVED
 from onnxsurgeon.surgery.engine.rule import EZKL, Rule
 from onnxsurgeon.surgery.passes import Surgery
 
+UNSTATED_IMAGES = (
+    "no preprocessor_config.json lies beside the model, so pixels are not normalized. "
+    "If the model was trained on normalized ones, give --image-mean and --image-std"
+)
 UNKNOWN = "(unknown)"  # how a proof shows a public category that the model does not know
 
 
@@ -173,8 +177,11 @@ class Compilation:
         prepared = prepare(source, options, wishes.narrowed)
         prepared.surgery.model.kept_inputs = wishes.needed_inputs(prepared.surgery.model)
         schema = _schema(prepared.surgery)
-        samples, remarks = schema.read(data, tokenizer)
+        data = labelled(data, model=source.path)
         schema = schema if tokenizer else schema.remembering(data)
+        samples, remarks = schema.read(data, tokenizer)
+        if schema.images and not is_stated(data):
+            remarks.append(UNSTATED_IMAGES)
         disclosure = wishes.disclosure(prepared.surgery, schema)
         return cls(prepared, [*options.flags, *wishes.flags], disclosure, schema, samples, remarks, progress)
 
@@ -272,6 +279,7 @@ class Compilation:
         caches = listed(self._prepared.hidden_caches, 2)
         probe_errors = design.outcome.probe_errors
         hidden = [f"left out the cache, which would give the input away ({caches}); --outputs can name it"]
+        images = [f"images are {self._schema.images}"] if self._schema.images else []
         return Summary(
             bits=design.precision.bits,
             samples=len(self._samples),
@@ -280,7 +288,7 @@ class Compilation:
             probes=len(probe_errors),
             probes_beyond_tolerance=sum(error > tolerance for error in probe_errors),
             ranges=list(ranges.column_ranges(design.lowered.ranges, self._schema)),
-            changes=interface_changes(self._surgery) + (hidden if caches else []),
+            changes=interface_changes(self._surgery) + (hidden if caches else []) + images,
             checks=list(dict.fromkeys(rule.checks for rule, _ in self._model.firings if rule.checks)),
             inexact=[f"{x.assumes} ({x.name}, within {x.bound:.1%} more)" for x in self._inexact_rules],
             warnings=list(self._warnings(design)),

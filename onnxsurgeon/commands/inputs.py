@@ -11,10 +11,10 @@ from onnxsurgeon.backends import messages
 from onnxsurgeon.backends.child import BackendFailure, call
 from onnxsurgeon.backends.prover import input_json
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import BadInput, CannotFix
 from onnxsurgeon.model.analysis.roles import Input
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import chosen, unknown_categories
+from onnxsurgeon.model.data.datasets import chosen, labelled, unknown_categories
 from onnxsurgeon.model.data.reading import INDICES_COMMENT, INDICES_FIELD
 from onnxsurgeon.model.files.atomic import refuse_overwriting, staged
 from onnxsurgeon.model.files.load import load
@@ -25,7 +25,7 @@ from onnxsurgeon.surgery.interface import Interface, static_interface
 def write_inputs(
     model: Path,
     output: Path,
-    data: Path | None,
+    data: Dataset | None,
     texts: Sequence[str],
     pair: str | None,
     tokenizer: str | None,
@@ -47,7 +47,7 @@ def write_inputs(
     if tokenizer:
         given, remarks = interface.from_text(texts, pair, tokenizer, seed)
     elif data:
-        given = chosen(interface.read_all(labelled(data, label), None), sample)
+        given = chosen(interface.read_all(labelled(data, label, source.path), None), sample)
         remarks = unknown_categories([given], interface.inputs)
     else:
         given = _generated(interface, seed)

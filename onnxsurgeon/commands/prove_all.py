@@ -1,16 +1,16 @@
 """`prove --all`: prove each sample of a data set into a folder, and keep the proofs there that are still good."""
 
 import secrets
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import screening
 from onnxsurgeon.commands.prove import MISMATCH, Request, as_file, folder_warnings, subject
 from onnxsurgeon.compiler.ir.interpreter import Trace
 from onnxsurgeon.errors import BadInput, Rejected, counted, listed
+from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.model.files.atomic import refuse_overwriting
 from onnxsurgeon.proving import proof_folder
 from onnxsurgeon.proving.checkpoint import Checkpoint
@@ -40,7 +40,7 @@ class Proofs:
         return not self.refused
 
 
-def prove_all(request: Request, samples: Sequence[Tensors], openings: Source | None, path: Path) -> Proofs:
+def prove_all(request: Request, samples: Samples, openings: Source | None, path: Path) -> Proofs:
     """Prove each sample that can be proved into the folder at `path`. `openings` is a folder too."""
     openings = _folder_of_openings(request, openings, path)
     for earlier in proof_folder.numbered_files(path).values():
@@ -81,7 +81,7 @@ def _folder_of_openings(request: Request, given: Source | None, output: Path) ->
 class _Run:
     """The samples on their way to proofs. After `screen`, each is either in `bindings` or in `refused`."""
 
-    def __init__(self, request: Request, samples: Sequence[Tensors]) -> None:
+    def __init__(self, request: Request, samples: Samples) -> None:
         self._request = request
         self._folder = request.folder
         self._prover = request.prover
@@ -94,10 +94,8 @@ class _Run:
     def screen(self, openings: Path | None) -> None:
         """Refuse each sample that `prove` would refuse by itself. The original is loaded once for all of them."""
         request, samples = self._request, self._samples
-        traces = screening.traces(self._folder, samples)
-        for at, refusal in screening.refusals(self._folder, samples, traces).items():
-            self.refused[at] = f"{refusal.message}. {refusal.advice}"
-        in_range = {at: trace for at, trace in enumerate(traces) if at not in self.refused}
+        in_range, refusals = screening.screened(self._folder, samples)
+        self.refused = {at: f"{why.message.removesuffix('.')}. {why.advice}" for at, why in refusals.items()}
         for at, mismatch in screening.mismatches(self._folder, samples, in_range).items():
             if request.allow_mismatch:
                 request.warnings.append(f"the result of sample {at} is not the original's: {mismatch}")

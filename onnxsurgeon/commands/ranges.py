@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -80,16 +81,33 @@ def outliers(
 ) -> dict[int, Outlier]:
     """For each sample that has one, its first number outside a range. A missing value is in every range."""
     found: dict[int, Outlier] = {}
-    for x in (x for x in schema.taken if x.name in ranges):
-        bounds, numbers = ranges[x.name], np.stack([np.atleast_1d(sample[x.name]) for sample in samples])
-        by_column = np.moveaxis(numbers, bounds.axis + 1, -1).reshape(len(samples), -1, len(bounds.low))
-        is_outside = (by_column < bounds.low) | (by_column > bounds.high)
+    for x, bounds, by_column, is_outside in _compared(ranges, schema, samples):
         names = _column_names(x, len(bounds.low))
         for at in np.flatnonzero(is_outside.any((1, 2))).tolist():
             row, column = np.argwhere(is_outside[at])[0]
             own = ColumnRange(names[column], bounds.low[column], bounds.high[column])
             found.setdefault(at, Outlier(own, by_column[at, row, column].item()))
     return dict(sorted(found.items()))
+
+
+def outlier_counts(
+    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Sequence[Tensors]
+) -> dict[str, int]:
+    """Count the samples that leave the range of each column, and return the commonest first."""
+    counts = Counter[str]()
+    for x, bounds, _, is_outside in _compared(ranges, schema, samples):
+        counts.update(dict(zip(_column_names(x, len(bounds.low)), is_outside.any(1).sum(0).tolist())))
+    return dict((+counts).most_common())
+
+
+def _compared(
+    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Sequence[Tensors]
+) -> Iterator[tuple[Input, InputRange, Array, Array]]:
+    """Yield each input with its range, its numbers by sample, row and column, and whether each lies outside."""
+    for x in (x for x in schema.taken if x.name in ranges and samples):
+        bounds, numbers = ranges[x.name], np.stack([np.atleast_1d(sample[x.name]) for sample in samples])
+        by_column = np.moveaxis(numbers, bounds.axis + 1, -1).reshape(len(samples), -1, len(bounds.low))
+        yield x, bounds, by_column, (by_column < bounds.low) | (by_column > bounds.high)
 
 
 def _text(number: float) -> str:

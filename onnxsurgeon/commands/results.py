@@ -10,11 +10,11 @@ import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, listed
+from onnxsurgeon.model.data.batches import Samples
+from onnxsurgeon.model.data.columns import Truth
 from onnxsurgeon.model.files.atomic import staged
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.formats import Port
-
-Truth = tuple[str, float | None]  # a row's true label or value, as it is written and as a number
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,34 @@ class Accuracy:
     circuit: float
     original: float | None  # None only for a folder that keeps no original
     unknown_truths: list[str]  # the truths that no output could equal
+
+
+def batch_of(truths: Sequence[Truth], samples: Samples) -> int:
+    """Return how many of the truths belong to one sample."""
+    batch, rest = divmod(len(truths) + samples.padding, len(samples))
+    if truths and rest:
+        message = f"the data holds {len(truths):,} truths for {len(samples):,} samples."
+        raise BadInput(message, "Give one truth for each row.")
+    return batch
+
+
+def as_classes(outputs: Sequence[Port], folders: list[Truth], warnings: list[str]) -> list[Truth]:
+    """Return the truths that images' folders stand for, or none if the model has no such classes.
+
+    Where the model's classes have no names, the folders are numbered in the order of theirs, as torchvision does.
+    """
+    names = sorted({text for text, _ in folders})
+    known = {name.casefold() for y in outputs for name in y.names or y.labels}
+    has_classes = bool(ports.scored(outputs)) or any(not y.type.startswith("float") for y in outputs)
+    if known.intersection(map(str.casefold, names)) or (has_classes and all(map(str.isdecimal, names))):
+        return folders
+    if not known and [y.shape[-1] for y in ports.scored(outputs)][:1] == [len(names)]:
+        warnings.append(
+            f"the model's classes have no names, so they are taken to be {listed(names)}, in that order"
+        )
+        return [(str(names.index(text)), names.index(text)) for text, _ in folders]
+    warnings.append(f"the folders {listed(names)} are not the model's classes, so no accuracy is given")
+    return []
 
 
 def accuracy(
@@ -96,15 +124,20 @@ def write_csv(
     results: Sequence[Tensors | None],
     refused: Mapping[int, str],
     mismatches: Mapping[int, str],
+    files: Sequence[Path],
 ) -> None:
-    """Write a row for each sample: its outputs, why it was refused, and how it differs from the original."""
+    """Write a row for each sample: its outputs, why it was refused, and how it differs from the original.
+
+    Where each sample is one of the `files`, a last column names it.
+    """
+    has_files = len(files) == len(results)
     header = [name for port in outputs for name in _column_names(port)]
     with staged(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, ["sample", *header, "refused", "mismatch"]))
+        writer.writerow(map(_inert, ["sample", *header, "refused", "mismatch", *["file"] * has_files]))
         for at, found in enumerate(results):
             values = [x for port in outputs for x in _cells(port, found)]
-            values += [refused.get(at, ""), mismatches.get(at, "")]
+            values += [refused.get(at, ""), mismatches.get(at, ""), *([str(files[at])] if has_files else [])]
             writer.writerow([at, *(_inert(x) if isinstance(x, str) else x for x in values)])
 
 

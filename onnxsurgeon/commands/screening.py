@@ -1,14 +1,15 @@
 """Runs a circuit's integer program on samples, and finds those that have no proof or whose result is not the original's."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import comparison, ranges
 from onnxsurgeon.compiler.constraints.gates import flat
 from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret
 from onnxsurgeon.compiler.ir.program import Array, Tensor
-from onnxsurgeon.errors import CannotFix
+from onnxsurgeon.errors import CannotFix, SurgeonError
+from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
 
@@ -19,11 +20,21 @@ KEEPS_NO_ORIGINAL = (
 )
 
 
-def traces(folder: CircuitFolder, samples: Sequence[Tensors], keep: Collection[Tensor] = ()) -> list[Trace]:
+def traces(folder: CircuitFolder, samples: Iterable[Tensors], keep: Collection[Tensor] = ()) -> list[Trace]:
     """Run the program on each sample. A trace holds the outputs, and the tensors in `keep`."""
     program = folder.program
     integers = [encoded(program, folder.schema.feeds(given).values()) for given in samples]
     return interpret(program, integers, {*program.outputs, *keep}, is_cut=len(folder.parts) > 1)
+
+
+def screened(folder: CircuitFolder, samples: Samples) -> tuple[dict[int, Trace], dict[int, SurgeonError]]:
+    """Return the traces of the samples that have a proof, and why each of the others has none."""
+    present = samples.present
+    numbers, given = list(present), list(present.values())
+    own = traces(folder, given)
+    refused: dict[int, SurgeonError] = {numbers[at]: why for at, why in refusals(folder, given, own).items()}
+    accepted = {at: trace for at, trace in zip(numbers, own) if at not in refused}
+    return accepted, dict(sorted({**refused, **samples.faults}.items()))
 
 
 def published(folder: CircuitFolder, trace: Trace) -> Array:

@@ -10,9 +10,9 @@ from typing import Any, cast
 from onnxsurgeon.backends import messages, prover, sizing
 from onnxsurgeon.backends.child import OUT_OF_MEMORY, BackendFailure, call, require_extra
 from onnxsurgeon.backends.runtimes import Tensors, run_onnxruntime
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import CannotFix
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import Data, files_of
+from onnxsurgeon.model.data.datasets import Data, files_of, labelled
 from onnxsurgeon.model.data.samples import Spread, is_finite
 from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder, staged
 from onnxsurgeon.model.files.load import load
@@ -56,7 +56,7 @@ class Tuned:
 def tune(
     model: StrPath,
     output: StrPath,
-    data: Data | Sequence[os.PathLike[str]] = (),
+    data: Data | Sequence[os.PathLike[str] | Dataset] = (),
     tolerance: float = 0.02,
     visibility: Mapping[str, str] = VISIBILITY,
     progress: Progress = str,
@@ -66,14 +66,16 @@ def tune(
     """Write the cheapest ezkl settings for a static model. `data` is a data set, or a list of paths to some."""
     require_extra("ezkl", "ezkl")
     source = load(Path(model))
-    are_paths = isinstance(data, list | tuple) and all(isinstance(item, os.PathLike) for item in data)
+    are_paths = isinstance(data, list | tuple) and all(
+        isinstance(item, os.PathLike | Dataset) for item in data
+    )
     sets = cast(Sequence[Data], data if are_paths else [data])
     refuse_overwriting(Path(output), source.files.union(*map(files_of, sets)), "-o")
     interface = static_interface(source)
     own = [
         interface.feeds(given)
         for each in sets
-        for given in interface.read_all(labelled(each, label), tokenizer)
+        for given in interface.read_all(labelled(each, label, source.path), tokenizer)
     ]
     with scratch_folder() as scratch, staged(Path(output)) as draft:
         progress("measuring value ranges in onnxruntime")

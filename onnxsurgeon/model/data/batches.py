@@ -1,4 +1,4 @@
-"""Fills a last, short batch by repeating its last row.
+"""Groups rows into samples, and fills a last, short batch by repeating its last row.
 
 A copy of a real row is within every range that the row is, and all who read the same data arrive at the same batch.
 Only an axis that --batch has sized is filled. Any other first axis may be one of time or of channels, on which
@@ -6,9 +6,9 @@ too few rows are a mistake.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,14 +18,25 @@ from onnxsurgeon.model.analysis.roles import Input
 from onnxsurgeon.model.data.reading import as_array
 from onnxsurgeon.model.graph.values import Array
 
+R = TypeVar("R")
+
 
 class Samples(list[Tensors]):
-    """The samples of some data. The last has `real_rows` rows from the data, and then `padding` copies of one."""
+    """The samples of some data. The last has `real_rows` rows from the data, and then `padding` copies of one.
+
+    A sample that was not wanted is empty. So is one that cannot be read, and `faults` then says why.
+    """
 
     def __init__(self, samples: Iterable[Tensors], real_rows: int = 0, padding: int = 0) -> None:
         super().__init__(samples)
         self.real_rows = real_rows
         self.padding = padding
+        self.faults: dict[int, BadInput] = {}
+
+    @property
+    def present(self) -> dict[int, Tensors]:
+        """The samples that were read, by their numbers."""
+        return {at: sample for at, sample in enumerate(self) if sample}
 
     @property
     def remarks(self) -> list[str]:
@@ -45,6 +56,52 @@ class Samples(list[Tensors]):
     def without_padding(self, number: int, outputs: Tensors) -> Tensors:
         """Return the outputs of the sample with this number, without the rows that answer to padding."""
         return outputs | {name: outputs[name][:n] for name, n in self.real_rows_of(number, outputs).items()}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which samples a command needs. By default it needs all, and one that cannot be read ends it."""
+
+    only: int | None = None
+    goes_on: bool = False  # Whether a sample that cannot be read is only noted, as long as some other can be.
+
+
+ALL = Wanted()
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Samples that are counted but not yet read, so that each can be read, or refused, by itself."""
+
+    count: int
+    read: Callable[[int], Tensors]
+    real_rows: int = 0
+    padding: int = 0
+
+    @classmethod
+    def in_batches(cls, rows: Sequence[R], batch: int, read: Callable[[Sequence[R]], Tensors]) -> "Readers":
+        """Make a sample of each `batch` rows."""
+        padding = -len(rows) % batch
+        filled = [*rows, *[rows[-1]] * padding]
+        return cls(
+            len(filled) // batch,
+            lambda at: read(filled[at * batch : (at + 1) * batch]),
+            batch - padding,
+            padding,
+        )
+
+    def samples(self, wanted: Wanted) -> Samples:
+        """Read the samples that are wanted."""
+        found = Samples([], self.real_rows, self.padding)
+        for at in range(self.count):
+            try:
+                found.append(self.read(at) if wanted.only in (None, at) else {})
+            except BadInput as fault:
+                found.append({})
+                found.faults[at] = fault.with_traceback(None)
+                if not wanted.goes_on or len(found.faults) == self.count:
+                    raise next(iter(found.faults.values())) from None
+        return found
 
 
 def batched(inputs: Iterable[Input], batch: int | None) -> list[Input]:

@@ -3,66 +3,33 @@
 import functools
 import itertools
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import BadInput, counted, listed, nearest
 from onnxsurgeon.model.analysis.roles import Input
+from onnxsurgeon.model.data.batches import Readers
 from onnxsurgeon.model.data.categories import Unclear, categories
-from onnxsurgeon.model.data.spreadsheets import SUFFIXES, from_frame, read_csv
-from onnxsurgeon.model.data.table import Row, Table
-from onnxsurgeon.model.graph.values import Array
+from onnxsurgeon.model.data.reading import require_valid_ids
+from onnxsurgeon.model.data.spreadsheets import read_table
+from onnxsurgeon.model.data.table import Row
 
-
-@dataclass(frozen=True)
-class Labelled:
-    """A user's table, and the name of its column of truths if it has one.
-
-    A command may ask for the samples, the columns' names and the truths in turn. The table is parsed only once.
-    """
-
-    table: Any  # a path or a DataFrame
-    label: str | None
-    _parsed: dict[frozenset[str], Table] = field(default_factory=dict, compare=False, repr=False)
-
-    def parsed(self, words: frozenset[str]) -> Table:
-        """Return the cells. `words` are the model's categories: a first row that holds one is not a header."""
-        if words not in self._parsed:
-            is_file = isinstance(self.table, str | os.PathLike)
-            self._parsed[words] = read_csv(Path(self.table), words) if is_file else from_frame(self.table)
-        return self._parsed[words]
-
-
-def labelled(data: Any, label: str | None) -> Any:
-    """Wrap a table together with the name of its column of truths. Other data is returned as it is."""
-    if label is not None and not is_table(data):
-        raise BadInput("--label names a column of a CSV file.", "Give one with --data, or leave --label out.")
-    return Labelled(data, label) if is_table(data) and not isinstance(data, Labelled) else data
-
-
-def is_table(data: object) -> bool:
-    """Tell whether the data is a CSV file or a DataFrame."""
-    if isinstance(data, str | os.PathLike):
-        return Path(data).suffix.lower() in SUFFIXES
-    return isinstance(data, Labelled) or (hasattr(data, "to_csv") and hasattr(data, "columns"))
+Truth = tuple[str, float | None]  # a row's true label or value, as it is written and as a number
 
 
 class Columns:
     """A table, with the position of its column of truths in `label` and those of all other columns in `free`."""
 
-    def __init__(self, data: Any, inputs: Sequence[Input]) -> None:
-        source = data if isinstance(data, Labelled) else Labelled(data, None)
+    def __init__(self, data: Dataset, inputs: Sequence[Input]) -> None:
         words = frozenset(name for x in inputs for name in x.names).difference(x.name for x in inputs)
-        self.table = source.parsed(words)
+        self.table = read_table(data, words)
         self.where, self.free = self.table.where, list(self.table.columns)
-        self.label = None if source.label is None else self._required(source.label, "--label")
+        self.label = None if data.label is None else self.required(data.label, "--label")
         self.free = [at for at in self.free if at != self.label]
         self._inputs = inputs
 
@@ -90,22 +57,34 @@ class Columns:
         found = {x.name: tuple(map(self.table.name, own)) for x, own in self._chosen.items()}
         return {name: own for name, own in found.items() if self.table.header and len(set(own)) == len(own)}
 
-    def truths(self) -> list[tuple[str, float | None]]:
+    def truths(self) -> list[Truth]:
         """Return each cell of the column of truths as text, and as a number if it is one."""
         return [] if self.label is None else [self._truth(row, self.label) for row in self.table.rows]
 
-    def values(self) -> dict[str, Array]:
-        """Return an array for each input, with one row for each row of the table."""
-        return {
-            x.name: np.array(
-                [[self._cell(x, row, at) for at in own] for row in self.table.rows], x.type.numpy()
+    def readers(self) -> Readers:
+        """Describe how each sample is read from its rows."""
+        batches = {x.name: math.prod(x.shape) // len(own) for x, own in self._chosen.items()}
+        if len(set(batches.values())) > 1:
+            raise BadInput(
+                f"the model's inputs take different numbers of rows at a time, so {self.where} cannot feed them: "
+                f"{listed(f'{name} {count}' for name, count in batches.items())}.",
+                "Give an .npz file.",
             )
-            for x, own in self._chosen.items()
-        }
+        return Readers.in_batches(self.table.rows, max(batches.values()), self._sample)
+
+    def _sample(self, rows: Sequence[Row]) -> Tensors:
+        for row in rows:
+            self.table.require_whole(row)
+        found = {}
+        for x, own in self._chosen.items():
+            cells = [self._cell(x, row, at) for row in rows for at in own]
+            found[x.name] = np.array(cells, x.type.numpy()).reshape(x.shape)
+            require_valid_ids(f"{self.where}, row {rows[0].number}", x, found[x.name])
+        return found
 
     def _remembered(self, x: Input) -> list[int]:
         names = x.columns if self.table.header else ()
-        return [self._required(name, "the circuit's calibration data") for name in names]
+        return [self.required(name, "the circuit's calibration data") for name in names]
 
     def _by_name(self, x: Input) -> list[int]:
         if not self.table.header:
@@ -114,8 +93,8 @@ class Columns:
             )
         width = math.prod(x.shape[1:] or x.shape)
         if width == 1 or (len(x.shape) == 1 and self._named(x.name) is not None):
-            return [self._required(x.name, "the model")]
-        return [self._required(f"{x.name}_{at}", "the model") for at in range(width)]
+            return [self.required(x.name, "the model")]
+        return [self.required(f"{x.name}_{at}", "the model") for at in range(width)]
 
     def _of_only_input(self, x: Input) -> list[int]:
         width = math.prod(x.shape[1:] or x.shape)
@@ -142,7 +121,8 @@ class Columns:
                 return found[0]
         return None
 
-    def _required(self, name: str, why: str) -> int:
+    def required(self, name: str, why: str) -> int:
+        """Return the position of the column with this name, which `why` asks for."""
         if (found := self._named(name)) is None:
             raise BadInput(f"{self.where} has no column {name}, which {why} names.", self._advice(name))
         return found
@@ -178,7 +158,7 @@ class Columns:
         except Unclear as unclear:
             raise self.table.bad_cell(row, column, unclear.cause, unclear.advice) from None
 
-    def _truth(self, row: Row, column: int) -> tuple[str, float | None]:
+    def _truth(self, row: Row, column: int) -> Truth:
         try:
             return row.cells[column].strip(), self.table.number(row, column)
         except BadInput:

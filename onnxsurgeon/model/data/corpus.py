@@ -1,23 +1,26 @@
 """Finds the texts in the data that comes with a tokenizer: lines, a table's columns, or the fields of records."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxsurgeon.errors import BadInput, listed
-from onnxsurgeon.model.data.columns import Columns, is_table, plain_name
-from onnxsurgeon.model.data.reading import SUFFIXES, read_content
+from onnxsurgeon.dataset import Dataset
+from onnxsurgeon.errors import BadInput, listed, require_known
+from onnxsurgeon.model.data.categories import Numbers
+from onnxsurgeon.model.data.columns import Columns, plain_name
+from onnxsurgeon.model.data.reading import SUFFIXES
+from onnxsurgeon.model.data.spreadsheets import is_series, is_table
 from onnxsurgeon.model.data.table import MISSING, NUMBER, Row, Table
+from onnxsurgeon.model.data.text_files import read_text
+from onnxsurgeon.model.data.truths import content_of
 
 TEXT, SECOND_TEXT = (
     "text",
     "text_pair",
 )  # These are the names that Hugging Face's tokenizers give their arguments.
-NAME_THEM = f"Name the column of texts {TEXT}, and for pairs name the second one {SECOND_TEXT}."
+NAME_THEM = "Name the column of texts with --text-column, and give that flag twice for pairs."
 # Under these names, common data sets keep a pair's first and second text.
 PAIRS = [
     (TEXT, SECOND_TEXT),
@@ -36,6 +39,7 @@ class Text(NamedTuple):
 
     place: str  # such as "line 3", for an error message
     content: str | tuple[str, ...]  # one text, or a pair
+    fault: BadInput | None = None  # why its row cannot be read
 
 
 class Corpus(NamedTuple):
@@ -46,28 +50,26 @@ class Corpus(NamedTuple):
     remarks: list[str]
 
 
-def read_corpus(data: Any) -> Corpus:
+def read_corpus(data: Dataset) -> Corpus:
     """Read texts from a table, a data file, a plain text file or Python values."""
-    if is_table(data):
+    if len(named := [data.text_columns] if isinstance(data.text_columns, str) else data.text_columns) > 2:
+        raise BadInput(f"--text-column names {len(named)} columns.", "Give it once, or twice for pairs.")
+    if is_table(data) and not is_series(data.source):
         columns = Columns(data, [])
+        if chosen := [columns.required(name, "--text-column") for name in named]:
+            return Corpus(columns.where, _texts(columns.table, chosen), [])
         return _of_table(columns.table, columns.free, has_label=columns.label is not None)
-    if not isinstance(data, str | os.PathLike):
-        return _of_values("the data", data)
-    if Path(data).suffix.lower() in SUFFIXES:
-        return _of_values(str(data), read_content(Path(data)).values)
-    return _of_values(str(data), _lines(Path(data)))
+    if data.path and data.path.suffix.lower() not in SUFFIXES:
+        if named or data.label is not None:
+            raise BadInput(
+                f"{data} is read as lines of text, which have no columns.",
+                "Give a table, such as a .csv file.",
+            )
+        return _of_values(str(data), read_text(data.path, data.encoding).split("\n"), [])
+    return _of_values(str(data), content_of(data, Numbers.CATEGORIES).values, named)
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not text in UTF-8.", "Save it as that, with one text per line.") from error
-
-
-def _of_values(where: str, values: Any) -> Corpus:
+def _of_values(where: str, values: Any, named: Sequence[str]) -> Corpus:
     """Read columns by name, records, or a list of texts and pairs."""
     if isinstance(values, Mapping):
         columns = {name: _as_list(column) for name, column in values.items()}
@@ -75,10 +77,10 @@ def _of_values(where: str, values: Any) -> Corpus:
             raise BadInput(
                 f"in {where}, {listed(map(str, columns))} differ in length.", "Give each a value per sample."
             )
-        return _of_records(where, [dict(zip(columns, row)) for row in zip(*columns.values())])
+        return _of_records(where, [dict(zip(columns, row)) for row in zip(*columns.values())], named)
     items = _as_list(values)
     if items and all(isinstance(item, Mapping) for item in items):
-        return _of_records(where, items)
+        return _of_records(where, items, named)
     if items and all(isinstance(item, np.ndarray) for item in items):
         if len(items) > 1:
             raise BadInput(f"{where} holds {len(items)} arrays without names.", NAME_THEM)
@@ -98,7 +100,7 @@ def _content(where: str, number: int, item: Any) -> str | tuple[str, ...]:
     return _one_or_pair(parts)
 
 
-def _of_records(where: str, records: Sequence[Mapping[Any, Any]]) -> Corpus:
+def _of_records(where: str, records: Sequence[Mapping[Any, Any]], named: Sequence[str]) -> Corpus:
     """Only the fields that hold strings can be texts."""
     names = list(
         dict.fromkeys(name for record in records for name, x in record.items() if isinstance(x, str))
@@ -112,6 +114,9 @@ def _of_records(where: str, records: Sequence[Mapping[Any, Any]]) -> Corpus:
         for at, record in enumerate(records)
     ]
     table = Table(where, list(map(str, names)), rows)
+    require_known("field", named, names)
+    if named:
+        return Corpus(where, _texts(table, list(map(names.index, named))), [])
     return _of_table(table, table.columns, has_label=False)
 
 
@@ -119,7 +124,7 @@ def _of_table(table: Table, free: Sequence[int], has_label: bool) -> Corpus:
     with_words = [at for at in free if not _holds_numbers(table, at) or plain_name(table.name(at)) == TEXT]
     candidates = [at for at in with_words if plain_name(table.name(at)) not in NOT_TEXTS]
     chosen = _named_columns(table, candidates)
-    if table.is_from_file and not (chosen or has_label or _has_sure_header(table, free)):
+    if table.is_header_guessed and not (chosen or has_label or _has_sure_header(table, free)):
         raise BadInput(
             f"in {table.where}, the first row may be a header or a sample.",
             f"{NAME_THEM} A file with a text on each line, and no header, should end in .txt.",
@@ -136,14 +141,12 @@ def _of_table(table: Table, free: Sequence[int], has_label: bool) -> Corpus:
             NAME_THEM,
         )
     chosen = chosen or candidates
-    texts = [
-        Text(f"row {row.number}", _one_or_pair([_cell(table, row, at) for at in chosen]))
-        for row in table.rows
-    ]
     read, unread = (
         listed(table.name(at) for at in candidates if (at in chosen) == side) for side in (True, False)
     )
-    return Corpus(table.where, texts, [f"the model reads {read}, and not {unread}"] if unread else [])
+    return Corpus(
+        table.where, _texts(table, chosen), [f"the model reads {read}, and not {unread}"] if unread else []
+    )
 
 
 def _named_columns(table: Table, candidates: Sequence[int]) -> list[int]:
@@ -181,12 +184,20 @@ def _holds_numbers(table: Table, column: int) -> bool:
     return all(NUMBER.fullmatch(cell) or cell.lower() in MISSING for cell in cells)
 
 
-def _cell(table: Table, row: Row, column: int) -> str:
-    if not row.cells[column].strip():
-        raise table.bad_cell(
-            row, column, "is missing, and the model needs a text", "Fill it in, or delete the row."
-        )
-    return row.cells[column]
+def _texts(table: Table, columns: Sequence[int]) -> list[Text]:
+    def text(row: Row) -> Text:
+        place = f"row {row.number}"
+        try:
+            table.require_whole(row)
+            for at in (at for at in columns if not row.cells[at].strip()):
+                raise table.bad_cell(
+                    row, at, "is missing, and the model needs a text", "Fill it in, or delete the row."
+                )
+        except BadInput as fault:
+            return Text(place, "", fault)
+        return Text(place, _one_or_pair([row.cells[at] for at in columns]))
+
+    return list(map(text, table.rows))
 
 
 def _one_or_pair(parts: Sequence[str]) -> str | tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Reads the user's own inputs: .npz, .npy, ezkl's input.json, or JSON objects by input name."""
 
+import functools
 import json
 import math
 import zipfile
@@ -17,7 +18,7 @@ from onnxsurgeon.model.analysis.roles import Input, Role
 from onnxsurgeon.model.data.categories import Numbers, Unclear, categories
 from onnxsurgeon.model.graph.values import Array
 
-FORMATS = 'Give a CSV or .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input. Text needs --tokenizer.'
+FORMATS = 'Give a table, images, an .npz file, or JSON of the form {"input_data": [[...], ...]} with one list per input. Text needs --tokenizer.'
 SUFFIXES = (".json", ".jsonl", ".npy", ".npz")
 # With these marks, a file from `onnxsurgeon inputs` says that its categories are indices. ezkl and numpy ignore them.
 INDICES_FIELD = {"categories": "indices"}
@@ -104,9 +105,7 @@ def _indices(where: str, x: Input, given: Array, numbers: Numbers) -> Array:
 def as_tensor(where: str, x: Input, values: Any, numbers: Numbers = Numbers.CATEGORIES) -> Array:
     """Convert the user's values to an input's type and shape, and raise BadInput if they are not valid for it."""
 
-    def wrong(cause: str, advice: str) -> BadInput:
-        return BadInput(f"in {where}, the input {x.name} {cause}.", advice)
-
+    wrong = functools.partial(_wrong, where, x)
     expected = (
         f"It is {x.type.name.lower()} {shape_text(x.shape)}: {math.prod(x.shape):,} values, flat or nested."
     )
@@ -134,19 +133,26 @@ def as_tensor(where: str, x: Input, values: Any, numbers: Numbers = Numbers.CATE
     unfit = np.isinf(typed) if x.type.is_floating_point() else typed != given.reshape(x.shape)
     if unfit.any():
         raise wrong(f"holds {given.reshape(x.shape)[unfit][0]}, which its type cannot", expected)
+    require_valid_ids(where, x, typed)
+    return typed
+
+
+def require_valid_ids(where: str, x: Input, typed: Array) -> None:
+    """Raise BadInput if an id lies outside its table, or a mask holds something other than 0 and 1."""
     if x.role in (Role.TOKENS, Role.TOKEN_TYPES, Role.POSITIONS) and x.limit:
         # Rules keep negative indices working, except into a table of embeddings.
         least = 0 if "ids" in x.name else -x.limit
         if (outside := typed[(typed < least) | (typed >= x.limit)]).size:
-            raise wrong(
-                f"holds {outside[0]}, and its table has {x.limit} entries",
-                "Check that the tokenizer is the model's.",
-            )
+            cause = f"holds {outside[0]}, and its table has {x.limit} entries"
+            raise _wrong(where, x, cause, "Check that the tokenizer is the model's.")
     if (
         x.role is Role.MASK
         and x.type.is_integer()
         and "mask" in x.name
         and (odd := typed[typed // 2 != 0]).size
     ):
-        raise wrong(f"holds {odd[0]}", "A mask holds only 0 and 1.")
-    return typed
+        raise _wrong(where, x, f"holds {odd[0]}", "A mask holds only 0 and 1.")
+
+
+def _wrong(where: str, x: Input, cause: str, advice: str) -> BadInput:
+    return BadInput(f"in {where}, the input {x.name} {cause}.", advice)

@@ -8,11 +8,16 @@ import numpy as np
 from onnx_ir import DataType
 
 from onnxsurgeon.backends.runtimes import Tensors
+from onnxsurgeon.dataset import Dataset
+from onnxsurgeon.errors import BadInput
 from onnxsurgeon.model.analysis.roles import Input, Role
-from onnxsurgeon.model.data.batches import Samples
-from onnxsurgeon.model.data.columns import Columns, is_table
+from onnxsurgeon.model.data.batches import ALL, Samples, Wanted
+from onnxsurgeon.model.data.columns import Columns
 from onnxsurgeon.model.data.datasets import Data, read_samples, read_texts, unknown_categories
 from onnxsurgeon.model.data.embeddings import Lookup, look_up
+from onnxsurgeon.model.data.images import is_images
+from onnxsurgeon.model.data.preprocessors import Preparation, is_stated
+from onnxsurgeon.model.data.spreadsheets import is_table
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.graph.values import Array, Shape
 
@@ -28,7 +33,7 @@ class StoredLookup:
     table: Array
 
 
-class StoredInputSchema(msgspec.Struct, frozen=True, rename={"label_map": "legend"}):
+class StoredInputSchema(msgspec.Struct, frozen=True, omit_defaults=True, rename={"label_map": "legend"}):
     """An `InputSchema` as a circuit's folder stores it."""
 
     taken: list[Input]
@@ -38,6 +43,7 @@ class StoredInputSchema(msgspec.Struct, frozen=True, rename={"label_map": "legen
     pinned: dict[str, Array]
     last_token: list[str]
     label_map: LabelMap
+    images: Preparation | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class InputSchema:
     pinned: Tensors
     last_token: list[str]  # the outputs that hold the last position only
     label_map: LabelMap
+    images: Preparation | None = None  # how those were prepared on which the circuit was calibrated
 
     @classmethod
     def of(cls, stored: StoredInputSchema) -> "InputSchema":
@@ -64,28 +71,40 @@ class InputSchema:
             stored.pinned,
             stored.last_token,
             stored.label_map,
+            stored.images,
         )
 
     def stored(self) -> StoredInputSchema:
         """Return the form in which a circuit's folder stores the schema."""
         lookups = [StoredLookup(x.input, x.shape, x.ids, x.offset, x.table()) for x in self.lookups]
         return StoredInputSchema(
-            self.taken, self.known, self.order, lookups, self.pinned, self.last_token, self.label_map
+            self.taken,
+            self.known,
+            self.order,
+            lookups,
+            self.pinned,
+            self.last_token,
+            self.label_map,
+            self.images,
         )
 
-    def read(self, data: Data, tokenizer: str | None, lenient: bool = False) -> tuple[Samples, list[str]]:
+    def read(
+        self, data: Data, tokenizer: str | None, lenient: bool = False, wanted: Wanted = ALL
+    ) -> tuple[Samples, list[str]]:
         """Read the samples, and return them with remarks for the user.
 
         With `lenient`, an id or a mask that is out of range is left for the circuit to refuse.
         """
+        data = Dataset.of(data)
         if tokenizer:
-            return read_texts(data, self.taken, tokenizer, bool(self.last_token))
+            return read_texts(data, self.taken, tokenizer, bool(self.last_token), wanted)
         looked_up = {x.ids.name for x in self.lookups}
         interfaces = [
             [x.as_numbers() if lenient and x.name not in looked_up else x for x in inputs]
             for inputs in (self.taken, self.known)
         ]
-        samples = read_samples(data, interfaces, flags=self.label_map.missing)
+        images = self._preparation(data) if is_images(data) else None
+        samples = read_samples(data, interfaces, False, self.label_map.missing, wanted, images)
         ignored = [
             name
             for name, pin in self.pinned.items()
@@ -96,17 +115,27 @@ class InputSchema:
                 f"{name} is pinned in the circuit, so its other values in the data do not count"
                 for name in ignored
             ),
-            *unknown_categories(samples, self.taken),
+            *unknown_categories(samples.present.values(), self.taken),
             *samples.remarks,
         ]
 
-    def remembering(self, data: Data) -> "InputSchema":
-        """Return a schema that knows the names of this table's columns, so that a later table may have them
-        in another order.
+    def remembering(self, data: Dataset) -> "InputSchema":
+        """Return a schema that knows how this data's images are prepared, or the names of its columns.
+
+        Later images are then prepared alike, and a later table may have its columns in another order.
         """
+        if is_images(data):
+            return replace(self, images=Preparation.of(data))
         names = Columns(data, self.taken).names if is_table(data) else {}
-        taken = [replace(x, columns=names.get(x.name, ())) for x in self.taken]
-        return replace(self, taken=taken)
+        return replace(self, taken=[replace(x, columns=names.get(x.name, ())) for x in self.taken])
+
+    def _preparation(self, data: Dataset) -> Preparation:
+        if self.images is None and not is_stated(data):
+            raise BadInput(
+                "nothing says how images are prepared for this circuit.",
+                "Give --preprocessor, or --image-mean and --image-std. For pixels from 0 to 1, give --image-mean 0.",
+            )
+        return Preparation.of(data, self.images)
 
     def inputs_among(self, names: Collection[str]) -> list[Input]:
         """Describe the inputs of a model whose inputs have these names.

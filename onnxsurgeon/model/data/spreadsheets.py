@@ -1,50 +1,96 @@
-"""Finds the table in a CSV file as spreadsheets and pandas save it, or in a DataFrame."""
+"""Finds the table in a CSV, Excel or Parquet file as spreadsheets and pandas save them, or in a DataFrame."""
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from onnxsurgeon.backends.child import require_extra
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import BadInput, counted
 from onnxsurgeon.model.data.categories import normalized
 from onnxsurgeon.model.data.table import MISSING, NUMBER, TRUTHS, Row, Table
+from onnxsurgeon.model.data.text_files import read_text
+from onnxsurgeon.model.data.workbooks import sheet_rows
 
-SUFFIXES = (".csv", ".tsv")
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *WORKBOOKS, *PARQUET)
 SAMPLED_LINES = 200
 
 
-def from_frame(frame: Any) -> Table:
+def is_table(data: Dataset) -> bool:
+    """Tell whether the data is a table's file, a DataFrame, or a Series that is one row of a DataFrame."""
+    if data.path:
+        return data.path.name.lower().endswith(SUFFIXES)
+    if is_series(data.source):
+        return all(isinstance(name, str) for name in data.source.index)
+    return hasattr(data.source, "to_csv") and hasattr(data.source, "columns")
+
+
+def is_series(values: object) -> bool:
+    """Tell whether the values are a pandas Series, without importing pandas."""
+    return hasattr(type(values), "to_frame") and hasattr(values, "iloc")
+
+
+def read_table(data: Dataset, categories: frozenset[str]) -> Table:
+    """Return the data's cells. A first row that holds one of the model's categories is not a header."""
+    if categories not in data.parsed:
+        data.parsed[categories] = _parsed(data, categories)
+    table: Table = data.parsed[categories]
+    return table
+
+
+def _parsed(data: Dataset, categories: Collection[str]) -> Table:
+    if (path := data.path) is None:
+        return _of_frame(str(data), data.source.to_frame().T if is_series(data.source) else data.source)
+    if path.suffix.lower() in PARQUET:
+        return _of_frame(str(data), _parquet(path))
+    is_workbook = path.suffix.lower() in WORKBOOKS
+    rows, delimiter = (sheet_rows(path, data.sheet), "") if is_workbook else _csv_rows(path, data.encoding)
+    header, rows = _header_and_rest(path, [row for row in rows if _filled(row.cells)], categories)
+    return Table(str(path), header, _of_one_width(header, rows), delimiter, is_header_guessed=True)
+
+
+def _of_frame(where: str, frame: Any) -> Table:
     """Each cell is written as a CSV file would have it, and a missing one is empty."""
     names = list(frame.columns)
     columns = [frame.iloc[:, at] for at in range(frame.shape[1])]
     values = [[None if is_missing else x for x, is_missing in zip(own.array, own.isna())] for own in columns]
     rows = [Row(at, ["" if x is None else str(x) for x in row], row) for at, row in enumerate(zip(*values))]
-    return Table("the data", [] if names == list(range(len(names))) else list(map(str, names)), rows)
+    return Table(where, [] if names == list(range(len(names))) else list(map(str, names)), rows)
 
 
-def read_csv(path: Path, categories: Collection[str]) -> Table:
-    """Empty rows and a title are passed over. A row that holds one of the categories is no header."""
+def _parquet(path: Path) -> Any:
+    require_extra("pandas", "tables")
+    require_extra("pyarrow", "tables")
+    import pandas
+    import pyarrow
+
     try:
-        text = re.sub(r"\Asep=.(?=\n)", "", path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not text in UTF-8.", 'Save it as "CSV UTF-8".') from error
+        return pandas.read_parquet(path, dtype_backend="numpy_nullable")
+    except FileNotFoundError as error:
+        raise BadInput(f"cannot read {path}: there is no such file.", "Check the path.") from error
+    except (OSError, ValueError, pyarrow.ArrowException) as error:
+        raise BadInput(f"cannot read {path} as a Parquet file: {error}", "Get the file again.") from error
+
+
+def _csv_rows(path: Path, encoding: str) -> tuple[list[Row], str]:
+    """Return the rows of a CSV file, and its delimiter."""
+    text = re.sub(r"\Asep=.(?=\n)", "", read_text(path, encoding))
     delimiter = _delimiter(text)
     # A category may begin with a space, so spaces are skipped only in a file that has them before its quotes.
     is_padded = bool(re.search(f'(^|{delimiter}) +"', text, re.MULTILINE))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=is_padded, strict=True)
     try:
-        rows = [Row(number, cells) for number, cells in enumerate(reader, start=1) if _filled(cells)]
+        return [Row(number, cells) for number, cells in enumerate(reader, start=1)], delimiter
     except csv.Error as error:
         raise BadInput(
             f"cannot read {path} at line {reader.line_num}: {error}.", "Check the quotes there."
         ) from None
-    header, rows = _header_and_rest(path, rows, categories)
-    return Table(str(path), header, _of_one_width(path, header, rows), delimiter)
 
 
 def _delimiter(text: str) -> str:
@@ -94,21 +140,22 @@ def _is_name(cell: str) -> bool:
     return has_letter and cell.lower().lstrip("+-") not in (*MISSING, *TRUTHS, "inf")
 
 
-def _of_one_width(path: Path, header: list[str], rows: list[Row]) -> list[Row]:
-    """Without the empty columns at the end, which spreadsheets often write."""
-    usual = _usual_width(rows)
+def _of_one_width(header: list[str], rows: list[Row]) -> list[Row]:
+    """Drop the empty columns at the end, which spreadsheets often write, and blank each row of another width."""
+    widest = max(_usual_width(rows), len(header))
     last = len(header) or _usual_width(rows)
     while last and not any(
-        _filled(cells[last - 1 : last]) for cells in [header, *(row.cells for row in rows)]
+        _filled(cells[last - 1 : last]) for cells in chain([header], (x.cells for x in rows))
     ):
         last -= 1
-    for row in rows:
-        if not last <= len(row.cells) <= max(usual, len(header)) or _filled(row.cells[last:]):
-            raise BadInput(
-                f"in {path}, row {row.number} has {counted(len(row.cells), 'cell')}, not {last}.",
-                "Put quotes round a cell with a comma in it, and leave the cell of a missing value empty.",
-            )
-    return [Row(row.number, row.cells[:last]) for row in rows]
+    del header[last:]
+
+    def trimmed(row: Row) -> Row:
+        if not last <= len(row.cells) <= widest or _filled(row.cells[last:]):
+            return Row(row.number, [""] * last, fault=f"has {counted(len(row.cells), 'cell')}, not {last}")
+        return row if len(row.cells) == last else Row(row.number, row.cells[:last], row.values[:last])
+
+    return list(map(trimmed, rows))
 
 
 def _usual_width(rows: list[Row]) -> int:

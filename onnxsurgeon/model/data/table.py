@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from onnxsurgeon.errors import BadInput
 
@@ -13,22 +14,29 @@ GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # its mark may set th
 NO_SEPARATOR = "Use one decimal mark, and no thousands separator."
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One row of a table, with each cell as text."""
 
     number: int  # as a spreadsheet shows it
     cells: list[str]
-    values: Sequence[object] = ()  # A DataFrame keeps its cells here too, with their types.
+    values: Sequence[object] = ()  # A DataFrame or a workbook keeps its cells here too, with their types.
+    fault: str = ""  # Why none of its cells can be told apart, if that is so.
 
 
 class Table:
-    """The cells of a CSV file or a DataFrame.
+    """The cells of a file or a DataFrame.
 
     The header may be empty. A column without a name, such as pandas' index, is left out.
     """
 
-    def __init__(self, where: str, header: list[str], rows: list[Row], delimiter: str = "") -> None:
+    def __init__(
+        self,
+        where: str,
+        header: list[str],
+        rows: list[Row],
+        delimiter: str = "",
+        is_header_guessed: bool = False,
+    ) -> None:
         if not rows:
             raise BadInput(f"{where} has no rows.", "Give a row for each sample.")
         self.where = where
@@ -36,14 +44,15 @@ class Table:
         self.rows = rows
         self._delimiter = delimiter
         self.columns = [at for at in range(len(header or rows[0].cells)) if self._is_named(at)]
-        cells = (row.cells[at].strip() for row in rows for at in self.columns)
-        unmistakable = (cell for cell in cells if NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell))
-        self._marks = {mark for cell in unmistakable for mark in ".," if mark in cell}
+        self.is_header_guessed = is_header_guessed
 
-    @property
-    def is_from_file(self) -> bool:
-        """Whether the table was read from a CSV file."""
-        return bool(self._delimiter)
+    def require_whole(self, row: Row) -> None:
+        """Raise BadInput if the row has too many cells or too few."""
+        if row.fault:
+            advice = (
+                "Put quotes round a cell with a comma in it, and leave the cell of a missing value empty."
+            )
+            raise BadInput(f"in {self.where}, row {row.number} {row.fault}.", advice)
 
     def name(self, column: int) -> str:
         """Return a column's name, or its number from 1 if there is no header."""
@@ -71,6 +80,13 @@ class Table:
         """Make an error that quotes a cell and says where it is."""
         place = f"in {self.where}, row {row.number}, column {self.name(column)}"
         return BadInput(f'{place}: "{row.cells[column][:60]}" {cause}.', advice)
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks of the numbers that leave no doubt."""
+        cells = {row.cells[at].strip() for row in self.rows for at in self.columns}
+        unmistakable = (cell for cell in cells if NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell))
+        return {mark for cell in unmistakable for mark in ".," if mark in cell}
 
     def _is_decimal(self, mark: str) -> bool:
         """By the numbers that leave no doubt, and else by the custom that goes with the delimiter."""

@@ -32,6 +32,7 @@ def from_text(
     tokenizer: Tokenizer,
     seed: int,
     answers_last: bool,
+    truncate: bool = False,
 ) -> tuple[Tensors, list[str]]:
     """The inputs, and remarks on them. The text fills the new positions, and a cache is masked out.
 
@@ -49,8 +50,7 @@ def from_text(
             "the model has a cache and no mask to hide it.", "Use its decoder without a cache, or --data."
         )
     pads_left = answers_last or tokenizer.pads_left
-    # Without its own truncation, which would hide a text that is too long.
-    encodings = [tokenizer.compiled.encode(text, padding=None, truncation=None) for text in texts] * (
+    encodings = [_encoded(tokenizer, text, length if truncate else None) for text in texts] * (
         batch // len(texts)
     )
     for encoding in encodings:
@@ -96,6 +96,14 @@ def from_text(
             "which can change its result; fix it with --past 0"
         )
     return feeds, remarks
+
+
+def _encoded(tokenizer: Tokenizer, text: str | tuple[str, ...], most_tokens: int | None) -> Any:
+    """A tokenizer's own truncation is never used, since it would hide a text that is too long."""
+    import tokenizers
+
+    truncation = most_tokens and tokenizers.Truncation(most_tokens)
+    return tokenizer.compiled.encode(text, padding=None, truncation=truncation)
 
 
 def token_input(inputs: Sequence[Input]) -> Input:
@@ -148,7 +156,7 @@ def _check_fits(tokens: Sequence[int], ids: Input) -> None:
     if len(tokens) > ids.shape[1]:
         raise BadInput(
             f"the text has {len(tokens)} tokens, and the model takes {ids.shape[1]}.",
-            f"Shorten it, or fix the model with --seq {len(tokens)}.",
+            f"Shorten it, cut the texts of --data with --truncate, or make the model with --seq {len(tokens)}.",
         )
     if ids.limit is not None and max(tokens) >= ids.limit:
         raise BadInput(

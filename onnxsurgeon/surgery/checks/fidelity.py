@@ -36,6 +36,7 @@ class Comparison:
 
     fidelity: Fidelity
     mismatches: dict[int, str]  # for each sample with another label or too large an error, what is wrong
+    errors: dict[int, float]  # for each sample, the largest error as a share of its output's magnitude
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Answers:
             samples_with_other_integers=sorted({at for at, name in wrong if name not in scores}),
             masked=any(mark.any() for marks in self.ignored.values() for mark in marks.values()),
         )
-        return Comparison(fidelity, dict(sorted(mismatches.items())))
+        return Comparison(fidelity, dict(sorted(mismatches.items())), errors)
 
     def _uncounted(self, at: int) -> Tensors:
         marks = dict(self.ignored[at])

@@ -13,12 +13,12 @@ from onnxsurgeon.backends import messages
 from onnxsurgeon.backends.attempts import Attempt, attempts
 from onnxsurgeon.backends.child import BackendFailure, Job, OutOfTime, is_installed, one_line
 from onnxsurgeon.backends.runtimes import Loader, Tensors, load_onnxruntime, load_tract
+from onnxsurgeon.dataset import Dataset
 from onnxsurgeon.errors import CannotFix
 from onnxsurgeon.model.analysis.roles import Role, describe_input
 from onnxsurgeon.model.data import embeddings
 from onnxsurgeon.model.data.batches import batched
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import read_samples, read_texts
+from onnxsurgeon.model.data.datasets import labelled, read_samples, read_texts
 from onnxsurgeon.model.data.samples import Padding, Spread, is_finite, sample
 from onnxsurgeon.model.files.save import SplitModel
 from onnxsurgeon.model.graph.values import result, size
@@ -94,13 +94,13 @@ class Verification:
                 raise self._error(check)
         return checks
 
-    def _read(self, path: Path) -> list[Tensors]:
+    def _read(self, given: Dataset) -> list[Tensors]:
         """The file may follow the original's inputs or the result's."""
         model = self._model
         interfaces = [model.original_inputs_in_use, model.original_inputs]
         if model.lookups:
             interfaces.insert(1, [describe_input(value) for value in model.inputs.values()])
-        data = labelled(path, self._surgery.options.label)
+        data = labelled(given, self._surgery.options.label, self._surgery.source.path)
         if tokenizer := self._surgery.options.tokenizer:
             samples, _ = read_texts(data, interfaces[0], tokenizer, bool(model.last_token_outputs))
         else:
@@ -110,7 +110,7 @@ class Verification:
                 data, [batched(x, self._surgery.options.batch) for x in interfaces], is_fixed, flags
             )
         others = sample(model.original_inputs, seed=0)
-        return [others | embeddings.with_ids(model.lookups, given) | model.pinned for given in samples]
+        return [others | embeddings.with_ids(model.lookups, own) | model.pinned for own in samples]
 
     def _is_probed(self) -> bool:
         graph = self._model.graph

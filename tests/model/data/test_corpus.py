@@ -9,15 +9,18 @@ from helpers import model, normal, refusal, saved, with_weights
 
 import onnxsurgeon
 from onnxsurgeon import BadInput
-from onnxsurgeon.model.data.columns import labelled
 from onnxsurgeon.model.data.corpus import read_corpus
+from onnxsurgeon.model.data.datasets import labelled
 
 TEXTS = ["the cat, sat", "down"]
 PAIRS = [("the cat", "sat"), ("down", "the")]
 
 
 def texts(data, label=None):
-    return [text.content for text in read_corpus(labelled(data, label)).texts]
+    found = read_corpus(labelled(data, label)).texts
+    for fault in (text.fault for text in found if text.fault):
+        raise fault
+    return [text.content for text in found]
 
 
 def written(folder, name, content):
@@ -72,7 +75,7 @@ def test_a_cell_is_one_text_whatever_it_holds():
 
 
 def test_words_that_are_not_read_are_named():
-    corpus = read_corpus(pd.DataFrame({"title": ["a"], "text": ["b"]}))
+    corpus = read_corpus(labelled(pd.DataFrame({"title": ["a"], "text": ["b"]})))
     assert corpus.remarks == ["the model reads text, and not title"]
 
 

@@ -12,8 +12,7 @@ from onnx_ir import DataType
 
 import onnxsurgeon
 from onnxsurgeon.model.analysis.roles import Input, Role
-from onnxsurgeon.model.data.columns import labelled
-from onnxsurgeon.model.data.datasets import read_samples
+from onnxsurgeon.model.data.datasets import labelled, read_samples
 
 ROW = [Input("X", DataType.FLOAT, (1, 3), Role.NUMBERS, may_be_missing=True)]
 NAMED = [

@@ -1,0 +1,63 @@
+"""Reads the cells of one sheet of an Excel workbook."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from onnxsurgeon.backends.child import require_extra
+from onnxsurgeon.errors import BadInput, listed, require_known
+from onnxsurgeon.model.data.table import Row
+
+Cells = list[tuple[Any, ...]]
+
+
+def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
+    """Return the rows of the sheet with this name, or of the only visible one that is not empty. All have one width."""
+    require_extra("openpyxl", "tables")
+    sheets = _sheets(path, sheet, with_results=True)
+    if len(filled := [name for name, rows in sheets.items() if rows]) != 1:
+        if not filled:
+            raise BadInput(f"{path} has no rows.", "Give a row for each sample.")
+        raise BadInput(f"{path} has the sheets {listed(filled, 12)}.", "Choose one with --sheet.")
+    (name,) = filled
+    results, written = sheets[name], _sheets(path, name, with_results=False)[name]
+    width = max(map(len, results))
+    rows = []
+    for number, (values, formulas) in enumerate(zip(results, written), start=1):
+        # A program that writes a formula may store no result, and that must not pass for a missing value.
+        own = [formula if value is None else value for value, formula in zip(values, formulas)]
+        own += [None] * (width - len(own))
+        rows.append(Row(number, ["" if x is None else str(x) for x in own], own))
+    return rows
+
+
+def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, Cells]:
+    """Read the wanted sheet, or all that are visible. A formula's cell holds its result, or else its text."""
+    import openpyxl
+
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it drops
+            book = openpyxl.load_workbook(file, read_only=True, data_only=with_results)
+            require_known("sheet", filter(None, [wanted]), book.sheetnames)
+            chosen = [
+                x for x in book.worksheets if x.title == wanted or (not wanted and x.sheet_state == "visible")
+            ]
+            return {sheet.title: _cells(sheet) for sheet in chosen}
+    except BadInput:
+        raise
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror or error}.", "Check the path.") from error
+    except Exception as error:  # the library passes on whatever its parsers of zip and XML raise
+        advice = "Save it again as .xlsx, without a password."
+        raise BadInput(f"cannot read {path} as an Excel workbook: {error}.", advice) from error
+
+
+def _cells(sheet: Any) -> Cells:
+    sheet.reset_dimensions()  # Some programs state a smaller size than the sheet has.
+    rows = [tuple(map(_value, row)) for row in sheet.iter_rows()]
+    return rows if any(x is not None for row in rows for x in row) else []
+
+
+def _value(cell: Any) -> Any:
+    """A formula whose result is the empty text is stored as a string without a value."""
+    return "" if cell.value is None and cell.data_type == "str" else cell.value

@@ -1,0 +1,109 @@
+"""Every format of a table gives the samples that a plain CSV file gives, or says what is wrong."""
+
+import gzip
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from helpers import refusal
+from onnx_ir import DataType
+
+from onnxsurgeon import BadInput, Dataset
+from onnxsurgeon.model.analysis.roles import Input, Role
+from onnxsurgeon.model.data.batches import Wanted
+from onnxsurgeon.model.data.datasets import read_samples, read_texts
+from onnxsurgeon.model.data.truths import truths_of
+
+INPUTS = [
+    Input("income", DataType.FLOAT, (1, 1), Role.NUMBERS, may_be_missing=True),
+    Input("city", DataType.INT64, (1, 1), Role.NUMBERS, names=("Köln", "Rome")),
+]
+FRAME = pd.DataFrame(
+    {"note": ["a\rb", "", "c"], "income": [1.234, None, 3e6], "city": ["Rome", "Köln", "Oslo"]}
+)
+RIGHT = np.float32([[1.234, 1], [np.nan, 0], [3e6, 2]])
+IDS = [Input("input_ids", DataType.INT64, (1, 3), Role.TOKENS, 6)]
+
+
+def rows(data, **options):
+    return np.float32(
+        [[x["income"].item(), x["city"].item()] for x in read_samples(data, [INPUTS], **options)]
+    )
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, own in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in own:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "write"), [("a.xlsx", "to_excel"), ("a.parquet", "to_parquet"), ("a.CSV.gz", "to_csv")]
+)
+def test_what_pandas_writes(name, write, tmp_path):
+    getattr(FRAME.drop(columns="note"), write)(tmp_path / name)
+    np.testing.assert_array_equal(rows(tmp_path / name), RIGHT)
+
+
+def test_a_frame_and_its_row():
+    np.testing.assert_array_equal(rows(FRAME), RIGHT)
+    np.testing.assert_array_equal(rows(FRAME.iloc[2]), RIGHT[2:])
+    numbers = read_samples(pd.Series([1.5, 2.5]), [INPUTS[:1]])
+    assert [x["income"].item() for x in numbers] == [1.5, 2.5]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(encoding, tmp_path):
+    FRAME.drop(columns="note").to_csv(path := tmp_path / "a.csv", encoding=encoding)
+    assert "--encoding" in refusal(BadInput, rows, path)
+    np.testing.assert_array_equal(rows(Dataset(path, encoding=encoding)), RIGHT)
+    assert "no encoding klingon" in refusal(BadInput, rows, Dataset(path, encoding="klingon"))
+
+
+def test_a_workbook_of_several_sheets_needs_one_named(tmp_path):
+    table = [["Applicants"], [], ["income", "city"], [2, "Rome"]]
+    path = workbook(tmp_path / "a.xlsx", notes=[["See the other sheet"]], cases=table)
+    assert "the sheets notes, cases" in refusal(BadInput, rows, path)
+    assert rows(Dataset(path, sheet="cases")).tolist() == [[2, 1]]
+
+
+def test_a_formula_without_a_result_is_no_missing_value(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", cases=[["income", "city"], [1, "Rome"], ["=A2*2", "Rome"]])
+    assert 'row 3, column income: "=A2*2"' in refusal(BadInput, rows, path)
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv.gz"])
+def test_a_cut_file_is_named(name, tmp_path):
+    (tmp_path / name).write_bytes(gzip.compress(b"income,city\n1,Rome\n")[:-9])
+    assert name in refusal(BadInput, rows, tmp_path / name)
+
+
+def test_a_bad_row_is_refused_by_itself(tmp_path):
+    (path := tmp_path / "a.csv").write_text("income,city\n1,Rome\nlots,Rome\n2,Rome,Italy\n4,Köln\n")
+    samples = read_samples(path, [INPUTS], wanted=Wanted(goes_on=True))
+    assert {at: x["income"].item() for at, x in samples.present.items()} == {0: 1, 3: 4}
+    assert "is not a number" in samples.faults[1].message and "has 3 cells" in samples.faults[2].message
+    assert list(read_samples(path, [INPUTS], wanted=Wanted(only=3)).present) == [3]
+    assert "row 3" in refusal(BadInput, rows, path)
+    assert "row 4" in refusal(BadInput, rows, path, wanted=Wanted(only=2))
+
+
+def test_texts_come_from_the_named_columns_and_are_cut_on_request(tokenizer):
+    frame = pd.DataFrame({"title": ["sat"], "body": ["the cat sat down"]})
+    assert "--text-column" in refusal(BadInput, read_texts, frame, IDS, tokenizer, False)
+    assert "--truncate" in refusal(
+        BadInput, read_texts, Dataset(frame, text_columns=["body"]), IDS, tokenizer, False
+    )
+    (sample,), _ = read_texts(Dataset(frame, text_columns=["body"], truncate=True), IDS, tokenizer, False)
+    assert sample["input_ids"].tolist() == [[1, 3, 4]]
+
+
+def test_an_array_can_hold_the_truths(tmp_path):
+    np.savez(path := tmp_path / "a.npz", income=[[1.0], [2.0]], paid=["yes", "7"])
+    assert truths_of(Dataset(path, "paid"), INPUTS[:1]) == [("yes", None), ("7", 7)]
+    assert "paid" in refusal(BadInput, truths_of, Dataset(path, "pain"), INPUTS[:1])
