@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from onnxsurgeon.cli.charts import bars
 from onnxsurgeon.cli.terminal import columns
 from onnxsurgeon.errors import counted, listed, shape_text, share_text
 from onnxsurgeon.report import Tensor
@@ -21,7 +22,6 @@ SHOWN_VALUES = 10
 SHOWN_RANGES = 32
 SHOWN_OUTLIERS = 5
 HISTOGRAM_ENDS = (0.01, 0.1, 0.25, 0.5, 1, 2)  # as shares of the tolerance
-BAR_WIDTH = 30
 
 
 def tensor_lines(tensors: Sequence[Tensor]) -> list[str]:
@@ -86,13 +86,12 @@ def histogram_lines(errors: Sequence[float], tolerance: float | None) -> list[st
     ends = [tolerance * share for share in HISTOGRAM_ENDS]
     counts = Counter(bisect.bisect_left(ends, error) for error in errors)
     names = [*(f"up to {share_text(end)}" for end in ends), "more"]
-    bars = (
-        (names[at], f"{counts[at]:,}", "#" * math.ceil(BAR_WIDTH * counts[at] / max(counts.values())))
-        for at in range(max(counts) + 1)
-    )
     passing = sum(error <= tolerance for error in errors)
     within = f"{passing:,} of {len(errors):,} ({percent(passing / len(errors))}) are within {share_text(tolerance)}"
-    return [f"{within}, which `prove` accepts", *columns(bars)]
+    return [
+        f"{within}, which `prove` accepts",
+        *bars({names[at]: counts[at] for at in range(max(counts) + 1)}),
+    ]
 
 
 def outlier_lines(counts: Mapping[str, int]) -> list[str]:
