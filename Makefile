@@ -18,7 +18,7 @@ endif
 
 help:
 	@echo "make demo          fix an export that ezkl refuses; compile, prove and verify a trained model"
-	@echo "make verify        from MODEL or HF, CALIBRATION and DATA to a verified proof (docs/pipeline.md)"
+	@echo "make verify        from MODEL or HF, CALIBRATION and DATA to a verified proof (docs/commands.md)"
 	@echo "make proof         the same through fix and ezkl's own stages; a secret input needs GUESSABLE_INPUT=1"
 	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"

@@ -6,7 +6,7 @@
 #
 # Goals through `onnxsurgeon compile`: compile, run, setup, audit, commit, prove, verify.
 # Goals through `onnxsurgeon fix`: fixed, settings, witness, mock, proof.
-# docs/pipeline.md lists the variables.
+# docs/commands.md lists the variables.
 # Each stage is a file under $(BUILD) that appears only once it is whole.
 
 BUILD ?= build

@@ -17,7 +17,7 @@ ARGUMENTS = {
     "param_scale": 0,
     "input_visibility": "polycommit",
     "ignore_range_check_inputs_outputs": True,  # the part's own lookups bound them
-    "disable_freivalds": True,  # which does not bind a product's result; see docs/backends.md
+    "disable_freivalds": True,  # which does not bind a product's result; see docs/design.md
 }
 # The most rows that ezkl can count. It allocates none of them to make settings.
 ONE_LONG_COLUMN = {"logrows": 31, "num_inner_cols": 1}

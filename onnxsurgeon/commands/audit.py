@@ -1,7 +1,7 @@
 """`audit`: let someone who holds a model vouch that a key is that model's.
 
 The circuit folder comes from whoever made the key. Only its integer program and its recipe are used to vouch, and both
-are checked: the program against the model, and the key against the program. docs/audit.md gives the argument.
+are checked: the program against the model, and the key against the program. docs/security.md gives the argument.
 """
 
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Writes an integer program as text, with one line for each tensor. docs/ir.md explains a line."""
+"""Writes an integer program as text, with one line for each tensor. docs/design.md explains a line."""
 
 from collections.abc import Iterator
 

@@ -23,4 +23,4 @@ def test_a_models_text_cannot_forge_a_line_or_steer_a_terminal():
 
 def test_the_docs_show_a_real_listing():
     lines = onnxsurgeon.inspect(RELEASED / "one-part" / "circuit").program
-    assert textwrap.indent("\n".join(lines[:8]), "    ") in (ROOT / "docs" / "ir.md").read_text()
+    assert textwrap.indent("\n".join(lines[:8]), "    ") in (ROOT / "docs" / "design.md").read_text()
