@@ -25,7 +25,8 @@ from onnxsurgeon.compiler.partition.tiling import tile
 USABLE_SHARE = 0.9
 MOST_SPLIT_LOGROWS = 16  # For one of several parts. A longer table is tiled.
 MOST_PARTS = 10_000  # A proof of more parts would be past the verifier's limit.
-SLOW_PLAN_PARTS = 100  # A program of more parts is slow to plan, so fewer plans are tried.
+# A program that takes longer to prove is also slow to plan, so fewer plans are tried.
+SLOW_PLAN_SECONDS = 4000
 
 
 class NoFit(Exception):
@@ -48,11 +49,11 @@ def plan(program: Program, limb: int, memory: float, for_contract: bool = True) 
     for logrows in _logrows_to_try(program, limb):
         model = CostModel(limb, logrows, memory)
         best = split(program, size, model, with_slices=True)
-        if best is None or len(best.parts) <= SLOW_PLAN_PARTS:
+        if best is None or best.seconds <= SLOW_PLAN_SECONDS:
             both = best, split(program, size, model, with_slices=False)
             best = min(filter(None, both), key=lambda found: found.seconds_with_keys, default=None)
         if best and sum(part.layout.proof_bytes for part in best.parts) <= USABLE_SHARE * limits.PROOF_BYTES:
-            plans.append(best)
+            plans = [min([*plans, best], key=lambda found: found.seconds)]  # A large plan fills much memory.
     if not plans:
         raise NoFit
     return min(plans, key=lambda found: found.seconds)

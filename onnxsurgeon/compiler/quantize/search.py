@@ -17,7 +17,7 @@ from onnxsurgeon.compiler.partition.challenging import challenge
 from onnxsurgeon.compiler.partition.parts import LIMBS, Plan
 from onnxsurgeon.compiler.partition.planner import (
     MOST_SPLIT_LOGROWS,
-    SLOW_PLAN_PARTS,
+    SLOW_PLAN_SECONDS,
     USABLE_SHARE,
     NoFit,
     plan,
@@ -42,7 +42,6 @@ ROOM_FOR_A_BIT = 0.7  # A bit less is tried if the errors are within this share 
 SMALL_SECONDS = (
     60  # A model with public weights gives up its contract for speed only if its proof takes longer.
 )
-SLOW_SECONDS = 1000  # Further limbs are not tried for a proof that takes longer, since each is slow to plan.
 FREE_SHARE = 1.1  # Further bits count as free if a proof then takes at most this many times as long,
 FREE_SECONDS = 0.2  # and this many seconds more.
 NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
@@ -136,7 +135,7 @@ class Search:
             with suppress(NoFit):
                 chosen = plan(self._lowered(precision).program, precision.limb, memory, for_contract=False)
                 yield self._design(precision, chosen)
-                if len(chosen.parts) > SLOW_PLAN_PARTS:
+                if chosen.seconds > SLOW_PLAN_SECONDS:
                     return
 
     def _design(self, precision: Precision, chosen: Plan) -> Design:
@@ -216,7 +215,7 @@ class Search:
             except NoFit:
                 continue
             seconds = [chosen.seconds for _, chosen in found]
-            if min(seconds) > SLOW_SECONDS or (limb < bits and seconds[-1] > 1.2 * min(seconds)):
+            if min(seconds) > SLOW_PLAN_SECONDS or (limb < bits and seconds[-1] > 1.2 * min(seconds)):
                 break
         return sorted(found, key=lambda pair: pair[1].seconds)
 
