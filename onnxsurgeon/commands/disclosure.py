@@ -164,7 +164,7 @@ def _comparison(text: str, outputs: list[Port]) -> Reveal:
     if y.names:
         raise BadInput(f"--reveal cannot compare {y.name}, which holds strings.", "Write --reveal label.")
     if y.type.startswith("float"):
-        if abs(number) >= np.finfo(y.type).max:
+        if abs(number) >= float(np.finfo(y.type).max):
             raise BadInput(
                 f"--reveal compares with {number:g}, and {y.name} is {y.type}.", "Give a smaller number."
             )
