@@ -204,6 +204,9 @@ class Key(Record, frozen=True, omit_defaults=True, dict=True):
             raise ValueError("its fields are not those of its version")
         if self.terms is None and any(part.challenges for part in self.parts):
             raise ValueError("it has challenges, which its version lacks")
+        has_matrices = any(own.matrices for part in self.parts for own in part.challenges)
+        if has_matrices and not (self.terms and self.terms.public_weights):
+            raise ValueError("it shows weights, and says that they are secret")
         if any(part.digests for part in self.parts) != bool(self.terms and self.terms.record):
             raise ValueError("its parts do not publish the digests of its record")
         if self.terms and [x.name for x in self.terms.reveals] not in ([], [y.name for y in self.outputs]):
@@ -339,10 +342,16 @@ def _with_weights(key: Key, weights: bytes) -> Key:
     challenges = [challenge for part in key.parts for challenge in part.challenges]
     spans = [(x.offset, x.rows * own.length * x.entry_bytes) for own in challenges for x in own.matrices]
     if key.weights or len(weights) != max(map(sum, spans), default=0):
-        raise ValueError("its public weights are cut short, or have bytes added")
+        raise ValueError("its public weights are cut short, or have bytes added; parsed JSON never has them")
     if len(weights) > limits.WEIGHT_BYTES or sum(size for _, size in spans) > limits.FOLDED_BYTES:
         raise ValueError("its public weights are past the limit")
     return msgspec.structs.replace(key, weights=weights) if weights else key
+
+
+def _has_weights(start: bytes) -> bool:
+    """Tell whether a file begins as a key that binary data follows. Raise an error if other bytes precede a NUL."""
+    end = start.find(b"\0")
+    return end >= 0 and bool(msgspec.json.decode(start[:end].removeprefix(BOM_UTF8), type=_Versioned))
 
 
 def _content(source: Source, kind: type) -> bytes:
@@ -352,7 +361,7 @@ def _content(source: Source, kind: type) -> bytes:
         with Path(source).open("rb") as file:
             pieces = [file.read(len(BOM_UTF8) + limits.PROOF_BYTES + 1)]
             # A read reserves all that it is asked for, so the weights are not asked for at once.
-            left = limits.WEIGHT_BYTES if kind is Key and b"\0" in pieces[0] else 0
+            left = limits.WEIGHT_BYTES if kind is Key and _has_weights(pieces[0]) else 0
             while piece := file.read(min(left, limits.PROOF_BYTES)):
                 pieces.append(piece)
                 left -= len(piece)

@@ -89,6 +89,8 @@ def contracts(key: Key, reusable: bool | None = None) -> Contracts:
     to take, the reusable one is taken only where the plain one would be too large to deploy.
     """
     (part,) = key.parts
+    if part.challenges:
+        raise CannotFix("a contract cannot draw this key's challenges.", "Run `onnxsurgeon setup` again.")
     files = key.templates[part.template].key, key.templates[part.template].settings, key.srs_points
     try:
         source, circuit = call(evm.verifier_source, *files, False), b""

@@ -216,7 +216,10 @@ def _check_challenge(number: int, part: PartProof, key: Key, context: int) -> No
     relations = [challenges.Relation(x.length, x.read(key.weights)) for x in listed.challenges]
     points = opening_points(number, part, listed.before_challenge)
     expected = challenges.cells(challenges.origin(key.digest, number, context), points, relations)
-    if elements[len(elements) - listed.drawn :] != ports.as_field(expected):
+    pairs = zip(elements[len(elements) - listed.drawn :], expected, strict=True)
+    if any(
+        [given] != ports.as_field([right]) for given, right in pairs
+    ):  # Folding stops at the first difference.
         raise Rejected(
             f"part {number} of the proof does not have the challenge and the weights that the key gives."
         )

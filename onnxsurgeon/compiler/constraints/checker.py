@@ -117,6 +117,8 @@ def _check_columns(wiring: Wiring) -> None:
         raise Unsound("a gate reads a cell that comes after it")
     if wiring.in_field()[flat([wiring.published, *wiring.sent])].any():
         raise Unsound("a result depends on a field element that the prover may choose")
+    if wiring.depending_on(*DRAWN)[flat([wiring.digests, wiring.cells_of(*HINTS)])].any():
+        raise Unsound("a hint or a digest depends on a challenge")
 
 
 def _check_drawn(wiring: Wiring, matrices: Sequence[Array]) -> None:

@@ -27,7 +27,7 @@ class Columns:
 
     def __init__(self, data: Dataset, inputs: Sequence[Input]) -> None:
         words = frozenset(name for x in inputs for name in x.names).difference(x.name for x in inputs)
-        self.table = read_table(data, words)
+        self.table = read_table(data, words, frozenset(name for x in inputs for name in x.columns))
         self.where, self.free = self.table.where, list(self.table.columns)
         self.label = None if data.label is None else self.required(data.label, "--label")
         self.free = [at for at in self.free if at != self.label]
@@ -70,11 +70,14 @@ class Columns:
                 f"{listed(f'{name} {count}' for name, count in batches.items())}.",
                 "Give an .npz file.",
             )
-        return Readers.in_batches(self.table.rows, max(batches.values()), self._sample)
+        readers = Readers.in_batches(self.table.rows, max(batches.values()), self._sample)
+        if self.table.is_header_guessed and not self.table.header:
+            readers.read(0)  # If this is a title or a header, all other samples would be misread.
+        return readers
 
     def _sample(self, rows: Sequence[Row]) -> Tensors:
         for row in rows:
-            self.table.require_whole(row)
+            self.table.require_whole(row, itertools.chain(*self._chosen.values()))
         found = {}
         for x, own in self._chosen.items():
             cells = [self._cell(x, row, at) for row in rows for at in own]

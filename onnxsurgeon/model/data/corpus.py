@@ -188,7 +188,7 @@ def _texts(table: Table, columns: Sequence[int]) -> list[Text]:
     def text(row: Row) -> Text:
         place = f"row {row.number}"
         try:
-            table.require_whole(row)
+            table.require_whole(row, columns)
             for at in (at for at in columns if not row.cells[at].strip()):
                 raise table.bad_cell(
                     row, at, "is missing, and the model needs a text", "Fill it in, or delete the row."

@@ -20,7 +20,20 @@ from onnxsurgeon.model.data.reading import as_tensor
 from onnxsurgeon.model.data.spreadsheets import is_table
 from onnxsurgeon.model.graph.values import Array
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".pgm",
+    ".ppm",
+)
 MODES = {1: "L", 3: "RGB"}  # Pillow's name for so many channels of 8 bits.
 
 
@@ -45,9 +58,11 @@ def image_files(data: Dataset) -> list[Path]:
     if not (top := Path(data.source)).is_dir():
         return [top]
     if "files" not in data.parsed:
-        found = []
+        found, visited = [], set[Path]()
         for folder, folders, names in os.walk(top, followlinks=True):
-            folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+            visited.add(Path(folder).resolve())  # A link may lead back to it.
+            shown = (name for name in folders if not name.startswith((".", "__MACOSX")))
+            folders[:] = sorted(name for name in shown if Path(folder, name).resolve() not in visited)
             found += [
                 Path(folder, x) for x in names if x.lower().endswith(SUFFIXES) and not x.startswith(".")
             ]
@@ -58,6 +73,13 @@ def image_files(data: Dataset) -> list[Path]:
             )
         data.parsed["files"] = sorted(found)
     return list(data.parsed["files"])
+
+
+def names_of_sample(data: Dataset, count: int, number: int | None) -> list[str]:
+    """Say which file a sample of a folder is, since its number follows from an order that the user does not see."""
+    files = image_files(data)
+    is_named = len(files) == count > 1 and number in range(count)
+    return [f"sample {number} is {files[number or 0]}"] if is_named else []
 
 
 def classes_of(data: Dataset) -> list[str]:
@@ -124,14 +146,27 @@ def _opened(file: Path, mode: str) -> Any:
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
-            if image.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
+            if loss := _loss(image):
                 raise BadInput(
-                    f"{file} has more than 8 bits to a pixel.", "Give its numbers as an .npz file."
+                    f"{file} {loss}.", "Save it as a plain picture, or give its numbers as an .npz file."
                 )
             return ImageOps.exif_transpose(image).convert(mode)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or "it is damaged, too large, or no image"
         raise BadInput(f"cannot read {file}: {cause}.", "Check that file, or remove it.") from error
+
+
+def _loss(image: Any) -> str:
+    """Say what a conversion to 8-bit grey or colour would lose of this image, if anything."""
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
+        return "has more than 8 bits to a pixel"
+    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # A camera's further frames are previews.
+        return "holds several pictures"
+    if image.has_transparency_data:
+        *colours, (least, most) = image.convert("RGBA").getextrema()
+        if least < most and all(low == high for low, high in colours):
+            return "is drawn in its transparency alone"
+    return ""
 
 
 def _resized(image: Any, frame: _Frame, preparation: Preparation) -> Any:

@@ -82,7 +82,7 @@ def _configured(path: Path) -> Preparation:
         return msgspec.convert(_geometry(config) | _colours(config), Preparation)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except (msgspec.MsgspecError, LookupError, TypeError, ArithmeticError) as error:
+    except (msgspec.MsgspecError, LookupError, TypeError, ValueError, ArithmeticError) as error:
         raise BadInput(
             f"{path} is not a configuration of images that onnxsurgeon knows: {error}.", advice
         ) from error
@@ -92,7 +92,11 @@ def _geometry(config: dict[str, Any]) -> dict[str, Any]:
     """Sizes count only by their ratio, since the model's input may have been given another size."""
     size, found = config["size"], {"resample": config.get("resample", BILINEAR)}
     is_square = isinstance(size, dict) and "shortest_edge" not in size
+    if not config.get("do_resize", True):
+        raise LookupError("it does not resize images")
     if config.get("do_center_crop"):
+        if config.get("crop_pct"):
+            raise LookupError("it crops both by a size and by a share")
         # CLIP's older files give the shorter side as a plain number, and DeiT's give both sides so.
         is_clip = "CLIP" in str(config.get("image_processor_type") or config.get("feature_extractor_type"))
         keeps_aspect = not is_square and (isinstance(size, dict) or is_clip)
@@ -114,4 +118,6 @@ def _colours(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _side(size: Any) -> float:
+    if isinstance(size, dict) and size.get("height") != size.get("width"):
+        raise LookupError("it crops images that are not square")
     return float(size.get("shortest_edge") or size["height"] if isinstance(size, dict) else size)

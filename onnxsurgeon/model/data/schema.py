@@ -15,7 +15,7 @@ from onnxsurgeon.model.data.batches import ALL, Samples, Wanted
 from onnxsurgeon.model.data.columns import Columns
 from onnxsurgeon.model.data.datasets import Data, read_samples, read_texts, unknown_categories
 from onnxsurgeon.model.data.embeddings import Lookup, look_up
-from onnxsurgeon.model.data.images import is_images
+from onnxsurgeon.model.data.images import is_images, names_of_sample
 from onnxsurgeon.model.data.preprocessors import Preparation, is_stated
 from onnxsurgeon.model.data.spreadsheets import is_table
 from onnxsurgeon.model.files.label_map import LabelMap
@@ -117,6 +117,7 @@ class InputSchema:
             ),
             *unknown_categories(samples.present.values(), self.taken),
             *samples.remarks,
+            *(names_of_sample(data, len(samples), wanted.only) if images else []),
         ]
 
     def remembering(self, data: Dataset) -> "InputSchema":

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -36,23 +36,30 @@ def is_series(values: object) -> bool:
     return hasattr(type(values), "to_frame") and hasattr(values, "iloc")
 
 
-def read_table(data: Dataset, categories: frozenset[str]) -> Table:
-    """Return the data's cells. A first row that holds one of the model's categories is not a header."""
-    if categories not in data.parsed:
-        data.parsed[categories] = _parsed(data, categories)
-    table: Table = data.parsed[categories]
+def read_table(data: Dataset, categories: frozenset[str], names: frozenset[str]) -> Table:
+    """Return the data's cells.
+
+    A row that holds all the `names` which a circuit remembers is the header, and one that holds a category is none.
+    """
+    if (categories, names) not in data.parsed:
+        data.parsed[categories, names] = _parsed(data, categories, names)
+    table: Table = data.parsed[categories, names]
     return table
 
 
-def _parsed(data: Dataset, categories: Collection[str]) -> Table:
+def _parsed(data: Dataset, categories: Collection[str], names: frozenset[str]) -> Table:
     if (path := data.path) is None:
         return _of_frame(str(data), data.source.to_frame().T if is_series(data.source) else data.source)
     if path.suffix.lower() in PARQUET:
         return _of_frame(str(data), _parquet(path))
     is_workbook = path.suffix.lower() in WORKBOOKS
     rows, delimiter = (sheet_rows(path, data.sheet), "") if is_workbook else _csv_rows(path, data.encoding)
-    header, rows = _header_and_rest(path, [row for row in rows if _filled(row.cells)], categories)
-    return Table(str(path), header, _of_one_width(header, rows), delimiter, is_header_guessed=True)
+    rows = [row for row in rows if _filled(row.cells)]
+    if len(names) > 1 and rows and names <= set(_filled(rows[0].cells)):
+        header, rows = rows[0].cells, rows[1:]
+    else:
+        header, rows = _header_and_rest(path, rows, categories)
+    return Table(str(path), header, _of_one_width(path, header, rows), delimiter, is_header_guessed=True)
 
 
 def _of_frame(where: str, frame: Any) -> Table:
@@ -140,7 +147,7 @@ def _is_name(cell: str) -> bool:
     return has_letter and cell.lower().lstrip("+-") not in (*MISSING, *TRUTHS, "inf")
 
 
-def _of_one_width(header: list[str], rows: list[Row]) -> list[Row]:
+def _of_one_width(path: Path, header: list[str], rows: list[Row]) -> list[Row]:
     """Drop the empty columns at the end, which spreadsheets often write, and blank each row of another width."""
     widest = max(_usual_width(rows), len(header))
     last = len(header) or _usual_width(rows)
@@ -149,11 +156,17 @@ def _of_one_width(header: list[str], rows: list[Row]) -> list[Row]:
     ):
         last -= 1
     del header[last:]
+    for row, following in pairwise(rows):  # The numbers of all later samples would be off.
+        if len(row.cells) < last == len(row.cells) + len(following.cells) - 1:
+            raise BadInput(
+                f"in {path}, row {row.number} has {counted(len(row.cells), 'cell')}, and seems to go on in the next.",
+                "Put quotes round a cell with a line break in it.",
+            )
 
     def trimmed(row: Row) -> Row:
         if not last <= len(row.cells) <= widest or _filled(row.cells[last:]):
             return Row(row.number, [""] * last, fault=f"has {counted(len(row.cells), 'cell')}, not {last}")
-        return row if len(row.cells) == last else Row(row.number, row.cells[:last], row.values[:last])
+        return row if len(row.cells) == last else row._replace(cells=row.cells[:last])
 
     return list(map(trimmed, rows))
 

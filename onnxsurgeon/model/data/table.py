@@ -1,7 +1,7 @@
 """A table's cells, and the numbers in them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,6 +21,9 @@ class Row(NamedTuple):
     cells: list[str]
     values: Sequence[object] = ()  # A DataFrame or a workbook keeps its cells here too, with their types.
     fault: str = ""  # Why none of its cells can be told apart, if that is so.
+    broken: Collection[
+        int
+    ] = ()  # The columns in which a workbook has an error, or a formula without a result.
 
 
 class Table:
@@ -46,13 +49,16 @@ class Table:
         self.columns = [at for at in range(len(header or rows[0].cells)) if self._is_named(at)]
         self.is_header_guessed = is_header_guessed
 
-    def require_whole(self, row: Row) -> None:
-        """Raise BadInput if the row has too many cells or too few."""
+    def require_whole(self, row: Row, columns: Iterable[int]) -> None:
+        """Raise BadInput if the row has too many cells or too few, or if one of these cells has no value."""
         if row.fault:
             advice = (
                 "Put quotes round a cell with a comma in it, and leave the cell of a missing value empty."
             )
             raise BadInput(f"in {self.where}, row {row.number} {row.fault}.", advice)
+        for at in filter(row.broken.__contains__, columns) if row.broken else ():
+            advice = "Open the workbook in a spreadsheet program, correct the cell, and save it."
+            raise self.bad_cell(row, at, "is an error, or a formula without a result", advice)
 
     def name(self, column: int) -> str:
         """Return a column's name, or its number from 1 if there is no header."""

@@ -1,6 +1,9 @@
 """Reads the cells of one sheet of an Excel workbook."""
 
+import re
 import warnings
+import zipfile
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +11,16 @@ from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.errors import BadInput, listed, require_known
 from onnxsurgeon.model.data.table import Row
 
+ERRORS = (
+    "#NULL!",
+    "#DIV/0!",
+    "#VALUE!",
+    "#REF!",
+    "#NAME?",
+    "#NUM!",
+    "#SPILL!",
+    "#CALC!",
+)  # #N/A is a missing value.
 Cells = list[tuple[Any, ...]]
 
 
@@ -22,13 +35,24 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
     (name,) = filled
     results, written = sheets[name], _sheets(path, name, with_results=False)[name]
     width = max(map(len, results))
+    # A program that cannot compute a formula stores no result, or stores 0 and asks the reader to compute it.
+    lacking = (None, 0) if _asks_for_calculation(path) else (None,)
     rows = []
     for number, (values, formulas) in enumerate(zip(results, written), start=1):
-        # A program that writes a formula may store no result, and that must not pass for a missing value.
-        own = [formula if value is None else value for value, formula in zip(values, formulas)]
-        own += [None] * (width - len(own))
-        rows.append(Row(number, ["" if x is None else str(x) for x in own], own))
+        pairs = list(zip_longest(values, formulas))
+        broken = {
+            at for at, (x, formula) in enumerate(pairs) if x in ERRORS or (x in lacking and formula != x)
+        }
+        own = [pair[at in broken] for at, pair in enumerate(pairs)] + [None] * (width - len(pairs))
+        rows.append(Row(number, ["" if x is None else str(x) for x in own], own, broken=broken))
     return rows
+
+
+def _asks_for_calculation(path: Path) -> bool:
+    """openpyxl reports this setting as on wherever it is left out, so the file itself is read."""
+    with zipfile.ZipFile(path) as archive:
+        books = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+        return any(re.search(rb'fullCalcOnLoad="(1|true)"', book) for book in books)
 
 
 def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, Cells]:

@@ -88,7 +88,7 @@ def test_an_operand_may_not_depend_on_a_challenge_even_if_it_is_held_to_a_range(
 
     check_by_hand(build(lambda gadgets: gadgets.numbers(0, 0, 0)))
     drawn = build(lambda gadgets: gadgets.gate("challenge", [], (3,)))
-    assert UNPINNED in refusal(Unsound, check_by_hand, drawn)
+    assert "depends on a challenge" in refusal(Unsound, check_by_hand, drawn)
 
 
 def test_no_result_may_depend_on_a_challenge(part):

@@ -69,6 +69,18 @@ def test_deep_pixels_are_not_clipped(tmp_path):
     assert "more than 8 bits" in refusal(BadInput, read, tmp_path / "a.png", (1, 1, 4, 4))
 
 
+def test_a_picture_that_would_be_lost_is_refused(tmp_path):
+    Image.fromarray(np.dstack([0 * PIXELS, PIXELS[..., 0]])).save(tmp_path / "a.png")
+    assert "transparency alone" in refusal(BadInput, read, tmp_path / "a.png", (1, 1, 4, 4))
+    Image.fromarray(PIXELS).save(tmp_path / "a.tif", save_all=True, append_images=[Image.fromarray(PIXELS)])
+    assert "several pictures" in refusal(BadInput, read, tmp_path / "a.tif", (1, 1, 4, 4))
+
+
+def test_a_link_back_to_its_folder_is_not_followed(picture):
+    picture.with_name("loop").symlink_to(picture.parent)
+    assert read(picture.parent, (1, 16)).shape == (1, 16)
+
+
 def test_a_folder_of_classes_is_compiled_and_run(tmp_path):
     graph = "(float[1,1,4,4] x) => (logits) { flat = Flatten(x) logits = MatMul(flat, w) }"
     path = saved(with_weights(model(graph), w=np.float32([[-1, 1]] * 16)), tmp_path)

@@ -93,6 +93,22 @@ def test_a_bad_row_is_refused_by_itself(tmp_path):
     assert "row 4" in refusal(BadInput, rows, path, wanted=Wanted(only=2))
 
 
+def test_a_first_line_that_is_no_sample_never_shifts_the_others(tmp_path):
+    x = Input("x", DataType.FLOAT, (1, 3), Role.NUMBERS, columns=("age", "2020", "2021"))
+    (path := tmp_path / "a.csv").write_text("2021,2020,age\n3,2,1\n6,5,4\n")
+    assert read_samples(path, [[x]], wanted=Wanted(1))[1]["x"].tolist() == [[4, 5, 6]]
+    for text in "My data\n0,0,0\n1,1,1\n2,2,2\n", "age,2020,2021\n1,2\n3,4\n5,6,7\n8,9,0\n":
+        path.write_text(text)
+        assert "cell" in refusal(BadInput, read_samples, path, [[x]], wanted=Wanted(2))
+
+
+@pytest.mark.parametrize("cell", ["=B2", "#REF!"])
+def test_a_broken_cell_is_no_category(cell, tmp_path):
+    path = workbook(tmp_path / "a.xlsx", cases=[["income", "city", "note"], [0, "Rome", cell], [2, cell]])
+    samples = read_samples(path, [INPUTS], wanted=Wanted(goes_on=True))
+    assert list(samples.present) == [0] and "is an error" in samples.faults[1].message
+
+
 def test_texts_come_from_the_named_columns_and_are_cut_on_request(tokenizer):
     frame = pd.DataFrame({"title": ["sat"], "body": ["the cat sat down"]})
     assert "--text-column" in refusal(BadInput, read_texts, frame, IDS, tokenizer, False)
