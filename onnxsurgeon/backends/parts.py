@@ -82,22 +82,31 @@ def commitments(model: bytes, columns: Columns, key: Path, settings: Path, srs: 
 
 def outputs(compiled: Path, columns: Columns, mock: bool = False) -> list[str]:
     """Compute a witness and return its public values. Only with `mock` is it checked against the constraints."""
+    import ezkl
+
+    no_srs = str(compiled / "none")  # with one, it would work out commitments that nobody reads
     with tempfile.TemporaryFile() as witness:
-        content = _witness(compiled, columns, _from_start(witness) if mock else None)
+        path = _from_start(witness) if mock else None
+        content = ezkl.gen_witness(json.dumps({"input_data": columns}), str(compiled), path, None, no_srs)
         if mock:
             prover.run("mock", _from_start(witness), str(compiled))
     return list(content["outputs"][0])
 
 
-def prove(compiled: Path, columns: Columns, proving_key: Path, srs: Path) -> tuple[list[str], bytes]:
-    """Compute a witness and prove it. Return the public values and the proof's bytes."""
+def prove(compiled: Path, columns: Columns, public: Sequence[str], proving_key: Path, srs: Path) -> bytes:
+    """Prove that these columns give these public values. If they do not, the proof will not verify.
+
+    ezkl's witness file holds only the inputs and the outputs, and `prove` computes every cell again. So the file is
+    written here, which spares `gen_witness` from laying the whole part out.
+    """
     import ezkl
 
+    unused = dict.fromkeys(["max_lookup_inputs", "min_lookup_inputs", "max_range_size"], 0)
+    content = {"inputs": columns, "outputs": [public], "version": ezkl.__version__, **unused}
     with tempfile.TemporaryFile() as witness, tempfile.TemporaryFile() as written:
-        _witness(compiled, columns, _from_start(witness))
+        Path(_from_start(witness)).write_text(json.dumps(content))
         ezkl.prove(_from_start(witness), str(compiled), str(proving_key), _from_start(written), str(srs))
-        proof = json.loads(Path(_from_start(written)).read_bytes())
-    return proof["instances"][0], bytes(proof["proof"])
+        return bytes(json.loads(Path(_from_start(written)).read_bytes())["proof"])
 
 
 def _slots(settings: dict[str, Any]) -> int:
@@ -105,13 +114,6 @@ def _slots(settings: dict[str, Any]) -> int:
     not take.
     """
     return int(settings["total_assignments"] - sum(settings["module_sizes"]["polycommit"]))
-
-
-def _witness(compiled: Path, columns: Columns, output: str | None) -> Any:
-    import ezkl
-
-    no_srs = str(compiled / "none")  # with one, it would work out commitments that nobody reads
-    return ezkl.gen_witness(json.dumps({"input_data": columns}), str(compiled), output, None, no_srs)
 
 
 def _from_start(file: IO[bytes]) -> str:

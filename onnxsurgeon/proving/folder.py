@@ -53,6 +53,7 @@ class StoredTensor(Struct, omit_defaults=True):
     encoding: Encoding | None = None
     is_public: bool = False
     is_challenged: bool = False
+    least_bits: int = 0
 
 
 class StoredTemplate(Struct):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxsurgeon.backends import parts as backend
-from onnxsurgeon.compiler.constraints.gates import Kind, Wiring, solve
+from onnxsurgeon.compiler.constraints.gates import Kind, Wiring, flat, solve
 from onnxsurgeon.compiler.constraints.layout import Layout, salted_columns
 from onnxsurgeon.compiler.constraints.noise import SHORTEST_TABLE
 from onnxsurgeon.compiler.ir.program import Array
@@ -39,7 +39,10 @@ def outputs_in_ezkl(home: Path, artifacts: CircuitArtifacts, samples: list[PartI
     files.compile(artifacts)
     zeros = len(artifacts.wiring.zeros)
     # Without keys there are no commitments, and any challenge will do for a witness.
-    columns = (_columns(artifacts, x) + _challenge_columns(artifacts.wiring, x, []) for x in samples)
+    columns = (
+        _columns(artifacts, x, _cells(artifacts, x)) + _challenge_columns(artifacts.wiring, x, [])
+        for x in samples
+    )
     witnesses = (backend.outputs(files.compiled, own) for own in columns)
     public = [from_field(map(bytes.fromhex, elements)) for elements in witnesses]
     if any(values[:zeros].any() for values in public):
@@ -87,13 +90,17 @@ def prove(home: Path, artifacts: CircuitArtifacts, values: PartInputs) -> PartPr
     """Prove one part. A worker that lacks the template's keys makes them first."""
     files = TemplateFiles(home, artifacts.name, artifacts.srs)
     files.set_up(artifacts)
-    columns = _columns(artifacts, values)
-    if artifacts.wiring.challenges:
+    wiring, cells = artifacts.wiring, _cells(artifacts, values)
+    columns, drawn = _columns(artifacts, values, cells), []
+    if wiring.challenges:
         points = backend.commitments(
             artifacts.columns_model, columns, files.verifying, files.settings, files.srs
         )
-        columns += _challenge_columns(artifacts.wiring, values, points)
-    public, proof = backend.prove(files.compiled, columns, files.proving, files.srs)
+        drawn = _challenge_columns(wiring, values, points)
+    context = values.free_rows[0][:1] if wiring.free_rows else []
+    results = cells[flat([wiring.published, wiring.digests])]
+    public = [*as_field([*[0] * len(wiring.zeros), *context, *results]), *itertools.chain(*drawn)]
+    proof = backend.prove(files.compiled, columns + drawn, public, files.proving, files.srs)
     return PartProof((public,), list(proof))
 
 
@@ -104,17 +111,21 @@ def prove_numbered(
     return numbered[0], prove(home, artifacts, numbered[1])
 
 
-def _columns(artifacts: CircuitArtifacts, values: PartInputs) -> list[list[str]]:
-    """Compute the part's hints, and return its columns before the challenge in order, each with its salts.
+def _cells(artifacts: CircuitArtifacts, values: PartInputs) -> Array:
+    """Compute the cells that depend on no challenge, and draw the indices of the random lookups, which follow them."""
+    constants = from_field(map(np.ndarray.tobytes, values.constants))
+    given: dict[Kind, Array] = {"constant": constants, "received": values.received, "secret": values.secrets}
+    cells = solve(artifacts.wiring, given | {"blinder": np.array(values.blinders, object)}, values.matrices)
+    return np.append(cells, np.array(_random(artifacts.layout.noise, SHORTEST_TABLE), object))
+
+
+def _columns(artifacts: CircuitArtifacts, values: PartInputs, cells: Array) -> list[list[str]]:
+    """Return the part's columns before the challenge in order, each with its salts.
 
     Constants follow their free rows. A link gets the salts that its other ends use. Every other column appears in
     this proof alone, so its salts are drawn here.
     """
     wiring = artifacts.wiring
-    constants = from_field(map(np.ndarray.tobytes, values.constants))
-    given: dict[Kind, Array] = {"constant": constants, "received": values.received, "secret": values.secrets}
-    cells = solve(wiring, given | {"blinder": np.array(values.blinders, object)}, values.matrices)
-    cells = np.append(cells, np.array(_random(artifacts.layout.noise, SHORTEST_TABLE), object))
     salted = salted_columns(wiring, artifacts.layout, artifacts.salts)
     salts = [*values.link_salts, *(_random(artifacts.salts, FIELD) for _ in salted[len(values.link_salts) :])]
     return [

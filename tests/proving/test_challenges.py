@@ -69,7 +69,8 @@ class Forger:
 
     def solved(self, matrices):
         """The columns before the challenge, for a model with these matrices."""
-        return tasks._columns(self._artifacts, replace(self.values, matrices=matrices))
+        values = replace(self.values, matrices=matrices)
+        return tasks._columns(self._artifacts, values, tasks._cells(self._artifacts, values))
 
     def changed(self, cells, addends):
         """The honest columns, with something added to some hints."""
@@ -96,8 +97,9 @@ class Forger:
         return self.changed(self.exact[0, :, 0], [error, 1 - error])
 
     def proof(self, columns, challenge):
-        files = self._files
-        public, content = call(backend.prove, files.compiled, [*columns, challenge], files.proving, files.srs)
+        files, every = self._files, [*columns, challenge]
+        public = call(backend.outputs, files.compiled, every)
+        content = call(backend.prove, files.compiled, every, public, files.proving, files.srs)
         return self._with_last(PartProof((public,), list(content)))
 
     def passes_in_ezkl(self, proof):

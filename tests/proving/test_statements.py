@@ -174,7 +174,7 @@ def test_a_comparison_cannot_be_flipped(circuit, proofs, key):
     (trace,) = interpret(folder.program, [encoded(folder.program, [RECORD])], prover.needed_tensors)
     (artifacts,), (values,) = prover.artifacts_by_template(b""), prover.values(trace, Binding(), b"", [0])
     columns, compiled = (
-        tasks._columns(artifacts, values),
+        tasks._columns(artifacts, values, tasks._cells(artifacts, values)),
         TemplateFiles(prover.home, artifacts.name, b"").compiled,
     )
     call(backend.outputs, compiled, columns, mock=True)

@@ -95,7 +95,7 @@ class Gadgets(GateWriter):
             case "shift" if operands[0].op == "sums":
                 return self.unpack(y, cells_of(operands[0]), packing_of(operands[0]))
             case "shift":
-                return self.shift(cells_of(operands[0]), y.shift, y.width)
+                return self.shift(cells_of(operands[0]), y.shift, y.width, y.least_bits)
             case "lookup" if len(operands[0].shape) == 2:
                 return self.lookup_rows(y, cells_of)
             case "lookup":
@@ -145,14 +145,15 @@ class Gadgets(GateWriter):
         pieces = digits[..., np.array(limbs_of_fields)]
         return self._joined(pieces) if wanted else pieces[..., 0]
 
-    def shift(self, x: Array, bits: int, width: int) -> Array:
+    def shift(self, x: Array, bits: int, width: int, least_bits: int = 0) -> Array:
         """Constrain y = x >> bits, with 0 <= y < 2^width.
 
-        x is first doubled until the bits that are rounded off are whole limbs. That takes one slot, where a short limb
-        takes two more or a table of its own, and it makes the wiring of most roundings alike.
+        x is first doubled until the bits that are rounded off are whole limbs, and at least `least_bits`. That takes one
+        slot, where a short limb takes two more or a table of its own, and it makes the wiring of most roundings alike.
         """
         is_gaps = self._unchecked_signs.pop(_key(x), None) is not None
-        if (padding := -bits % self.limb) or is_gaps:  # A softmax's shift is whole only by chance.
+        padding = max(-bits % self.limb, least_bits - bits)
+        if padding or is_gaps:  # A softmax's shift is whole only by chance.
             x = self.pair("mul", x, self.numbers(2**padding)[0])
         return self.fields(x, [(bits + padding, width)], rounded_off=bits + padding)
 

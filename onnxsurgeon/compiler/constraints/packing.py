@@ -53,7 +53,7 @@ def packing_of(tensor: Tensor) -> Packing:
     low = (bias.elements + least * gains + most * losses).min()
     reach = max(high, 2 ** (tensor.shift + tensor.width) - min(low, 0), 2 * bias.peak, 2 * weights.peak)
     # The sums above are in doubles, so leave a margin for their rounding.
-    return Packing.of(tensor.shape[1], int(reach * (1 + 1e-9)).bit_length())
+    return Packing.of(tensor.shape[1], max(int(reach * (1 + 1e-9)).bit_length(), tensor.least_bits))
 
 
 def cell_count(tensor: Tensor) -> int:

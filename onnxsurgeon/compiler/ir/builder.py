@@ -1,6 +1,7 @@
 """Builds an integer program, and simplifies it on the way."""
 
 import hashlib
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -175,9 +176,13 @@ class ProgramBuilder:
     def maximum(self, x: Tensor) -> Tensor:
         """Return the largest element along the last axis, which stays. A long row is taken in pieces."""
         *rows, length = x.shape
-        if length > LONGEST_MAXIMUM:  # The last piece may overlap its neighbour.
-            firsts = np.minimum(np.arange(0, length, MAXIMUM_PIECE), length - MAXIMUM_PIECE)
-            pieces = self.take([x], numbered(x.shape)[..., firsts[:, None] + np.arange(MAXIMUM_PIECE)])
+        if length > LONGEST_MAXIMUM:
+            # The pieces overlap only in the middle, so that the row's halves, quarters and eighths are wired alike.
+            count = 8 * math.ceil(length / MAXIMUM_PIECE / 8)
+            width = math.ceil(length / count)
+            firsts = np.arange(count) * width
+            firsts[count // 2 :] -= count * width - length
+            pieces = self.take([x], numbered(x.shape)[..., firsts[:, None] + np.arange(width)])
             return self.maximum(self.reshape(self.maximum(pieces), (*rows, len(firsts))))
         return x if length == 1 else self.apply("maximum", [x])
 

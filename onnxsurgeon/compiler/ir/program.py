@@ -5,7 +5,8 @@ circuit checks them. For each input, a program either gives one exact result or 
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -48,6 +49,9 @@ class Tensor:
     is_public: bool = False
     # On a product that a circuit checks by a random combination, and does not compute.
     is_challenged: bool = False
+    # Its gadget is laid out for at least so many bits: those that a `shift` rounds off, or those of a `linear`'s lane.
+    # That changes no result, and lets it be wired like another layer that needs them.
+    least_bits: int = 0
 
     @property
     def size(self) -> int:
@@ -100,6 +104,15 @@ class Program:
     def results(self) -> list[Tensor]:
         """All that a proof is about: the outputs, and then the record."""
         return [*self.outputs, *self.record.values()]
+
+    def changed(self, fields_of: Callable[[Tensor], dict[str, Any]]) -> "Program":
+        """Return a copy in which each tensor has the fields that the function gives for it."""
+        new: dict[Tensor, Tensor] = {}
+        for old in self.tensors:
+            new[old] = replace(old, operands=tuple(new[x] for x in old.operands), **fields_of(old))
+        inputs, outputs = ([new[x] for x in tensors] for tensors in (self.inputs, self.outputs))
+        record = {bits: new[x] for bits, x in self.record.items()}
+        return Program(list(new.values()), inputs, outputs, record=record)
 
 
 def sources(tensor: Tensor) -> list[Tensor]:

@@ -34,6 +34,13 @@ class Partition:
     relayed: list[Tensor] = field(default_factory=list)  # Those of the received tensors that it sends on.
 
     @property
+    def sends_parcels(self) -> bool:
+        """Whether it only takes an input and sends it on in pieces, each of which then gets links of its own."""
+        return [x.op for x in self.computed[:2]] == ["input", "within"] and all(
+            x.op == "within" and reads(x) == self.computed[:1] for x in self.computed[1:]
+        )
+
+    @property
     def public_values(self) -> float:
         """How many of the rows for public values it takes, apart from its zeros."""
         return sum(x.size for x in self.published) + len(self.chunks) + self.estimate.drawn

@@ -13,13 +13,10 @@ def challenge(program: Program, model: CostModel) -> Program:
 
     Ensures: the result gives the same outputs and refuses the same inputs, since only the way of proving changes.
     """
-    new: dict[Tensor, Tensor] = {}
-    for old in program.tensors:
-        new[old] = replace(old, operands=tuple(new[x] for x in old.operands))
-        if can_be_challenged(old):
-            challenged = replace(new[old], is_challenged=True)
-            if model.computing(challenged).size < model.computing(old).size:
-                new[old] = challenged
-    inputs, outputs = ([new[x] for x in tensors] for tensors in (program.inputs, program.outputs))
-    record = {bits: new[x] for bits, x in program.record.items()}
-    return verify(Program(list(new.values()), inputs, outputs, record=record))
+
+    def gains(x: Tensor) -> bool:
+        return model.computing(replace(x, is_challenged=True)).size < model.computing(x).size
+
+    return verify(
+        program.changed(lambda x: {"is_challenged": True} if can_be_challenged(x) and gains(x) else {})
+    )

@@ -160,9 +160,12 @@ def link(program: Program, partitions: list[Partition], model: CostModel, memory
 
         # The largest go first, so that a link's order does not depend on whether its small tensors are new or relayed.
         outgoing = sorted(sends[partition], key=lambda x: (-cell_count(x), numbers[x]))
-        starts |= zip(outgoing, itertools.accumulate(map(cell_count, outgoing), initial=len(lengths) * room))
-        sent = dict(enumerate(in_columns(assembly.supplied(outgoing), room), len(lengths)))
-        lengths += map(len, sent.values())
+        sent: dict[int, Array] = {}
+        for bundle in [[x] for x in outgoing] if partition.sends_parcels else [outgoing]:
+            starts |= zip(bundle, itertools.accumulate(map(cell_count, bundle), initial=len(lengths) * room))
+            for column in in_columns(assembly.supplied(bundle), room):
+                sent[len(lengths)] = column
+                lengths.append(len(column))
 
         columns = list(received.values()), list(sent.values())
         wiring = templates.wiring(assembly.finish(*columns, partition.published, partition.chunks, room))

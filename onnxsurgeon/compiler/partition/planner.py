@@ -1,9 +1,9 @@
 """The planner: it chooses how to prove a program within a worker's memory.
 
-    program -> challenge -> tile -> slice -> assign -> link -> plan
+    program -> challenge -> align -> tile -> slice -> assign -> link -> plan
 
-`challenge` picks the products that a challenge checks, `tile` and `slice_segments` cut what is too large, `assign` groups the tensors into partitions, and `link` builds the
-parts. All but the last go by the cost model's estimates. Only the last gives exact costs, and those decide.
+`challenge` picks the products that a challenge checks, and `align` wires like layers alike. `tile` and `slice_segments`
+cut what is too large, `assign` groups the tensors into partitions, and `link` builds the parts. All but the last go by the cost model's estimates. Only the last gives exact costs, and those decide.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ from onnxsurgeon.compiler.constraints.cost import BYTES, CostModel
 from onnxsurgeon.compiler.constraints.layout import PROOF_BYTES_PER_COLUMN
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.ir.program import FREE, Program
+from onnxsurgeon.compiler.partition.aligning import align
 from onnxsurgeon.compiler.partition.assignment import assign
 from onnxsurgeon.compiler.partition.challenging import challenge
 from onnxsurgeon.compiler.partition.parts import Plan, link, plans_of_one_part
@@ -46,6 +47,7 @@ def plan(program: Program, limb: int, memory: float, for_contract: bool = True) 
         return min(plans, key=lambda found: found.seconds)
     program = challenge(program, model)
     size, plans = model.size_of(program), _in_one_part(program, model)
+    program = align(program, CostModel(limb, limb + 1, memory))
     for logrows in _logrows_to_try(program, limb):
         model = CostModel(limb, logrows, memory)
         best = split(program, size, model, with_slices=True)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import assert_never
 
 from onnxsurgeon.compiler.constraints.cost import SECONDS, CostModel
@@ -48,11 +48,8 @@ def seconds_with_public_weights(program: Program, limb: int, memory: float) -> f
     model = CostModel(limb, limb + 1, memory * USABLE_SHARE)
     if not model.full_part.size:
         return None
-    new: dict[Tensor, Tensor] = {}
-    for x in program.tensors:
-        new[x] = replace(x, operands=tuple(new[y] for y in x.operands), is_public=x.op == "constant")
-    inputs, outputs = ([new[x] for x in tensors] for tensors in (program.inputs, program.outputs))
-    size = model.size_of(challenge(Program(list(new.values()), inputs, outputs), model))
+    public = program.changed(lambda x: {"is_public": x.op == "constant"})
+    size = model.size_of(challenge(public, model))
     return model.seconds(model.full_part) * size / (TYPICAL_FILL * model.full_part.size)
 
 

@@ -49,6 +49,14 @@ class Needs:
     members: dict[Tensor, Boxes] = field(default_factory=dict)
     outside: dict[Tensor, Boxes] = field(default_factory=dict)  # Of operands that other parts compute any of.
 
+    @classmethod
+    def of(cls, segment: Segment) -> "Needs":
+        """Work out what the slices of a whole segment need."""
+        needs = cls({segment.members[0]: dict(enumerate(segment.windows))})
+        for member in segment.members:
+            needs.include(member)
+        return needs
+
     def include(self, member: Tensor) -> None:
         """Add a member. Its readers within the segment must have been added before."""
         self.members[member] = self.wanted[member]
@@ -84,7 +92,7 @@ def find_segments(program: CutProgram, model: CostModel, sparingly: bool = False
         if root not in search.placed:
             stays_whole = sparingly and is_small(root, model)
             found.insert(0, (None if stays_whole else search.best(root)) or Segment([root], []))
-            search.placed.update(found[0].members)
+            search.place(found[0])
     # Return to the program's order, as far as what the segments read allows.
     turns = {x: at for at, x in enumerate(computed)}
     for segment in found:
@@ -113,6 +121,17 @@ class _Search:
     ranks: dict[Tensor, int]  # The tensor of the highest rank is the first to get its segment.
     placed: set[Tensor] = field(default_factory=set)  # The tensors that have their segment.
     better_whole: set[Tensor] = field(default_factory=set)  # These are not tried as roots again.
+    # For a tensor, the boxes that the slices of each placed segment read of it.
+    readings: dict[Tensor, list[Boxes]] = field(default_factory=lambda: defaultdict(list))
+
+    def place(self, segment: Segment) -> None:
+        """Take note of a segment that has been chosen."""
+        self.placed.update(segment.members)
+        if segment.windows:
+            needs = Needs.of(segment)
+            read = (x for x, boxes in needs.outside.items() if not is_selectable(x, boxes, self.model))
+            for x in {x for operand in read for x in sources(operand)} & needs.wanted.keys():
+                self.readings[x].append(needs.wanted[x])
 
     def best(self, root: Tensor) -> Segment | None:
         """Find the segment of this root that gains most, or None if the root is better left whole."""
@@ -134,7 +153,8 @@ class _Search:
     def _along(self, root: Tensor, axis: int) -> Iterator[Segment]:
         """Yield the best segment for each number of windows along the axis that is worth trying."""
         most = self.model.computing(root).size / (LEAST_SLICE * self.model.rows)
-        for count in cut_counts(root.size):
+        as_readers = (len(boxes) * times for boxes in self.readings[root] for times in (1, 2))
+        for count in sorted({*cut_counts(root.size), *as_readers}):
             if count > most:
                 return
             first = {0: next(cut(root.shape, axis, count))}
@@ -166,7 +186,9 @@ class _Search:
         if is_complete := len(needs.members) in gains:  # This saves the part that would take the rest.
             gains[len(needs.members)] += model.seconds(ResourceEstimate(links=2), keys=1)
         length = max(gains, key=gains.__getitem__)
-        return Segment([*needs.members][:length], windows, gains[length], model.fits(computing), is_complete)
+        further_keys = sum(_views(boxes, windows) - 1 for boxes in self.readings[root] if len(windows) > 1)
+        gain = gains[length] - further_keys * TYPICAL_FILL * model.seconds(model.full_part, parts=0, keys=1)
+        return Segment([*needs.members][:length], windows, gain, model.fits(computing), is_complete)
 
     def _joining(self, root: Tensor, needs: Needs) -> Iterator[Tensor]:
         """Include in `needs` one tensor after the other that may join the segment, and yield each."""
@@ -226,6 +248,21 @@ class _Search:
 
 def _unpacks_a_tile(x: Tensor) -> bool:
     return x.op == "shift" and x.operands[0].op == "sums"
+
+
+def _views(boxes: Boxes, windows: list[Box]) -> int:
+    """Count the ways in which these boxes lie in the windows that they touch. Each takes a key of its own.
+
+    If a convolution's windows are as high as those of the next, there are three: the top, the middle and the bottom.
+    """
+
+    def view(box: Box) -> Iterator[tuple[bytes, ...]]:
+        for window in windows:
+            shared = [kept[(own[0] <= kept) & (kept <= own[-1])] - own[0] for kept, own in zip(box, window)]
+            if all(map(len, shared)):
+                yield tuple(kept.tobytes() for kept in shared)
+
+    return len({tuple(view(box)) for box in boxes.values()})
 
 
 def _elements(boxes: Boxes) -> int:

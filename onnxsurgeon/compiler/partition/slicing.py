@@ -24,7 +24,9 @@ def slice_segments(program: CutProgram, model: CostModel, sparingly: bool = Fals
     """
     tiles = {x for (x,) in program.groups}
     tile_readers = Counter(x for tile in tiles for x in reads(tile))
-    slicer = _Slicer(model)
+    readers = Counter(x for y in program.tensors if y.op not in FREE for x in reads(y))
+    readers.update(x for y in program.results for x in sources(y))
+    slicer = _Slicer(model, {x for x in program.inputs if readers[x] == 1})
     for segment in find_segments(program, model, sparingly):
         root = segment.members[0]
         if segment.windows:
@@ -35,7 +37,7 @@ def slice_segments(program: CutProgram, model: CostModel, sparingly: bool = Fals
             slicer.keep(root, readers=1)
     for y in program.results:
         slicer.gather(y, readers=1)
-    inputs, outputs = (list(map(slicer.new, tensors)) for tensors in (program.inputs, program.outputs))
+    inputs, outputs = [slicer.renewed[x] for x in program.inputs], list(map(slicer.new, program.outputs))
     computed = (x for x in (*slicer.renewed.values(), *slicer.isolated) if x.op not in FREE)
     record = {bits: slicer.new(x) for bits, x in program.record.items()}
     return CutProgram(**vars(slicer.builder.program(inputs, outputs, computed, record)), groups=slicer.groups)
@@ -46,6 +48,7 @@ class _Slicer:
     """Builds the new program. A member of a segment becomes a take that joins the pieces which the slices compute."""
 
     model: CostModel
+    read_once: set[Tensor]  # The inputs that only one tensor reads.
     builder: ProgramBuilder = field(default_factory=ProgramBuilder)
     renewed: dict[Tensor, Tensor] = field(default_factory=dict)  # The new tensor for each old one.
     gathered: dict[Tensor, Tensor] = field(default_factory=dict)  # The same elements, from fewer parts.
@@ -78,9 +81,7 @@ class _Slicer:
 
     def cut(self, segment: Segment) -> None:
         """Add the slices of a segment."""
-        needs = Needs({segment.members[0]: dict(enumerate(segment.windows))})
-        for member in segment.members:
-            needs.include(member)
+        needs = Needs.of(segment)
         slices = [_Slice(self.builder) for _ in segment.windows]
         for operand, boxes in needs.outside.items():
             self._hand_out(operand, boxes, [slices[at] for at in boxes])
@@ -106,8 +107,30 @@ class _Slicer:
             self.gather(operand, len(slices))
             every = self.builder.take([self.new(operand)], np.stack(kept, -1))
             windows = [one.select(every, at) for at, one in enumerate(slices)]
+        elif len(inputs := sources(operand)) == 1 and inputs[0] in self.read_once:
+            self._make_parcels(inputs[0], windows)
+            windows = [self.builder.take([self.new(operand)], own) for own in kept]
         for one, window, own in zip(slices, windows, kept):
             one.pieces[operand] = window, own
+
+    def _make_parcels(self, x: Tensor, windows: list[Tensor]) -> None:
+        """Have a large input, such as an image, sent in *parcels*: for each window, the elements that no earlier one has.
+
+        An input cannot be sliced, so its readers would all receive the whole of it, and each be wired to another place.
+        """
+        whole, model = self.renewed[x], self.model
+        links = ResourceEstimate(links=len(windows))
+        if whole.size < 2 * model.rows or not model.fits(model.computing(whole) + links):
+            return
+        owners = np.full(whole.size, len(windows) - 1)
+        for at, window in reversed(list(enumerate(windows))):
+            for source, _, found in origins(window, tuple(map(np.arange, window.shape))):
+                owners[found if source is whole else []] = at
+        pieces = (self.builder.take([whole], np.flatnonzero(owners == at)) for at in np.unique(owners))
+        parcels = [self.builder.within(piece, whole.low, whole.high) for piece in pieces]
+        self.isolate([whole, *parcels])
+        places = np.argsort(np.argsort(owners, kind="stable"))
+        self.gathered[x] = self.builder.take(parcels, places.reshape(x.shape))
 
     def gather(self, operand: Tensor, readers: float) -> None:
         """Copy the pieces of an operand into fewer parts, if that saves its readers more time than it costs.

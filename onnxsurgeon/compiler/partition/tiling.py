@@ -133,16 +133,21 @@ def _tile_lookup(builder: ProgramBuilder, lookup: Tensor, model: CostModel, tile
     height = math.ceil(entries / math.ceil(entries / (model.longest - _beside_table(lookup))))
     index = builder.within(index, 0, entries - 1)
     zeros = builder.expand(builder.constant(0), (1, *table.shape[1:]))
-    found = []
-    for first in range(0, entries, height):
+
+    def in_block(first: int) -> Tensor:
         local = builder.plus(index, -first)
         from_start, from_end = (builder.is_not_negative(builder.plus(local, -by)) for by in (0, height))
+        return builder.mul(builder.sub(from_start, from_end), builder.plus(local, 1))
+
+    # All indices come before the first tile, or each would need a part between two tiles.
+    indices, found = {first: in_block(first) for first in range(0, entries, height)}, []
+    for first, own in indices.items():
         kept = np.arange(first, first + height) % entries
         if table.op == "constant":  # It may be too large to number its elements.
             block = builder.constant(np.concatenate([zeros.stored, table.stored[kept]]), table.is_public)
         else:
             block = builder.join([zeros, builder.take([table], numbered(table.shape)[kept])], 0)
-        operands = block, builder.mul(builder.sub(from_start, from_end), builder.plus(local, 1))
+        operands = block, own
         found.append(
             builder.make(
                 "lookup", operands, lookup.shape, block.low, block.high, is_challenged=lookup.is_challenged

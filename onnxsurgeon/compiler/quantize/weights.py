@@ -152,6 +152,10 @@ def _range_checked(builder: ProgramBuilder, x: Tensor) -> Tensor:
     """Packed sums rely on x's bounds, so the checker must be able to see those for itself."""
     if x.op == "take":
         return builder.take([_range_checked(builder, source) for source in x.operands], x.elements)
-    if x.op in (*CHECKED, "constant") or (x.op == "lookup" and x.operands[0].op == "constant"):
-        return x
-    return builder.within(x, x.low, x.low + 2**x.width - 1)
+    return x if _shows_its_bounds(x) else builder.within(x, x.low, x.low + 2**x.width - 1)
+
+
+def _shows_its_bounds(x: Tensor) -> bool:
+    if x.op in ("take", "maximum"):
+        return all(map(_shows_its_bounds, x.operands))
+    return x.op in (*CHECKED, "constant") or (x.op == "lookup" and x.operands[0].op == "constant")

@@ -128,7 +128,8 @@ def test_ezkl_leaves_the_counts_unblinded_and_blinds_all_running_sums_alike(tmp_
         rng.integers(SHORTEST_TABLE, size=size) for size in (SHORTEST_TABLE, 1000, layout.noise)
     )
     columns = [as_field(column.tolist()) for column in (table, real, noise)]
-    public, proof = call(backend.prove, files.compiled, columns, files.proving, files.srs)
+    public = call(backend.outputs, files.compiled, columns)
+    proof = call(backend.prove, files.compiled, columns, public, files.proving, files.srs)
 
     # A proof ends with three evaluations for each of its two lookup arguments, and then two points.
     words = [int.from_bytes(proof[at : at + 32]) for at in range(0, len(proof), 32)]

@@ -112,3 +112,32 @@ def test_a_reader_of_many_slices_gets_them_gathered():
     plan = cramped(program, 130)
     assert_same(program, plan, [[np.arange(40)[None]]])
     assert len(plan.parts) > 12 and max(len(part.received) for part in plan.parts) <= 6
+
+
+def test_the_convolutions_of_a_large_image_take_a_few_templates_each():
+    """The image is sent in parcels, and each layer's windows line up with those of the next."""
+    builder, rng = ProgramBuilder(is_public=True), np.random.default_rng(0)
+    y = x = builder.input((28, 20, 4), 0, 511, WHOLE)
+    places = np.pad(np.arange(x.size).reshape(x.shape), [(1, 1), (1, 1), (0, 0)], constant_values=x.size)
+    taps = np.lib.stride_tricks.sliding_window_view(places, (3, 3), (0, 1)).reshape(-1, 36)
+    for _ in range(2):
+        weights, zero = builder.constant(rng.integers(0, 8, (36, 4))), builder.constant(0)
+        y = builder.linear(builder.take([y, zero], taps), weights, zero, 9, 9)
+    program = builder.program([x], [builder.take([y], np.arange(4))], [])
+    plan = planner.split(program, 0, CostModel(limb=9, logrows=10, memory=90e6), with_slices=True)
+    assert_same(program, plan, [[rng.integers(0, 512, x.shape)]])
+    first, *others = plan.parts
+    assert first.secrets and len(first.sent) > 4 and not first.wiring.cells_of("copy").size
+    assert max(len(set(first.sent) & set(part.received)) for part in others) <= 3
+    assert templates(plan) <= 0.7 * len(plan.parts)
+
+
+def test_the_halves_of_a_long_maximum_share_a_template():
+    builder = ProgramBuilder()
+    x = builder.input((1, 3), 0, 511, WHOLE)
+    scores = builder.mul(builder.sum(x), builder.constant(np.random.default_rng(0).permutation(5003)))
+    program = builder.program([x], [builder.maximum(scores)], [])
+    plan = planner.split(program, 0, CostModel(limb=9, logrows=10, memory=300e6), with_slices=True)
+    assert results(plan.program, [[np.array([[1, 2, 3]])]]) == [[6 * 5002]]
+    slices = [part.template for part in plan.parts if any(x.op == "mul" for x in part.computed)]
+    assert len(slices) == 2 and len(set(slices)) == 1
