@@ -14,7 +14,7 @@ SEQ ?= 4
 PAST ?= 4
 endif
 
-.PHONY: help demo solc test lint docs conformance bench bench-costs bench-gas bench-proofs bench-real bench-rows test-slow test-real fuzz clean
+.PHONY: help demo solc test lint docs conformance bench bench-costs bench-gas bench-proofs bench-real bench-rows bench-tables test-slow test-real fuzz clean
 
 help:
 	@echo "make demo          fix an export that ezkl refuses; compile, prove and verify a trained model"
@@ -23,7 +23,7 @@ help:
 	@echo "make test | lint   the tests; ruff, mypy and import-linter"
 	@echo "make test-slow     the variants that CI has no time for"
 	@echo "make test-real     the tests on hub models"
-	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-gas | bench-rows | fuzz | docs"
+	@echo "make conformance | bench | bench-proofs | bench-real | bench-costs | bench-gas | bench-rows | bench-tables | fuzz | docs"
 
 include pipeline.mk
 
@@ -120,6 +120,9 @@ bench-gas: $(ENV) $(SOLC)
 
 bench-rows: $(ENV)
 	$(BIN)/python benchmarks/rows.py
+
+bench-tables: $(ENV)
+	PYTHONPATH=benchmarks $(BIN)/python benchmarks/long_tables.py
 
 FIRST_SEED ?= 0
 GRAPHS ?= 3000

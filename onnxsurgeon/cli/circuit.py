@@ -1,6 +1,7 @@
 """The commands `run`, `setup` and `prove`, which work on a circuit folder."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -236,10 +237,11 @@ def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) ->
     from onnxsurgeon.proving.ports import winners
 
     count = len(done.outputs)
-    results = [(at, found) for at, found in enumerate(done.outputs) if found]
-    for at, found in results[: SHOWN_SAMPLES if with_samples else 0]:
+    accepted = count - len(done.refused)
+    results = ((at, found) for at, found in enumerate(done.outputs) if found)
+    for at, found in itertools.islice(results, SHOWN_SAMPLES if with_samples else 0):
         section(f"sample {at}", value_lines(circuit.outputs, found, winners(circuit.outputs, found)))
-    if len(results) > SHOWN_SAMPLES and with_samples:
+    if accepted > SHOWN_SAMPLES and with_samples:
         section("", ["--json or -o FILE.csv gives them all"])
     section("refused", [f"sample {at}: {why}" for at, why in done.refused.items()][:SHOWN_SAMPLES])
     section("mismatch", [f"sample {at}: {why}" for at, why in done.mismatches.items()][:SHOWN_SAMPLES])
@@ -249,14 +251,12 @@ def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) ->
     counts = [f"{n:,} {kind}" + (f" ({percent(n / count)})" if n else "") for kind, n in kinds.items()]
     section("samples", [f"{count:,}, of which {', and '.join(counts)}"])
     section("outliers", outlier_lines(done.outliers))
-    if done.fidelity and results:
-        section(
-            "error", [error_text(done.fidelity), *histogram_lines(list(done.errors.values()), done.tolerance)]
-        )
+    if done.fidelity and accepted:
+        section("error", [error_text(done.fidelity), *histogram_lines(done.errors.tolist(), done.tolerance)])
         section("labels", label_lines(done.fidelity))
     if done.accuracy:
         section("accuracy", [accuracy_text(done.accuracy)])
-    if witness and results:
+    if witness and accepted:
         section("witness", ["ezkl computes the same integers"])
 
 

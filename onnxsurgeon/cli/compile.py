@@ -87,7 +87,6 @@ def compile(
     """
     from onnxsurgeon.commands.compile import Compilation
     from onnxsurgeon.commands.disclosure import Wishes
-    from onnxsurgeon.model.data.datasets import labelled
     from onnxsurgeon.model.files.load import load
 
     budget = Budget.of(tolerance, memory)
@@ -111,7 +110,8 @@ def compile(
             source,
             chosen(source.output_names),
             wishes,
-            labelled(data, label),
+            data,
+            label,
             tokenizer,
             lambda step: steps[-1](step),
         )

@@ -19,9 +19,10 @@ from onnxsurgeon.commands.prove_all import Proofs, prove_all
 from onnxsurgeon.commands.results import Accuracy, accuracy, as_classes, batch_of, write_csv
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.errors import BadInput, CannotFix, listed
-from onnxsurgeon.model.data.batches import Samples, Wanted
+from onnxsurgeon.model.data.batches import Listing, Samples, Wanted
 from onnxsurgeon.model.data.datasets import Data, chosen, files_of, labelled
 from onnxsurgeon.model.data.images import image_files, is_images
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.data.truths import truths_of
 from onnxsurgeon.model.files.atomic import refuse_overwriting, scratch_folder
 from onnxsurgeon.options import StrPath
@@ -43,12 +44,12 @@ WITNESSES_AT_ONCE = 16  # the samples that `run --witness` holds in memory toget
 class Run:
     """The results of `Circuit.run`. The dictionaries are keyed by the sample's index."""
 
-    outputs: list[Tensors | None]  # for each sample; None for one that is refused
+    outputs: Sequence[Tensors | None]  # for each sample; None for one that is refused
     refused: dict[int, str]  # why a sample has no proof
     fidelity: Fidelity | None  # None only for a folder that keeps no original
     accuracy: Accuracy | None  # None without `label`
     mismatches: dict[int, str]  # how a result that `prove` would refuse differs from the original's
-    errors: dict[int, float]  # each result's largest error, by the measure of --tolerance
+    errors: Array  # the largest error of each result that was compared, by the measure of --tolerance
     tolerance: float | None  # the largest error that `prove` accepts; None for a folder that records none
     outliers: dict[str, int]  # how many samples leave the range of each column, the commonest first
     unreadable: list[int]  # the refused samples whose values could not be read
@@ -107,17 +108,18 @@ class Circuit:
         With `witness`, ezkl must arrive at the same integers. `label` names the column or array of true answers,
         and `output` a CSV file for the results.
         """
+        data = labelled(data, label)
         if output is not None:
             original = files_of(against) if isinstance(against, str | Path) else set()
             refuse_overwriting(Path(output), files_of(data) | self._folder.files | original, "-o")
-        samples = self._read(data := labelled(data, label), tokenizer, Wanted(goes_on=True))
-        traces, refusals = screening.screened(self._folder, samples)
-        refused = {at: why.message.removesuffix(".") for at, why in refusals.items()}
-        published = {at: screening.published(self._folder, x) for at, x in traces.items()}
+        samples = self._read(data, tokenizer, Wanted(goes_on=True))
+        truths, files = truths_of(data, self.inputs), image_files(data) if is_images(data) else []
+        data.parsed.clear()  # A large table's cells take far more memory than its numbers.
+        given = Stack.of(samples.present)
+        results, refusals = screening.screened(self._folder, given)
+        accepted = given.only(results.numbers)
         if witness:
-            self._compare_witnesses(samples, published)
-        results = {at: ports.decoded(self.outputs, integers) for at, integers in published.items()}
-        accepted = {at: samples[at] for at in results}
+            self._compare_witnesses(accepted)
         if against is None:
             answers = comparison.kept_answers(self._folder, accepted)
         else:
@@ -126,29 +128,26 @@ class Circuit:
             self.warnings.append(screening.KEEPS_NO_ORIGINAL)
         answers = answers and answers.apart_from_padding(samples)
         compared = comparison.compared(self._folder, results, answers) if answers else None
-        ours = self._spelt(results)
-        theirs = self._spelt(answers.expected) if answers else None
-        truths, files = truths_of(data, self.inputs), image_files(data) if is_images(data) else []
+        ours, theirs = self._spelt(results), self._spelt(answers.expected) if answers else None
         if files and truths:
             truths = as_classes(self.outputs, truths, self.warnings)
         batch = batch_of(truths, samples)
-        outside = [samples[at] for at in refused if samples[at]]
         done = Run(
-            [samples.without_padding(at, ours[at]) if at in ours else None for at in range(len(samples))],
-            refused,
+            Listing(len(samples), lambda at: (found := ours.get(at)) and samples.without_padding(at, found)),
+            {at: why.message.removesuffix(".") for at, why in sorted({**refusals, **samples.faults}.items())},
             compared.fidelity if compared else None,
             accuracy(self.outputs, truths, ours, theirs, batch) if truths else None,
             compared.mismatches if compared else {},
-            compared.errors if compared else {},
+            compared.errors if compared else np.zeros(0),
             self._folder.tolerance.share if self._folder.tolerance else None,
-            ranges.outlier_counts(self._folder.ranges, self._schema, outside),
+            ranges.outlier_counts(self._folder.ranges, self._schema, given),
             list(samples.faults),
             files,
         )
         if done.accuracy and (unknown := listed(done.accuracy.unknown_truths)):
             self.warnings.append(f"the model gives nothing like these truths: {unknown}")
         if output is not None:
-            write_csv(Path(output), self.outputs, done.outputs, done.refused, done.mismatches, files)
+            write_csv(Path(output), self.outputs, samples, ours, done.refused, done.mismatches, files)
         return done
 
     def setup(
@@ -247,21 +246,18 @@ class Circuit:
         samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, True, wanted)
         return samples
 
-    def _compare_witnesses(self, samples: Sequence[Tensors], published: dict[int, Array]) -> None:
+    def _compare_witnesses(self, samples: Stack) -> None:
         require_extra("ezkl", "ezkl")
-        numbers = list(published)
         with scratch_folder() as scratch:
-            for first in range(0, len(numbers), WITNESSES_AT_ONCE):
-                batch = numbers[first : first + WITNESSES_AT_ONCE]
-                traces = screening.traces(
-                    self._folder, [samples[at] for at in batch], self._prover.needed_tensors
-                )
-                for at, integers in zip(batch, self._prover.outputs_in_ezkl(traces, scratch), strict=True):
-                    if not np.array_equal(integers, published[at]):
+            for batch in samples.pieces(WITNESSES_AT_ONCE):
+                traces = screening.traces(self._folder, batch.values(), self._prover.needed_tensors)
+                theirs = self._prover.outputs_in_ezkl(traces, scratch)
+                for at, trace, integers in zip(batch, traces, theirs, strict=True):
+                    if not np.array_equal(integers, screening.published(self._folder, trace)):
                         raise CannotFix(
                             f"ezkl's witness differs on sample {at}.",
                             "This is a fault of onnxsurgeon; please report it.",
                         )
 
-    def _spelt(self, results: dict[int, Tensors]) -> dict[int, Tensors]:
-        return {at: ports.spelt(self.outputs, found) for at, found in results.items()}
+    def _spelt(self, results: Stack) -> Stack:
+        return Stack(results.numbers, ports.spelt(self.outputs, results.arrays)) if results else results

@@ -1,14 +1,17 @@
 """Compares a circuit's results with those of a model: the original that its folder keeps, or one that the user names."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+import numpy as np
 import onnx
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, listed
-from onnxsurgeon.model.analysis.roles import Input
-from onnxsurgeon.model.data.samples import is_finite, sample
+from onnxsurgeon.model.analysis.roles import Input, Role
+from onnxsurgeon.model.data.samples import sample
+from onnxsurgeon.model.data.stacks import Stack, any_in_each
 from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.files.load import Source, load, path_of
@@ -16,6 +19,7 @@ from onnxsurgeon.options import StrPath
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.reveals import Reveal
+from onnxsurgeon.surgery.checks.bulk import in_bulk
 from onnxsurgeon.surgery.checks.fidelity import Answers, Comparison
 from onnxsurgeon.surgery.checks.original import DoesNotRun, Original
 from onnxsurgeon.surgery.checks.reference import Reference
@@ -23,7 +27,7 @@ from onnxsurgeon.surgery.checks.tolerance import Tolerance, is_distribution, who
 from onnxsurgeon.surgery.guessing import at_sizes_of
 
 
-def kept_answers(folder: CircuitFolder, samples: Mapping[int, Tensors]) -> Answers | None:
+def kept_answers(folder: CircuitFolder, samples: Stack) -> Answers | None:
     """The answers of the original in the folder. A folder of format version 1 keeps none."""
     if not folder.manifest.original:
         return None
@@ -33,12 +37,10 @@ def kept_answers(folder: CircuitFolder, samples: Mapping[int, Tensors]) -> Answe
             folder, load(folder.path / folder.manifest.original[0]), inputs, sample(inputs, 0), samples
         )
     except DoesNotRun:  # It ran during calibration, so these inputs are to blame.
-        return Answers({}, {}, failed=list(samples))
+        return Answers(Stack.of({}), Stack.of({}), failed=list(samples))
 
 
-def answers_of(
-    model: StrPath | onnx.ModelProto, folder: CircuitFolder, samples: Mapping[int, Tensors]
-) -> Answers:
+def answers_of(model: StrPath | onnx.ModelProto, folder: CircuitFolder, samples: Stack) -> Answers:
     """The answers of an export, or of a fixed model, from which the circuit could have been compiled."""
     schema = folder.schema
     with scratch_folder() as scratch:
@@ -54,13 +56,17 @@ def answers_of(
         return _answers(folder, source, *at_sizes_of(source, given, names, pinned), samples)
 
 
-def compared(folder: CircuitFolder, results: Mapping[int, Tensors], answers: Answers) -> Comparison:
+def compared(folder: CircuitFolder, results: Stack, answers: Answers) -> Comparison:
     """A folder of format version 1 records no tolerance, so only another label is a mismatch for it."""
     tolerance = folder.tolerance or Tolerance(math.inf, whole_floors(list(answers.expected.values())))
     scores = {y.name for y in ports.scored(folder.manifest.outputs)}
     if all(y.type.startswith("float") for y in folder.manifest.outputs):  # No output holds the label itself.
-        names = (y.name for y in folder.manifest.outputs if len(y.shape) <= 2)
-        scores |= {name for name in names if all(is_distribution(x[name]) for x in answers.expected.values())}
+        rows = {y.name for y in folder.manifest.outputs if len(y.shape) in (1, 2)}
+        scores |= {
+            name
+            for name, y in answers.expected.arrays.items()
+            if name in rows and y.size and is_distribution(y)
+        }
     return answers.compare(results, scores, tolerance)
 
 
@@ -69,16 +75,19 @@ def _answers(
     source: Source,
     inputs: Sequence[Input],
     others: Tensors,
-    samples: Mapping[int, Tensors],
+    samples: Stack,
 ) -> Answers:
     """`others` has a value for each of the model's inputs, for those that the circuit does not take."""
     with scratch_folder() as scratch:
         original = Original(source, _sources(folder), scratch)
-        reference = Reference(original, inputs, [], folder.schema.last_token)
-        whole = Answers.of(
-            reference, {at: folder.schema.for_original(x, others) for at, x in samples.items()}
-        )
-    return _revealed(whole, folder.reveals) if folder.reveals else whole
+        as_feeds = functools.partial(folder.schema.for_original, others=others)
+        is_plain = not folder.schema.last_token and all(x.role is not Role.MASK for x in inputs)
+        if is_plain and (found := in_bulk(original, samples, as_feeds)):
+            whole = Answers(found, Stack(found.numbers, {}), [])
+        else:
+            reference = Reference(original, inputs, [], folder.schema.last_token)
+            whole = Answers.of(reference, {at: as_feeds(x) for at, x in samples.items()})
+    return _revealed(whole, folder.reveals) if folder.reveals and whole.expected else whole
 
 
 def _sources(folder: CircuitFolder) -> list[str]:
@@ -88,11 +97,16 @@ def _sources(folder: CircuitFolder) -> list[str]:
 
 def _revealed(answers: Answers, reveals: Sequence[Reveal]) -> Answers:
     """Return what these reveal of a model's answers. An answer with NaN or infinity reveals nothing."""
-    finite = {at: found for at, found in answers.expected.items() if is_finite(found)}
-    expected = {at: {x.name: x.of(found[x.output]) for x in reveals} for at, found in finite.items()}
+    every, marks = answers.expected.arrays, answers.ignored.arrays
+    one = next(iter(answers.expected.values()))
+    shapes = {x.name: (-1, *x.of(one[x.output]).shape) for x in reveals}
+    expected = {x.name: x.of(every[x.output]).reshape(shapes[x.name]) for x in reveals}
     ignored = {
-        at: {x.name: x.ignored(marks[x.output], found[x.output]) for x in reveals if x.output in marks}
-        for at, found in finite.items()
-        for marks in [answers.ignored[at]]
+        x.name: x.ignored(marks[x.output], every[x.output]).reshape(shapes[x.name])
+        for x in reveals
+        if x.output in marks
     }
-    return Answers(expected, ignored, [*answers.failed, *(answers.expected.keys() - finite.keys())])
+    numbers = answers.expected.numbers
+    is_lost = np.any([any_in_each(~np.isfinite(y)) for y in every.values()], 0)
+    kept = (Stack(numbers, arrays).rows(~is_lost) for arrays in (expected, ignored))
+    return Answers(next(kept), next(kept), [*answers.failed, *numbers[is_lost].tolist()])

@@ -36,6 +36,7 @@ from onnxsurgeon.model.data.datasets import Data, labelled
 from onnxsurgeon.model.data.preprocessors import is_stated
 from onnxsurgeon.model.data.samples import sample
 from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.files import notes
 from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.label_map import LabelMap
@@ -123,7 +124,8 @@ def compile(
             load(path_of(model, scratch)),
             chosen,
             wishes,
-            labelled(data, label),
+            data,
+            label,
             str(tokenizer) if tokenizer else None,
         )
         if output is not None:
@@ -166,6 +168,7 @@ class Compilation:
         options: Options,
         wishes: Wishes,
         data: Data,
+        label: str | None,
         tokenizer: str | None,
         progress: Progress = str,
     ) -> Self:
@@ -177,7 +180,7 @@ class Compilation:
         prepared = prepare(source, options, wishes.narrowed)
         prepared.surgery.model.kept_inputs = wishes.needed_inputs(prepared.surgery.model)
         schema = _schema(prepared.surgery)
-        data = labelled(data, model=source.path)
+        data = labelled(data, label, source.path)
         schema = schema if tokenizer else schema.remembering(data)
         samples, remarks = schema.read(data, tokenizer)
         if schema.images and not is_stated(data):
@@ -249,7 +252,7 @@ class Compilation:
             name: observed[name].with_stated(own).range.limited_to(-np.inf, np.inf)
             for name, own in stated.items()
         }
-        for at, outlier in ranges.outliers(bounds, self._schema, self._samples).items():
+        for at, outlier in ranges.outliers(bounds, self._schema, Stack.of(self._samples.present)).items():
             raise BadInput(
                 f"in sample {at}, {outlier}.", "Widen that --range, or leave the sample out of the data."
             )

@@ -12,6 +12,7 @@ from onnxsurgeon.commands import screening
 from onnxsurgeon.commands.commit import checked_opening
 from onnxsurgeon.compiler.constraints.noise import noise_reads_secrets
 from onnxsurgeon.errors import BadInput, CannotFix
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.files.atomic import refuse_overwriting, require_place, staged
 from onnxsurgeon.proving.calldata import encoded as as_calldata
 from onnxsurgeon.proving.checkpoint import Checkpoint
@@ -85,16 +86,17 @@ def prove_one(
         refuse_overwriting(calldata, request.used | ({path} if path else set()), "--calldata")
         require_place(calldata)
     binding = request.binding(sample, opening)
-    (trace,) = screening.traces(folder, [sample], prover.needed_tensors)
-    for refusal in screening.refusals(folder, [sample], [trace]).values():
+    results, refusals = screening.screened(folder, alone := Stack.of({0: sample}))
+    for refusal in refusals.values():
         raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
-    for mismatch in screening.mismatches(folder, [sample], {0: trace}).values():
+    for mismatch in screening.mismatches(folder, alone, results).values():
         if not request.allow_mismatch:
             message = f"the circuit's result for this input is not the original's: {mismatch}."
             raise CannotFix(message, MISMATCH)
         request.warnings.append(f"the proved result is not the original's: {mismatch}")
     request.warnings.extend(folder_warnings(folder))
     key, srs = prover.key_and_srs()
+    (trace,) = screening.traces(folder, [sample], prover.needed_tensors)
     checkpoint = Checkpoint()
     with ExitStack() as stack:
         if path:

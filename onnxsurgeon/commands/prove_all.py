@@ -11,6 +11,7 @@ from onnxsurgeon.commands.prove import MISMATCH, Request, as_file, folder_warnin
 from onnxsurgeon.compiler.ir.interpreter import Trace
 from onnxsurgeon.errors import BadInput, Rejected, counted, listed
 from onnxsurgeon.model.data.batches import Samples
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.files.atomic import refuse_overwriting
 from onnxsurgeon.proving import proof_folder
 from onnxsurgeon.proving.checkpoint import Checkpoint
@@ -94,9 +95,10 @@ class _Run:
     def screen(self, openings: Path | None) -> None:
         """Refuse each sample that `prove` would refuse by itself. The original is loaded once for all of them."""
         request, samples = self._request, self._samples
-        in_range, refusals = screening.screened(self._folder, samples)
+        in_range, refusals = screening.screened(self._folder, present := Stack.of(samples.present))
+        refusals |= samples.faults
         self.refused = {at: f"{why.message.removesuffix('.')}. {why.advice}" for at, why in refusals.items()}
-        for at, mismatch in screening.mismatches(self._folder, samples, in_range).items():
+        for at, mismatch in screening.mismatches(self._folder, present, in_range).items():
             if request.allow_mismatch:
                 request.warnings.append(f"the result of sample {at} is not the original's: {mismatch}")
             else:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.compiler.ir.program import Array
 from onnxsurgeon.compiler.quantize.input_ranges import Bounds, InputColumns, InputRange, Stated
 from onnxsurgeon.errors import BadInput, nearest
 from onnxsurgeon.model.analysis.roles import Input
 from onnxsurgeon.model.data.schema import InputSchema
+from onnxsurgeon.model.data.stacks import Stack
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,7 @@ def column_ranges(ranges: Mapping[str, InputRange], schema: InputSchema) -> Iter
             yield from map(ColumnRange, _column_names(x, len(low)), low, high)
 
 
-def outliers(
-    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Sequence[Tensors]
-) -> dict[int, Outlier]:
+def outliers(ranges: Mapping[str, InputRange], schema: InputSchema, samples: Stack) -> dict[int, Outlier]:
     """For each sample that has one, its first number outside a range. A missing value is in every range."""
     found: dict[int, Outlier] = {}
     for x, bounds, by_column, is_outside in _compared(ranges, schema, samples):
@@ -86,13 +84,11 @@ def outliers(
         for at in np.flatnonzero(is_outside.any((1, 2))).tolist():
             row, column = np.argwhere(is_outside[at])[0]
             own = ColumnRange(names[column], bounds.low[column], bounds.high[column])
-            found.setdefault(at, Outlier(own, by_column[at, row, column].item()))
+            found.setdefault(int(samples.numbers[at]), Outlier(own, by_column[at, row, column].item()))
     return dict(sorted(found.items()))
 
 
-def outlier_counts(
-    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Sequence[Tensors]
-) -> dict[str, int]:
+def outlier_counts(ranges: Mapping[str, InputRange], schema: InputSchema, samples: Stack) -> dict[str, int]:
     """Count the samples that leave the range of each column, and return the commonest first."""
     counts = Counter[str]()
     for x, bounds, _, is_outside in _compared(ranges, schema, samples):
@@ -101,11 +97,11 @@ def outlier_counts(
 
 
 def _compared(
-    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Sequence[Tensors]
+    ranges: Mapping[str, InputRange], schema: InputSchema, samples: Stack
 ) -> Iterator[tuple[Input, InputRange, Array, Array]]:
     """Yield each input with its range, its numbers by sample, row and column, and whether each lies outside."""
     for x in (x for x in schema.taken if x.name in ranges and samples):
-        bounds, numbers = ranges[x.name], np.stack([np.atleast_1d(sample[x.name]) for sample in samples])
+        bounds, numbers = ranges[x.name], samples.arrays[x.name].reshape(len(samples), *(x.shape or [1]))
         by_column = np.moveaxis(numbers, bounds.axis + 1, -1).reshape(len(samples), -1, len(bounds.low))
         yield x, bounds, by_column, (by_column < bounds.low) | (by_column > bounds.high)
 

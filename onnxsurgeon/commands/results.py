@@ -1,6 +1,7 @@
 """What `run` does with its results: it measures their accuracy against known truths, and writes them as CSV."""
 
 import csv
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, listed
 from onnxsurgeon.model.data.batches import Samples
 from onnxsurgeon.model.data.columns import Truth
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.files.atomic import staged
+from onnxsurgeon.model.graph.values import Array
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.formats import Port
+
+CELLS_AT_ONCE = 2**18  # So many are turned into text at a time.
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,8 @@ def as_classes(outputs: Sequence[Port], folders: list[Truth], warnings: list[str
 def accuracy(
     outputs: Sequence[Port],
     truths: Sequence[Truth],
-    results: Mapping[int, Tensors],
-    originals: Mapping[int, Tensors] | None,
+    results: Stack,
+    originals: Stack | None,
     batch: int,
 ) -> Accuracy | None:
     """Compare the results with the truths, or return None if no row has both.
@@ -77,29 +81,28 @@ def accuracy(
         raise BadInput("no output gives one label or number for each row.", "Leave out --label.")
     is_label = port in whole or port in scores
 
-    def errors(answers: Mapping[int, Tensors]) -> Iterator[float]:
-        for at, found in answers.items():
-            given = (
-                ports.winners([port], found)[port.name]
-                if port in scores
-                else found[port.name].ravel().tolist()
-            )
-            for answer, (text, number) in zip(given, truths[at * batch : (at + 1) * batch]):
-                if text and is_label:
-                    yield str(answer).casefold() != text.casefold() and answer != number
-                elif number is not None:
-                    yield abs(float(answer) - number)
+    def errors(answers: Stack) -> Iterator[float]:
+        found = answers.arrays[port.name]
+        given = (
+            ports.winners([port], {port.name: found})[port.name] if port in scores else found.ravel().tolist()
+        )
+        for row, answer in zip((answers.numbers[:, None] * batch + np.arange(batch)).ravel().tolist(), given):
+            text, number = truths[row] if row < len(truths) else ("", None)
+            if text and is_label:
+                yield str(answer).casefold() != text.casefold() and answer != number
+            elif number is not None:
+                yield abs(float(answer) - number)
 
-    def figure(answers: Mapping[int, Tensors]) -> float:
-        mean = float(np.mean(list(errors(answers))))
-        return 1 - mean if is_label else mean
+    def figure(errors: Array) -> float:
+        return float(1 - errors.mean() if is_label else errors.mean())
 
     unknown = _unknown(port, truths, is_label)
-    if not (rows := len(list(errors(results)))):
+    ours, theirs = (np.fromiter(errors(x) if x else (), float) for x in (results, originals))
+    if not len(ours):
         return None
     measure = "accuracy" if is_label else "mean absolute error"
     return Accuracy(
-        port.name, measure, rows, figure(results), figure(originals) if originals else None, unknown
+        port.name, measure, len(ours), figure(ours), figure(theirs) if len(theirs) else None, unknown
     )
 
 
@@ -121,7 +124,8 @@ def _unknown(port: Port, truths: Sequence[Truth], is_label: bool) -> list[str]:
 def write_csv(
     path: Path,
     outputs: Sequence[Port],
-    results: Sequence[Tensors | None],
+    samples: Samples,
+    results: Stack,
     refused: Mapping[int, str],
     mismatches: Mapping[int, str],
     files: Sequence[Path],
@@ -130,21 +134,31 @@ def write_csv(
 
     Where each sample is one of the `files`, a last column names it.
     """
-    has_files = len(files) == len(results)
+    remarks = {"refused": refused, "mismatch": mismatches}
+    if len(files) == len(samples):
+        remarks["file"] = dict(enumerate(map(str, files)))
     header = [name for port in outputs for name in _column_names(port)]
+    step = max(CELLS_AT_ONCE // len(header), 1)
     with staged(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, ["sample", *header, "refused", "mismatch", *["file"] * has_files]))
-        for at, found in enumerate(results):
-            values = [x for port in outputs for x in _cells(port, found)]
-            values += [refused.get(at, ""), mismatches.get(at, ""), *([str(files[at])] if has_files else [])]
-            writer.writerow([at, *(_inert(x) if isinstance(x, str) else x for x in values)])
+        writer.writerow(map(_inert, ["sample", *header, *remarks]))
+        for first in range(0, len(samples), step):
+            numbers = range(first, min(first + step, len(samples)))
+            columns = [column for port in outputs for column in _columns(port, samples, results, numbers)]
+            texts = ([_inert(own[at]) if at in own else "" for at in numbers] for own in remarks.values())
+            writer.writerows(zip(numbers, *columns, *texts))
 
 
-def _cells(port: Port, found: Tensors | None) -> list[object]:
-    """The cells of a refused sample are empty, and so are those of a batch's padding."""
-    values = list(found[port.name].ravel()) if found else []
-    return values + [""] * (port.size - len(values))
+def _columns(port: Port, samples: Samples, results: Stack, numbers: range) -> list[list[str]]:
+    """Return an output's cells for these samples. A refused sample's are empty, and so are those of a batch's padding."""
+    cells = np.full((len(numbers), port.size), "", object)
+    if own := results.rows(slice(*results.numbers.searchsorted([numbers.start, numbers.stop]))):
+        found = own.arrays[port.name].reshape(len(own), -1)
+        inert = np.frompyfunc(functools.cache(_inert), 1, 1)
+        cells[own.numbers - numbers.start] = inert(found) if port.names else found.astype(str)
+        if (last := numbers[-1]) in own:
+            cells[-1, samples.without_padding(last, own[last])[port.name].size :] = ""
+    return list(cells.T.tolist())
 
 
 def _column_names(port: Port) -> list[str]:

@@ -1,15 +1,17 @@
 """Runs a circuit's integer program on samples, and finds those that have no proof or whose result is not the original's."""
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable
+
+import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import comparison, ranges
 from onnxsurgeon.compiler.constraints.gates import flat
-from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret
+from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret, interpret_stacked, samples_at_once
 from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import CannotFix, SurgeonError
-from onnxsurgeon.model.data.batches import Samples
+from onnxsurgeon.model.data.stacks import Stack, joined
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
 
@@ -27,14 +29,23 @@ def traces(folder: CircuitFolder, samples: Iterable[Tensors], keep: Collection[T
     return interpret(program, integers, {*program.outputs, *keep}, is_cut=len(folder.parts) > 1)
 
 
-def screened(folder: CircuitFolder, samples: Samples) -> tuple[dict[int, Trace], dict[int, SurgeonError]]:
-    """Return the traces of the samples that have a proof, and why each of the others has none."""
-    present = samples.present
-    numbers, given = list(present), list(present.values())
-    own = traces(folder, given)
-    refused: dict[int, SurgeonError] = {numbers[at]: why for at, why in refusals(folder, given, own).items()}
-    accepted = {at: trace for at, trace in zip(numbers, own) if at not in refused}
-    return accepted, dict(sorted({**refused, **samples.faults}.items()))
+def screened(folder: CircuitFolder, samples: Stack) -> tuple[Stack, dict[int, SurgeonError]]:
+    """Return the outputs of the samples that have a proof, and for each of the others the reason and what would help."""
+    program, pieces, refused = folder.program, [], dict[int, SurgeonError]()
+    for piece in samples.pieces(samples_at_once(program, program.outputs)):
+        inputs = encoded(program, folder.schema.feeds(piece.arrays).values())
+        found = interpret_stacked(program, len(piece), inputs, program.outputs, is_cut=len(folder.parts) > 1)
+        for at, why in found.refusals.items():
+            advice = UNCALIBRATED if at in found.uncalibrated else "Correct the input."
+            refused[int(piece.numbers[at])] = CannotFix(why, advice)
+        integers = np.hstack(
+            [found.values[y].reshape(len(piece), -1) for y in program.outputs], dtype=np.int64
+        )
+        pieces.append(Stack(piece.numbers, ports.decoded(folder.manifest.outputs, integers)))
+    for at, outlier in ranges.outliers(folder.ranges, folder.schema, samples).items():
+        wider = shlex.quote(outlier.wider_range)
+        refused[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
+    return joined(pieces).rows(~np.isin(samples.numbers, list(refused))), dict(sorted(refused.items()))
 
 
 def published(folder: CircuitFolder, trace: Trace) -> Array:
@@ -42,22 +53,8 @@ def published(folder: CircuitFolder, trace: Trace) -> Array:
     return flat([trace.values[y] for y in folder.program.outputs])
 
 
-def refusals(folder: CircuitFolder, samples: Sequence[Tensors], own: Sequence[Trace]) -> dict[int, CannotFix]:
-    """For each sample that has no proof, return the reason and what would help. `own` holds their traces."""
-    found = {
-        at: CannotFix(x.refusal, UNCALIBRATED if x.is_uncalibrated else "Correct the input.")
-        for at, x in enumerate(own)
-        if x.refusal
-    }
-    for at, outlier in ranges.outliers(folder.ranges, folder.schema, samples).items():
-        wider = shlex.quote(outlier.wider_range)
-        found[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
-    return dict(sorted(found.items()))
-
-
-def mismatches(folder: CircuitFolder, samples: Sequence[Tensors], own: Mapping[int, Trace]) -> dict[int, str]:
-    """Say how the result of each of these traces differs from that of the folder's original, where it does."""
-    if not own or not (answers := comparison.kept_answers(folder, {at: samples[at] for at in own})):
+def mismatches(folder: CircuitFolder, samples: Stack, results: Stack) -> dict[int, str]:
+    """Say how each of these results differs from that of the folder's original, where it does."""
+    if not results or not (answers := comparison.kept_answers(folder, samples.only(results.numbers))):
         return {}
-    results = {at: ports.decoded(folder.manifest.outputs, published(folder, x)) for at, x in own.items()}
     return comparison.compared(folder, results, answers).mismatches

@@ -35,9 +35,10 @@ def described(port: Port, labels: Sequence[str], names: Sequence[str]) -> Port:
 
 
 def decoded(ports: Sequence[Port], integers: Array) -> dict[str, Array]:
-    """Decode the ports' integers, which follow each other in one flat array, into the model's numbers by name."""
-    pieces = np.split(integers, np.cumsum([port.size for port in ports]))
-    return {x.name: encoding(x).decode(piece.reshape(x.shape), x.type) for x, piece in zip(ports, pieces)}
+    """Decode the ports' integers, which follow each other along the last axis, into the model's numbers by name."""
+    pieces = np.split(integers, np.cumsum([port.size for port in ports]), -1)
+    shaped = (piece.reshape((*integers.shape[:-1], *x.shape)) for x, piece in zip(ports, pieces))
+    return {x.name: encoding(x).decode(own, x.type) for x, own in zip(ports, shaped)}
 
 
 def spelt(ports: Sequence[Port], values: dict[str, Array]) -> dict[str, Array]:

@@ -68,7 +68,7 @@ class Interface:
         """Read a file that holds one sample."""
         return read_one(path, self._interfaces)
 
-    def read_all(self, data: Data, tokenizer: str | None) -> list[Tensors]:
+    def read_all(self, data: Data, tokenizer: str | None) -> Sequence[Tensors]:
         """Read all samples in the data, which are texts if a tokenizer is named."""
         if tokenizer:
             return read_texts(data, self.inputs, tokenizer, self._answers_last)[0]

@@ -25,6 +25,19 @@ class Trace:
     is_uncalibrated: bool = False
 
 
+@dataclass(frozen=True)
+class Traces:
+    """The same for several samples, which lie along the first axis of each value."""
+
+    values: dict[Tensor, Array]
+    refusals: dict[int, str]  # by the position on that axis
+    uncalibrated: set[int]
+
+    def __getitem__(self, at: int) -> Trace:
+        own = {x: np.array(value[at], np.int64) for x, value in self.values.items()}
+        return Trace(own, self.refusals.get(at), at in self.uncalibrated)
+
+
 def encoded(program: Program, inputs: Iterable[Array]) -> list[Array]:
     """Quantize the model's numbers for each input, which gives a sample for `interpret`."""
     pairs = zip(program.inputs, inputs, strict=True)
@@ -39,24 +52,38 @@ def interpret(
     A refusal names the channel that left its range. Pass `is_cut` if the program's tensors are pieces of the model's,
     whose channels would mislead. Raises InvalidProgram if an accepted sample breaks asserted bounds.
     """
-    largest = max(x.size for x in program.tensors if x.op != "constant" or x in keep)
-    step = max(ELEMENTS_AT_ONCE // largest, 1)
-    batches = (samples[at : at + step] for at in range(0, len(samples), step))
-    return [trace for batch in batches for trace in _Batch(batch, is_cut).run(program, set(keep))]
+    step, found = samples_at_once(program, keep), list[Trace]()
+    for batch in (samples[at : at + step] for at in range(0, len(samples), step)):
+        traces = interpret_stacked(program, len(batch), list(map(np.stack, zip(*batch))), keep, is_cut)
+        found += (traces[at] for at in range(len(batch)))
+    return found
+
+
+def samples_at_once(program: Program, keep: Collection[Tensor]) -> int:
+    """Return how many samples should run together."""
+    return max(ELEMENTS_AT_ONCE // max(x.size for x in program.tensors if x.op != "constant" or x in keep), 1)
+
+
+def interpret_stacked(
+    program: Program, count: int, inputs: Sequence[Array], keep: Collection[Tensor], is_cut: bool
+) -> Traces:
+    """Do as `interpret` does for one batch of `count` samples, which lie along the first axis of each input."""
+    return _Batch(count, inputs, is_cut).run(program, set(keep))
 
 
 class _Batch:
     """Samples that run together. A refused one runs on with clipped values, and keeps the first reason."""
 
-    def __init__(self, samples: Sequence[Sequence[Array]], is_cut: bool) -> None:
-        self._samples = samples
+    def __init__(self, count: int, inputs: Sequence[Array], is_cut: bool) -> None:
+        self._inputs = inputs
+        self._count = count
         self._is_cut = is_cut
         self._refusals: dict[int, str] = {}
         self._uncalibrated: set[int] = set()
         self._false_assertions: dict[int, str] = {}
 
-    def run(self, program: Program, keep: set[Tensor]) -> list[Trace]:
-        given = dict(zip(program.inputs, map(np.stack, zip(*self._samples)), strict=True))
+    def run(self, program: Program, keep: set[Tensor]) -> Traces:
+        given = dict(zip(program.inputs, self._inputs, strict=True))
         readers = Counter(x for y in program.tensors for x in y.operands)
         values: dict[Tensor, Array] = {}
         for y in program.tensors:
@@ -69,12 +96,7 @@ class _Batch:
         # An assertion may rest on a check that comes later, so it is judged only now.
         for sample in self._false_assertions.keys() - self._refusals.keys():
             raise InvalidProgram(self._false_assertions[sample])
-        kept = {x: self._for_each_sample(values[x]) for x in keep}
-        traces = []
-        for sample in range(len(self._samples)):
-            own = {x: np.array(value[sample], np.int64) for x, value in kept.items()}
-            traces.append(Trace(own, self._refusals.get(sample), sample in self._uncalibrated))
-        return traces
+        return Traces({x: self._for_each_sample(values[x]) for x in keep}, self._refusals, self._uncalibrated)
 
     def _within_bounds(self, y: Tensor, values: Array) -> Array:
         """Refuse the samples that leave checked bounds, and note those that leave asserted ones."""
@@ -108,7 +130,7 @@ class _Batch:
                     yield sample, int(each[sample][position]), position
 
     def _for_each_sample(self, values: Array) -> Array:
-        return np.broadcast_to(values, (len(self._samples), *values.shape[1:]))
+        return np.broadcast_to(values, (self._count, *values.shape[1:]))
 
 
 def _clipped(values: Array, low: int, high: int) -> Array:

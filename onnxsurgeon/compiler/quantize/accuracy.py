@@ -15,7 +15,7 @@ from onnxsurgeon.compiler.quantize.probes import Probe
 from onnxsurgeon.model.analysis.ranges import circuit_interval
 from onnxsurgeon.model.graph.values import describe, dtype
 from onnxsurgeon.surgery.checks import tolerance as tolerances
-from onnxsurgeon.surgery.checks.fidelity import Answers, same_labels
+from onnxsurgeon.surgery.checks.fidelity import Answers, labels
 from onnxsurgeon.surgery.checks.reference import nudged
 from onnxsurgeon.surgery.checks.tolerance import Error, Tolerance, is_distribution, whole_floors
 
@@ -134,7 +134,7 @@ class Examiner:
     def _fault(self, sample: int, got: Tensors) -> Fault:
         expected, ignored = self.calibration.samples[sample].expected, self.ignored.get(sample, {})
         outputs = {name: expected[name] for name in self.calibration.outputs}
-        differing = [name for name, same in same_labels(got, outputs, ignored, ()) if not same.all()]
+        differing = [x.output for x in labels(got, outputs, ignored, ()) if x.is_other.any()]
         error = self.tolerance.error(got, expected, ignored)
         if differing and error.share <= self.tolerance.share:
             return Fault(sample, Error(error.share, differing[0]), True)

@@ -6,7 +6,7 @@ too few rows are a mistake.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -16,27 +16,49 @@ from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import BadInput, counted, listed
 from onnxsurgeon.model.analysis.roles import Input
 from onnxsurgeon.model.data.reading import as_array
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.graph.values import Array
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 
-class Samples(list[Tensors]):
+@dataclass(repr=False, eq=False)
+class Listing(Sequence[T]):
+    """A read-only list, each of whose items is made when it is asked for."""
+
+    length: int
+    item: Callable[[int], T]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, at: Any) -> Any:
+        chosen = range(self.length)[at]
+        return list(map(self.item, chosen)) if isinstance(chosen, range) else self.item(chosen)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.item, range(self.length))
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+class Samples(Listing[Tensors]):
     """The samples of some data. The last has `real_rows` rows from the data, and then `padding` copies of one.
 
-    A sample that was not wanted is empty. So is one that cannot be read, and `faults` then says why.
+    `present` holds those that were read, by their numbers. A sample that was not wanted is empty. So is one that
+    cannot be read, and `faults` then says why.
     """
 
-    def __init__(self, samples: Iterable[Tensors], real_rows: int = 0, padding: int = 0) -> None:
-        super().__init__(samples)
-        self.real_rows = real_rows
-        self.padding = padding
-        self.faults: dict[int, BadInput] = {}
-
-    @property
-    def present(self) -> dict[int, Tensors]:
-        """The samples that were read, by their numbers."""
-        return {at: sample for at, sample in enumerate(self) if sample}
+    def __init__(
+        self, readers: "Readers", present: Mapping[int, Tensors], faults: dict[int, BadInput]
+    ) -> None:
+        super().__init__(readers.count, lambda at: present.get(at, {}))
+        self.real_rows = readers.real_rows
+        self.padding = readers.padding
+        self.present = present
+        self.faults = faults
 
     @property
     def remarks(self) -> list[str]:
@@ -77,6 +99,8 @@ class Readers:
     read: Callable[[int], Tensors]
     real_rows: int = 0
     padding: int = 0
+    # Reads all samples at once, which is quicker. It leaves out those for which `read` must say what is wrong.
+    read_many: Callable[[], Stack] | None = None
 
     @classmethod
     def in_batches(cls, rows: Sequence[R], batch: int, read: Callable[[Sequence[R]], Tensors]) -> "Readers":
@@ -92,16 +116,17 @@ class Readers:
 
     def samples(self, wanted: Wanted) -> Samples:
         """Read the samples that are wanted."""
-        found = Samples([], self.real_rows, self.padding)
-        for at in range(self.count):
+        many = self.read_many() if self.read_many and wanted.only is None else Stack.of({})
+        numbers = np.setdiff1d(np.arange(self.count), many.numbers, assume_unique=True)
+        others, faults = dict[int, Tensors](), dict[int, BadInput]()
+        for at in (numbers if wanted.only is None else numbers[numbers == wanted.only]).tolist():
             try:
-                found.append(self.read(at) if wanted.only in (None, at) else {})
+                others[at] = self.read(at)
             except BadInput as fault:
-                found.append({})
-                found.faults[at] = fault.with_traceback(None)
-                if not wanted.goes_on or len(found.faults) == self.count:
-                    raise next(iter(found.faults.values())) from None
-        return found
+                faults[at] = fault.with_traceback(None)
+                if not wanted.goes_on or len(faults) == self.count:
+                    raise next(iter(faults.values())) from None
+        return Samples(self, dict(sorted({**many, **others}.items())) if others else many, faults)
 
 
 def batched(inputs: Iterable[Input], batch: int | None) -> list[Input]:

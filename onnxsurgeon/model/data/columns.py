@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from onnxsurgeon.model.data.batches import Readers
 from onnxsurgeon.model.data.categories import Unclear, categories
 from onnxsurgeon.model.data.reading import require_valid_ids
 from onnxsurgeon.model.data.spreadsheets import read_table
-from onnxsurgeon.model.data.table import Row
+from onnxsurgeon.model.data.stacks import Stack, any_in_each
+from onnxsurgeon.model.data.table import Row, plain_numbers
+from onnxsurgeon.model.graph.values import Array
 
 Truth = tuple[str, float | None]  # a row's true label or value, as it is written and as a number
 
@@ -59,7 +62,11 @@ class Columns:
 
     def truths(self) -> list[Truth]:
         """Return each cell of the column of truths as text, and as a number if it is one."""
-        return [] if self.label is None else [self._truth(row, self.label) for row in self.table.rows]
+        if (label := self.label) is None:
+            return []
+        examples = {row.cells[label]: row for row in self.table.rows}
+        truths = {text: self._truth(row, label) for text, row in examples.items()}
+        return [truths[row.cells[label]] for row in self.table.rows]
 
     def readers(self) -> Readers:
         """Describe how each sample is read from its rows."""
@@ -73,7 +80,42 @@ class Columns:
         readers = Readers.in_batches(self.table.rows, max(batches.values()), self._sample)
         if self.table.is_header_guessed and not self.table.header:
             readers.read(0)  # If this is a title or a header, all other samples would be misread.
-        return readers
+        return replace(readers, read_many=functools.partial(self._samples, readers))
+
+    def _samples(self, readers: Readers) -> Stack:
+        """Read all samples column by column, and leave out those with a cell that cannot be read."""
+        rows = self.table.rows + self.table.rows[-1:] * readers.padding
+        used = set(itertools.chain(*self._chosen.values()))
+        is_bad = np.fromiter((bool(x.fault) or not used.isdisjoint(x.broken) for x in rows), bool)
+        arrays = {}
+        for x, own in self._chosen.items():
+            columns = [self._column(x, rows, at, is_bad) for at in own]
+            arrays[x.name] = np.stack(columns, -1).reshape(-1, *x.shape)
+            try:
+                require_valid_ids(self.where, x, arrays[x.name])
+            except BadInput:
+                return Stack.of({})
+        return Stack(np.arange(readers.count), arrays).rows(~any_in_each(is_bad.reshape(readers.count, -1)))
+
+    def _column(self, x: Input, rows: Sequence[Row], column: int, is_bad: Array) -> Array:
+        """Return a column in the input's type, and mark the rows whose cells cannot be read."""
+        if x.names:  # A category's own name means that category, unless the cell has another type than text.
+            known = {name: at for at, name in reversed(list(enumerate(x.names)))}
+            cells = ((row.values or row.cells)[column] for row in rows)
+            plain = np.fromiter(
+                (known.get(own, np.nan) if type(own) is str else np.nan for own in cells), float
+            )
+        else:
+            plain = plain_numbers(row.cells[column] for row in rows)
+        with np.errstate(all="ignore"):
+            typed = plain.astype(x.type.numpy())
+        is_read = np.isfinite(typed) if x.type.is_floating_point() else typed == plain
+        for at in np.flatnonzero(~is_read).tolist():
+            try:
+                typed[at] = self._cell(x, rows[at], column)
+            except BadInput:
+                typed[at], is_bad[at] = 0, True
+        return typed
 
     def _sample(self, rows: Sequence[Row]) -> Tensors:
         for row in rows:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +19,11 @@ from onnxsurgeon.model.data.categories import Numbers
 from onnxsurgeon.model.data.columns import Columns
 from onnxsurgeon.model.data.corpus import Text, read_corpus
 from onnxsurgeon.model.data.flags import Flags, with_flags, without_flags
-from onnxsurgeon.model.data.images import image_readers, is_images
+from onnxsurgeon.model.data.images import image_files, image_readers, is_images
 from onnxsurgeon.model.data.preprocessors import CONFIGURATION, Preparation
 from onnxsurgeon.model.data.reading import FORMATS, as_array, as_tensor, unwrapped
 from onnxsurgeon.model.data.spreadsheets import is_table
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.model.data.truths import content_of
 from onnxsurgeon.model.graph.values import Array
@@ -73,18 +74,22 @@ def read_samples(
     return replace(found, read=lambda at: without_flags(found.read(at), flags or {})).samples(wanted)
 
 
-def unknown_categories(samples: Collection[Tensors], inputs: Sequence[Input]) -> list[str]:
+def unknown_categories(samples: Mapping[int, Tensors], inputs: Sequence[Input]) -> list[str]:
     """Return a remark for each input that holds categories which the model does not know."""
-    counts = {x.name: sum(int((s[x.name] == len(x.names)).sum()) for s in samples) for x in inputs if x.names}
+    arrays = Stack.of(samples).arrays if any(x.names for x in inputs) else {}
+    counts = {
+        x.name: int((arrays[x.name] == len(x.names)).sum()) for x in inputs if x.names and x.name in arrays
+    }
     return [
         f"{name} holds {counted(n, 'string')} that the model does not know" for name, n in counts.items() if n
     ]
 
 
 def files_of(data: Data) -> set[Path]:
-    """Return the file that the data comes from, if any, so that no output overwrites it."""
+    """Return the files that the data comes from, so that no output overwrites one."""
     given = Dataset.of(data)
-    return {Path(x) for x in (given.path, given.preprocessor) if x}
+    images = image_files(given) if is_images(given) else []
+    return {Path(x) for x in (given.path, given.preprocessor, *images) if x}
 
 
 def chosen(samples: Sequence[Tensors], number: int | None) -> Tensors:

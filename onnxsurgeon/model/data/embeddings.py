@@ -35,12 +35,13 @@ def tables_path(model: Path) -> Path:
 
 
 def look_up(lookups: Sequence[Lookup], feeds: Tensors) -> Tensors:
-    """Add to the feeds the embedding rows that their ids select."""
-    rows = {
-        x.input: x.table()[feeds[x.ids.name] + x.offset].reshape(x.shape)
-        for x in lookups
-        if x.input not in feeds
-    }
+    """Add to the feeds the embedding rows that their ids select. The ids may have a further first axis, for samples."""
+    rows = {}
+    for x in (x for x in lookups if x.input not in feeds):
+        ids = feeds[x.ids.name]
+        rows[x.input] = x.table()[ids + x.offset].reshape(
+            (*ids.shape[: ids.ndim - len(x.ids.shape)], *x.shape)
+        )
     return {**feeds, **rows}
 
 

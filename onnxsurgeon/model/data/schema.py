@@ -108,14 +108,14 @@ class InputSchema:
         ignored = [
             name
             for name, pin in self.pinned.items()
-            if any(not np.array_equal(x.get(name, pin), pin) for x in samples)
+            if any(not np.array_equal(x.get(name, pin), pin) for x in samples.present.values())
         ]
         return samples, [
             *(
                 f"{name} is pinned in the circuit, so its other values in the data do not count"
                 for name in ignored
             ),
-            *unknown_categories(samples.present.values(), self.taken),
+            *unknown_categories(samples.present, self.taken),
             *samples.remarks,
             *(names_of_sample(data, len(samples), wanted.only) if images else []),
         ]
@@ -150,11 +150,11 @@ class InputSchema:
         return [x for x in self.taken if x.name not in replaced] + rows
 
     def for_original(self, sample: Tensors, others: Tensors) -> Tensors:
-        """Turn a sample into the original's inputs. `others` holds a value for each of those, to fill any gaps."""
+        """Turn a sample, or a stack's arrays, into the original's inputs. `others` holds a value for each of those, to fill any gaps."""
         found = others | look_up(self.lookups, sample) | self.pinned
         return {name: found[name].astype(like.dtype, copy=False) for name, like in others.items()}
 
     def feeds(self, sample: Tensors) -> Tensors:
-        """Turn a sample into the circuit's own inputs, in their order."""
+        """Turn a sample, or a stack's arrays, into the circuit's own inputs, in their order."""
         found = self.label_map.flagged(look_up(self.lookups, sample))
         return {name: found[name] for name in self.order}

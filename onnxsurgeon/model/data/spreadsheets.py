@@ -54,7 +54,7 @@ def _parsed(data: Dataset, categories: Collection[str], names: frozenset[str]) -
         return _of_frame(str(data), _parquet(path))
     is_workbook = path.suffix.lower() in WORKBOOKS
     rows, delimiter = (sheet_rows(path, data.sheet), "") if is_workbook else _csv_rows(path, data.encoding)
-    rows = [row for row in rows if _filled(row.cells)]
+    rows = [row for row in rows if "".join(row.cells).strip()]
     if len(names) > 1 and rows and names <= set(_filled(rows[0].cells)):
         header, rows = rows[0].cells, rows[1:]
     else:
@@ -164,9 +164,11 @@ def _of_one_width(path: Path, header: list[str], rows: list[Row]) -> list[Row]:
             )
 
     def trimmed(row: Row) -> Row:
-        if not last <= len(row.cells) <= widest or _filled(row.cells[last:]):
+        if len(row.cells) == last:
+            return row
+        if not last < len(row.cells) <= widest or _filled(row.cells[last:]):
             return Row(row.number, [""] * last, fault=f"has {counted(len(row.cells), 'cell')}, not {last}")
-        return row if len(row.cells) == last else row._replace(cells=row.cells[:last])
+        return row._replace(cells=row.cells[:last])
 
     return list(map(trimmed, rows))
 

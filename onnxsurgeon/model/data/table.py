@@ -5,12 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxsurgeon.errors import BadInput
+from onnxsurgeon.model.graph.values import Array
 
 MISSING = ("", "#n/a", "<na>", "n/a", "na", "nan", "none", "null")
 TRUTHS = {"true": 1, "false": 0}
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # its mark may set thousands apart
+# A number that every table means alike, and whose whole part a double holds exactly.
+PLAIN = re.compile(rf"(?!{GROUPED.pattern}\Z)-?(0|[1-9][0-9]{{0,14}})(\.[0-9]+)?")
 NO_SEPARATOR = "Use one decimal mark, and no thousands separator."
 
 
@@ -21,9 +26,13 @@ class Row(NamedTuple):
     cells: list[str]
     values: Sequence[object] = ()  # A DataFrame or a workbook keeps its cells here too, with their types.
     fault: str = ""  # Why none of its cells can be told apart, if that is so.
-    broken: Collection[
-        int
-    ] = ()  # The columns in which a workbook has an error, or a formula without a result.
+    # The columns in which a workbook has an error, a formula without a result, or a cell that a merged one covers.
+    broken: Collection[int] = ()
+
+
+def plain_numbers(cells: Iterable[str]) -> Array:
+    """Return the cells as doubles, with NaN for each that only `Table.number` can read or refuse."""
+    return np.fromiter((float(cell) if PLAIN.fullmatch(cell) else np.nan for cell in cells), float)
 
 
 class Table:
@@ -58,7 +67,7 @@ class Table:
             raise BadInput(f"in {self.where}, row {row.number} {row.fault}.", advice)
         for at in filter(row.broken.__contains__, columns) if row.broken else ():
             advice = "Open the workbook in a spreadsheet program, correct the cell, and save it."
-            raise self.bad_cell(row, at, "is an error, or a formula without a result", advice)
+            raise self.bad_cell(row, at, "is an error, a merged cell, or a formula without a result", advice)
 
     def name(self, column: int) -> str:
         """Return a column's name, or its number from 1 if there is no header."""
@@ -90,7 +99,7 @@ class Table:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks of the numbers that leave no doubt."""
-        cells = {row.cells[at].strip() for row in self.rows for at in self.columns}
+        cells = (row.cells[at].strip() for row in self.rows for at in self.columns)
         unmistakable = (cell for cell in cells if NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell))
         return {mark for cell in unmistakable for mark in ".," if mark in cell}
 

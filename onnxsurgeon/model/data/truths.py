@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,7 +41,9 @@ def content_of(data: Dataset, numbers: Numbers) -> Content:
 
 def _whole_content(data: Dataset, numbers: Numbers) -> Content:
     if data.path:
-        return read_content(data.path, numbers)
+        if numbers not in data.parsed:
+            data.parsed[numbers] = read_content(data.path, numbers)
+        return cast(Content, data.parsed[numbers])
     return Content(data.source.to_numpy() if is_series(data.source) else data.source, numbers)
 
 

@@ -3,38 +3,43 @@
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxsurgeon.backends.child import require_extra
 from onnxsurgeon.errors import BadInput, listed, require_known
 from onnxsurgeon.model.data.table import Row
 
-ERRORS = (
-    "#NULL!",
-    "#DIV/0!",
-    "#VALUE!",
-    "#REF!",
-    "#NAME?",
-    "#NUM!",
-    "#SPILL!",
-    "#CALC!",
-)  # #N/A is a missing value.
-Cells = list[tuple[Any, ...]]
+# The error #N/A is not among these, since it is a missing value.
+ERRORS = ("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!")
+
+
+class _Sheet(NamedTuple):
+    cells: list[list[Any]]  # by row, or none if all are empty
+    merged: list[tuple[int, int, int, int]]  # the left, top, right and bottom end of each merged cell, from 1
 
 
 def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
     """Return the rows of the sheet with this name, or of the only visible one that is not empty. All have one width."""
     require_extra("openpyxl", "tables")
     sheets = _sheets(path, sheet, with_results=True)
-    if len(filled := [name for name, rows in sheets.items() if rows]) != 1:
+    if len(filled := [name for name, own in sheets.items() if own.cells]) != 1:
         if not filled:
             raise BadInput(f"{path} has no rows.", "Give a row for each sample.")
         raise BadInput(f"{path} has the sheets {listed(filled, 12)}.", "Choose one with --sheet.")
     (name,) = filled
-    results, written = sheets[name], _sheets(path, name, with_results=False)[name]
-    width = max(map(len, results))
+    (results, merged), (written, _) = sheets[name], _sheets(path, name, with_results=False)[name]
+    width, covered = max(map(len, results)), defaultdict[int, set[int]](set)
+    for (
+        left,
+        top,
+        right,
+        bottom,
+    ) in merged:  # Only its first cell holds a value, which the others seem to have too.
+        for number in range(top, min(bottom, len(results)) + 1):
+            covered[number].update(range(left - (number > top), min(right, width)))
     # A program that cannot compute a formula stores no result, or stores 0 and asks the reader to compute it.
     lacking = (None, 0) if _asks_for_calculation(path) else (None,)
     rows = []
@@ -44,7 +49,9 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
             at for at, (x, formula) in enumerate(pairs) if x in ERRORS or (x in lacking and formula != x)
         }
         own = [pair[at in broken] for at, pair in enumerate(pairs)] + [None] * (width - len(pairs))
-        rows.append(Row(number, ["" if x is None else str(x) for x in own], own, broken=broken))
+        rows.append(
+            Row(number, ["" if x is None else str(x) for x in own], own, broken=broken | covered[number])
+        )
     return rows
 
 
@@ -55,7 +62,7 @@ def _asks_for_calculation(path: Path) -> bool:
         return any(re.search(rb'fullCalcOnLoad="(1|true)"', book) for book in books)
 
 
-def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, Cells]:
+def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, _Sheet]:
     """Read the wanted sheet, or all that are visible. A formula's cell holds its result, or else its text."""
     import openpyxl
 
@@ -66,7 +73,7 @@ def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, Cel
             chosen = [
                 x for x in book.worksheets if x.title == wanted or (not wanted and x.sheet_state == "visible")
             ]
-            return {sheet.title: _cells(sheet) for sheet in chosen}
+            return {sheet.title: _read(sheet) for sheet in chosen}
     except BadInput:
         raise
     except OSError as error:
@@ -76,10 +83,17 @@ def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, Cel
         raise BadInput(f"cannot read {path} as an Excel workbook: {error}.", advice) from error
 
 
-def _cells(sheet: Any) -> Cells:
+def _read(sheet: Any) -> _Sheet:
+    from openpyxl.utils import range_boundaries
+
+    with (
+        sheet._get_source() as xml
+    ):  # A sheet that is opened only for reading does not list its merged cells.
+        merged = re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z]+[0-9]+:[A-Z]+[0-9]+)"', xml.read())
     sheet.reset_dimensions()  # Some programs state a smaller size than the sheet has.
-    rows = [tuple(map(_value, row)) for row in sheet.iter_rows()]
-    return rows if any(x is not None for row in rows for x in row) else []
+    rows = [list(map(_value, row)) for row in sheet.iter_rows()]
+    is_empty = all(x is None for row in rows for x in row)
+    return _Sheet([] if is_empty else rows, [range_boundaries(x.decode()) for x in merged])
 
 
 def _value(cell: Any) -> Any:

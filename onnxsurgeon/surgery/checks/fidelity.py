@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import CannotFix, shape_text, share_text
 from onnxsurgeon.model.data.batches import Samples
+from onnxsurgeon.model.data.stacks import Stack, any_in_each
 from onnxsurgeon.model.graph.values import Array
 from onnxsurgeon.surgery.checks.reference import Reference
 from onnxsurgeon.surgery.checks.tolerance import Tolerance
@@ -36,89 +38,112 @@ class Comparison:
 
     fidelity: Fidelity
     mismatches: dict[int, str]  # for each sample with another label or too large an error, what is wrong
-    errors: dict[int, float]  # for each sample, the largest error as a share of its output's magnitude
+    errors: Array  # for each sample that was compared, the largest error as a share of its output's magnitude
 
 
 @dataclass(frozen=True)
 class Answers:
     """The original's outputs, by the number of the sample."""
 
-    expected: dict[int, Tensors]
-    ignored: dict[
-        int, Tensors
-    ]  # marks on the elements that have no meaning, such as those at padded positions
+    expected: Stack
+    ignored: Stack  # marks on the elements that have no meaning, such as those at padded positions
     failed: list[int]  # the samples on which the original does not run
     # The rows whose labels are counted, by sample and output, where the others only pad a batch.
     real_rows: dict[int, dict[str, int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, reference: Reference, samples: Mapping[int, Tensors]) -> "Answers":
+        """Run the original on each sample by itself. It fails on one whose outputs have other shapes than the first's."""
         trials = dict(zip(samples, reference.run(list(samples.values())) if samples else []))
         reference.find_padding(reference.trials)
-        return cls(
-            {at: reference.expected(trial) for at, trial in trials.items() if trial},
-            {at: reference.ignored(trial) for at, trial in trials.items() if trial},
-            [at for at, trial in trials.items() if trial is None],
-        )
+        usual = [_shapes(x.outputs) for x in reference.trials[:1]]
+        good = {at: x for at, x in trials.items() if x and _shapes(x.outputs) in usual}
+        expected = Stack.of({at: reference.expected(x) for at, x in good.items()})
+        marks = dict[str, Array]()
+        for row, at in enumerate(expected):
+            for name, own in reference.ignored(good[at]).items():
+                if name not in marks:
+                    marks[name] = np.zeros(expected.arrays[name].shape, bool)
+                marks[name][row] = own
+        return cls(expected, Stack(expected.numbers, marks), [at for at in trials if at not in good])
 
     def apart_from_padding(self, samples: Samples) -> "Answers":
         """Return the same answers, of which those to a batch's padding are still compared, but are not counted."""
-        return replace(self, real_rows={at: samples.real_rows_of(at, y) for at, y in self.expected.items()})
+        last = len(samples) - 1
+        is_padded = samples.padding and last in self.expected
+        return (
+            replace(self, real_rows={last: samples.real_rows_of(last, self.expected[last])})
+            if is_padded
+            else self
+        )
 
     def compare(
         self, results: Mapping[int, Tensors], scores: Collection[str], tolerance: Tolerance
     ) -> Comparison:
         """`scores` names the outputs whose largest entry is a label."""
+        expected, numbers = self.expected, self.expected.numbers
+        got = Stack.of(results).only(numbers)
+        _require_same_shapes(got.arrays, expected.arrays)
+        errors = tolerance.shares(got, expected, self.ignored) if expected else np.zeros(0)
         mismatches = dict.fromkeys(self.failed, "the original fails on this input")
-        errors, labels = dict[int, float](), dict[int, dict[str, Array]]()
-        for at, expected in self.expected.items():
-            _require_same_shapes(results[at], expected)
-            error = tolerance.error(results[at], expected, self.ignored[at])
-            errors[at] = error.share
-            labels[at] = dict(same_labels(results[at], expected, self._uncounted(at), scores))
-            shown = same_labels(results[at], expected, self.ignored[at], scores)
-            if differing := [name for name, same in shown if not same.all()]:
-                noun = "answer" if expected[differing[0]].dtype == bool else "label"
-                mismatches[at] = f"{differing[0]} gives another {noun} than the original"
-            elif error.share > tolerance.share:
-                mismatches[at] = f"{error}, and the tolerance is {share_text(tolerance.share)}"
-        every = [(at, name, same) for at, found in labels.items() for name, same in found.items()]
-        wrong = [(at, name) for at, name, same in every if not same.all()]
+        for name, is_other, _ in labels(got.arrays, expected.arrays, self.ignored.arrays, scores):
+            noun = "answer" if expected.arrays[name].dtype == bool else "label"
+            why = f"{name} gives another {noun} than the original"
+            mismatches = dict.fromkeys(numbers[any_in_each(is_other)].tolist(), why) | mismatches
+        for at in set(numbers[errors > tolerance.share].tolist()) - mismatches.keys():
+            error = tolerance.error(got[at], expected[at], self.ignored[at])
+            mismatches[at] = f"{error}, and the tolerance is {share_text(tolerance.share)}"
+        counted = list(labels(got.arrays, expected.arrays, self._uncounted(), scores))
+        wrong = {name: numbers[any_in_each(is_other)].tolist() for name, is_other, _ in counted}
         fidelity = Fidelity(
-            error=max(errors.values(), default=0.0),
-            worst_sample=max(errors, key=errors.__getitem__, default=None),
-            labels=sum(same.size for _, _, same in every),
-            other_labels=sum(int((~same).sum()) for _, _, same in every),
-            samples_with_other_labels=sorted({at for at, _ in wrong}),
-            samples_with_other_integers=sorted({at for at, name in wrong if name not in scores}),
-            masked=any(mark.any() for marks in self.ignored.values() for mark in marks.values()),
+            error=float(errors.max(initial=0)),
+            worst_sample=int(numbers[errors.argmax()]) if expected else None,
+            labels=sum(count for _, _, count in counted),
+            other_labels=sum(int(is_other.sum()) for _, is_other, _ in counted),
+            samples_with_other_labels=sorted({at for own in wrong.values() for at in own}),
+            samples_with_other_integers=sorted({at for name in wrong.keys() - scores for at in wrong[name]}),
+            masked=any(marks.any() for marks in self.ignored.arrays.values()),
         )
         return Comparison(fidelity, dict(sorted(mismatches.items())), errors)
 
-    def _uncounted(self, at: int) -> Tensors:
-        marks = dict(self.ignored[at])
-        for name, rows in self.real_rows.get(at, {}).items():
-            marks[name] = np.zeros(self.expected[at][name].shape, bool) | marks.get(name, False)
-            marks[name][rows:] = True
+    def _uncounted(self) -> Tensors:
+        marks = dict(self.ignored.arrays)
+        for at, real_rows in self.real_rows.items():
+            for name, rows in real_rows.items():
+                marks[name] = np.zeros(self.expected.arrays[name].shape, bool) | marks.get(name, False)
+                marks[name][self.expected.numbers == at, rows:] = True
         return marks
 
 
-def same_labels(
+class Labels(NamedTuple):
+    """How the labels in one output compare with the original's. Those that have no meaning are left out."""
+
+    output: str
+    is_other: Array
+    total: int
+
+
+def labels(
     got: Tensors, expected: Tensors, ignored: Mapping[str, Array], scores: Collection[str]
-) -> Iterator[tuple[str, Array]]:
-    """For each output that holds labels, which of them are the original's."""
+) -> Iterator[Labels]:
+    """Compare each output that holds labels, in one sample or in the arrays of a stack."""
     for name, y in expected.items():
-        hidden = ignored.get(name, np.zeros(y.shape, bool))
+        is_shown = ~ignored.get(name, np.zeros(y.shape, bool))
         if name in scores:
-            yield name, np.asarray(got[name].argmax(-1) == y.argmax(-1))[~hidden.any(-1)]
+            is_shown = np.asarray(is_shown.all(-1))
+            yield Labels(name, (got[name].argmax(-1) != y.argmax(-1)) & is_shown, int(is_shown.sum()))
         elif y.dtype.kind != "f":
-            yield name, np.asarray(got[name] == y)[~hidden]
+            yield Labels(name, (got[name] != y) & is_shown, int(is_shown.sum()))
+
+
+def _shapes(outputs: Tensors) -> list[tuple[int, ...]]:
+    return [y.shape for y in outputs.values()]
 
 
 def _require_same_shapes(got: Tensors, expected: Tensors) -> None:
     for name, y in expected.items():
         if y.shape != got[name].shape:
             raise CannotFix(
-                f"the original's {name} is {shape_text(y.shape)}, not {shape_text(got[name].shape)}.",
+                f"the original's {name} is {shape_text(y.shape[1:])}, not {shape_text(got[name].shape[1:])}.",
                 "Give the circuit's own model.",
             )

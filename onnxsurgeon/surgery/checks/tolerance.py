@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.errors import share_text
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.graph.values import Array
 
 LEAST_SHARE = 1 / 4  # An output that comes near 0 still counts as this share of its median magnitude.
@@ -48,6 +49,16 @@ class Tolerance:
             if name in got
         )
         return max(errors, default=Error(0.0, ""))
+
+    def shares(self, got: Stack, expected: Stack, ignored: Stack) -> Array:
+        """The size of that error for each of many samples."""
+        found = np.zeros(len(got))
+        for name in self.floors.keys() & got.arrays.keys():
+            own = _shares(
+                got.arrays[name], expected.arrays[name], self.floors[name], ignored.arrays.get(name)
+            )
+            found = np.maximum(found, own.max(1))
+        return found
 
 
 def whole_floors(expected: Sequence[Tensors]) -> dict[str, Array]:
@@ -96,17 +107,22 @@ def channel_floors(samples: Sequence[Array], noise: Sequence[Array], axis: int, 
 
 
 def _error(name: str, got: Array, expected: Array, floor: Array, ignored: Array | None) -> Error:
+    (shares,) = _shares(np.asarray(got)[None], np.asarray(expected)[None], floor, ignored)
+    worst = int(shares.argmax())
+    return Error(float(shares[worst]), f"channel {worst} of {name}" if floor.size > 1 else name)
+
+
+def _shares(got: Array, expected: Array, floor: Array, ignored: Array | None) -> Array:
+    """The errors in one output, with a row for each sample on the first axis and a column for each floor."""
     reference = np.asarray(expected, np.float64)
     differences = np.abs(got - reference)
     if ignored is not None:
         reference, differences = np.where(ignored, 0, reference), np.where(ignored, 0, differences)
-    shared = tuple(axis for axis in range(reference.ndim) if not floor.ndim or floor.shape[axis] == 1)
-    largest = differences.max(shared)
+    shared = tuple(axis for axis in range(1, reference.ndim) if not floor.ndim or floor.shape[axis - 1] == 1)
+    largest, sizes = (x.max(shared).reshape(len(reference), -1) for x in (differences, np.abs(reference)))
     with np.errstate(all="ignore"):
-        shares = np.where(largest == 0, 0, largest / np.maximum(np.abs(reference).max(shared), floor.ravel()))
-    worst = int(shares.argmax())  # which is the first NaN, if there is one
-    share = float(shares[worst]) if np.isfinite(shares[worst]) else np.inf
-    return Error(share, f"channel {worst} of {name}" if floor.size > 1 else name)
+        shares = np.where(largest == 0, 0, largest / np.maximum(sizes, floor.ravel()))
+    return np.where(np.isfinite(shares), shares, np.inf)
 
 
 def _channel_peaks(samples: Sequence[Array], axis: int) -> Array:

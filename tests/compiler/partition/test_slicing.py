@@ -117,18 +117,19 @@ def test_a_reader_of_many_slices_gets_them_gathered():
 def test_the_convolutions_of_a_large_image_take_a_few_templates_each():
     """The image is sent in parcels, and each layer's windows line up with those of the next."""
     builder, rng = ProgramBuilder(is_public=True), np.random.default_rng(0)
-    y = x = builder.input((28, 20, 4), 0, 511, WHOLE)
+    y = x = builder.input((56, 20, 4), 0, 511, WHOLE)
     places = np.pad(np.arange(x.size).reshape(x.shape), [(1, 1), (1, 1), (0, 0)], constant_values=x.size)
     taps = np.lib.stride_tricks.sliding_window_view(places, (3, 3), (0, 1)).reshape(-1, 36)
     for _ in range(2):
         weights, zero = builder.constant(rng.integers(0, 8, (36, 4))), builder.constant(0)
-        y = builder.linear(builder.take([y, zero], taps), weights, zero, 9, 9)
+        y = builder.linear(builder.take([y, zero], taps), weights, zero, 9, 9, is_challenged=True)
+        y = builder.within(builder.reshape(y, x.shape), 0, 511)
     program = builder.program([x], [builder.take([y], np.arange(4))], [])
     plan = planner.split(program, 0, CostModel(limb=9, logrows=10, memory=90e6), with_slices=True)
     assert_same(program, plan, [[rng.integers(0, 512, x.shape)]])
     first, *others = plan.parts
     assert first.secrets and len(first.sent) > 4 and not first.wiring.cells_of("copy").size
-    assert max(len(set(first.sent) & set(part.received)) for part in others) <= 3
+    assert max(len(set(first.sent) & set(part.received)) for part in others) < len(first.sent) / 2
     assert templates(plan) <= 0.7 * len(plan.parts)
 
 

@@ -95,6 +95,7 @@ def test_a_folder_of_classes_is_compiled_and_run(tmp_path):
     shown = cli("run", circuit.path, "--data", folder.parent, "-o", tmp_path / "out.csv", code=1).stdout
     assert "and 1 unreadable" in shown and "circuit 100%" in shown and "16 of 16 (100%) are within" in shown
     assert "8.png" in (tmp_path / "out.csv").read_text().splitlines()[-1]
+    assert "0.png" in refusal(BadInput, circuit.run, folder.parent, output=folder / "0.png")
 
     from_arrays = onnxsurgeon.compile(path, data=np.linspace(0, 1, 256, dtype=np.float32))
     assert "nothing says how images are prepared" in refusal(BadInput, from_arrays.run, folder)
