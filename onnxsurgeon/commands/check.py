@@ -118,7 +118,7 @@ class _Checker:
         same input.
         """
         if self._data is not None:
-            return self._interface.read_all(self._data, self._tokenizer)
+            return list(self._interface.read_all(self._data, self._tokenizer))
         samples = [self._interface.generate(seed, bool(seed), spread) for seed in (0, 1)]
         equalities = [node for node in self._interface.model.graph if node.op_type == "Equal"]
         tested = [scalar(x) for node in equalities for x in operands(node) if is_float(x)]

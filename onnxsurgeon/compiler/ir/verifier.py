@@ -7,7 +7,8 @@ read from a circuit folder. It cannot tell whether asserted bounds are true: the
 from onnxsurgeon.compiler.ir.operations import CHECKED, can_be_challenged, expect, rules_of
 from onnxsurgeon.compiler.ir.program import FREE, Program, Tensor, TooWide, require_fit
 from onnxsurgeon.errors import SurgeonError
-from onnxsurgeon.field import PACKED_BITS
+
+MOST_BITS = 252  # No gadget can be laid out for more.
 
 
 class InvalidProgram(SurgeonError):
@@ -44,7 +45,7 @@ def _verify_tensor(y: Tensor, defined: set[Tensor]) -> None:
     expect(y.op == "shift" or all(x.op != "sums" for x in y.operands), "it reads packed sums")
     expect(can_be_challenged(y) if y.is_challenged else y.op != "affine", "it cannot be proved in that way")
     expect(y.shift >= 0, "its shift is negative")
-    expect(0 <= y.least_bits <= PACKED_BITS, "it is laid out for more bits than a cell has")
+    expect(0 <= y.least_bits <= MOST_BITS, "it is laid out for an impossible number of bits")
     expect(y.shape == rules.shape(y), "its shape does not follow from its operands")
     require_fit(y.peak)
     low, high = rules.bounds(y)
