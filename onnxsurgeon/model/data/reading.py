@@ -106,9 +106,7 @@ def as_tensor(where: str, x: Input, values: Any, numbers: Numbers = Numbers.CATE
     """Convert the user's values to an input's type and shape, and raise BadInput if they are not valid for it."""
 
     wrong = functools.partial(_wrong, where, x)
-    expected = (
-        f"It is {x.type.name.lower()} {shape_text(x.shape)}: {math.prod(x.shape):,} values, flat or nested."
-    )
+    expected = f"It is {x.type.name.lower()} {shape_text(x.shape)}: {counted(math.prod(x.shape), 'value')}, flat or nested."
     try:
         given = as_array(x, values)
     except ValueError:
