@@ -44,6 +44,7 @@ SMALL_SECONDS = (
 )
 FREE_SHARE = 1.1  # Further bits count as free if a proof then takes at most this many times as long,
 FREE_SECONDS = 0.2  # and this many seconds more.
+AMPLE = 0.1  # Not even that is paid if the errors are within this share of what is allowed without it.
 NEAR_BEST = 1.25  # A risk that no precision removes may be this many times the least that was seen.
 LARGEST_USEFUL_TOLERANCE = 0.25  # A refusal never advises a larger one.
 MEMORY_STEP = 1.1  # The least memory that would do is found in steps of this factor,
@@ -242,7 +243,10 @@ class Search:
 
         if bits < BITS[-1] and not is_slower(bits + 1):
             bisect.bisect_left(range(bits + 2, BITS.stop), True, key=is_slower)
-        return [*sorted(free, key=lambda pair: -pair[0].bits), *plans]
+        by_bits = [*sorted(free, key=lambda pair: -pair[0].bits), *plans]
+        no_slower = next(pair for pair in by_bits if pair[1].seconds <= quickest.seconds)
+        outcome = self._passing(no_slower[0])
+        return [no_slower] if outcome and self._excess(outcome) <= AMPLE else by_bits
 
     def _too_little(self, bits: int, memory: float) -> CannotFix:
         """The refusal of a memory budget, with the least budget that would do."""
