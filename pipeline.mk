@@ -162,7 +162,7 @@ data_flags = --data $(1) $(if $(filter $(text_files),$(1)),--tokenizer $(or $(TO
 calibration = $(or $(CALIBRATION),$(error Name samples like those that you will prove: CALIBRATION=file))
 secret = $(if $(TEXT),$(BUILD)/text.txt,$(DATA))
 given_secret = $(or $(secret),$(error Name the input: DATA=file or TEXT="..."))
-trial_flag = $(if $(TRIAL_SRS),--trial-srs)
+trial_flag = $(if $(filter 1,$(TRIAL_SRS)),--trial-srs)
 range_flags = $(foreach range,$(RANGE),--range '$(range)')
 mismatch_flag = $(if $(filter 1,$(ALLOW_MISMATCH)),--allow-mismatch)
 # A semicolon, with or without a space after it, ends one --reveal and begins the next.

@@ -11,7 +11,7 @@ from typing import Any
 class Dataset:
     """Data that needs more than its path to be read. Any function that takes `data` takes one of these too.
 
-    Each field but the first is the flag of the same name, and docs/data.md describes them.
+    Each field but the first is the flag of the same name, which the help of `run` describes.
     """
 
     source: Any  # a path, a DataFrame, arrays, or a list of samples

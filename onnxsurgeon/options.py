@@ -24,7 +24,7 @@ Progress = Callable[[str], object]  # is told of each step as it begins
 
 @dataclass(frozen=True)
 class Options:
-    """One field per flag; docs/commands.md describes them."""
+    """One field for each flag of `fix`, whose help describes them."""
 
     batch: int | None = None
     seq: int | None = None

@@ -209,3 +209,8 @@ def test_from_compile_to_verify(tmp_path):
     np.savetxt(tmp_path / "known.csv", 4 * rows(32), delimiter=",")
     backdated(tmp_path / "known.csv")
     assert stages(make(tmp_path, "setup", *words)) == ["compile", "setup"]
+    assert "--trial-srs" in make(tmp_path, "--dry-run", "--always-make", "setup", *words).stdout
+    assert (
+        "--trial-srs"
+        not in make(tmp_path, "--dry-run", "--always-make", "setup", *words, "TRIAL_SRS=0").stdout
+    )
