@@ -82,7 +82,7 @@ class CircuitInspection:
     """What `inspect` finds in a circuit folder."""
 
     path: str
-    program: list[str]  # a line for each tensor, and a last one for the outputs
+    program: list[str]  # a line for each tensor, and then those for the record and the outputs
     parts: list[PartSummary]
     claim: list[str]
     # The rest is the folder's own word, which `audit` does not take. A folder of an earlier release has none.
