@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -252,7 +253,8 @@ def _show(circuit: "Circuit", done: "Run", witness: bool, with_samples: bool) ->
     section("samples", [f"{count:,}, of which {', and '.join(counts)}"])
     section("outliers", outlier_lines(done.outliers))
     if done.fidelity and accepted:
-        section("error", [error_text(done.fidelity), *histogram_lines(done.errors.tolist(), done.tolerance)])
+        errors = [x for x in done.errors.tolist() if not math.isnan(x)]
+        section("error", [error_text(done.fidelity), *histogram_lines(errors, done.tolerance)])
         section("labels", label_lines(done.fidelity))
     if done.accuracy:
         section("accuracy", [accuracy_text(done.accuracy)])

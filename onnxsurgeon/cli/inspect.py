@@ -72,8 +72,8 @@ def _show_key(found: "KeyInspection") -> None:
 
 
 def _show_circuit(found: "CircuitInspection") -> None:
-    tensors = sum(line.startswith("%") for line in found.program)
-    size = f"{counted(tensors, 'tensor')} in {counted(len(found.parts), 'part')}"
+    count = sum(line.startswith("%") for line in found.program)
+    size = f"{counted(count, 'tensor')} in {counted(len(found.parts), 'part')}"
     section("circuit", [f"{found.path}: {size}"])
     section("from", [f"the model whose SHA-256 is {found.model_digest}"] if found.model_digest else [])
     section("flags", [command(found.flags)] if found.flags else [])

@@ -49,7 +49,7 @@ class Run:
     fidelity: Fidelity | None  # None only for a folder that keeps no original
     accuracy: Accuracy | None  # None without `label`
     mismatches: dict[int, str]  # how a result that `prove` would refuse differs from the original's
-    errors: Array  # the largest error of each result that was compared, by the measure of --tolerance
+    errors: Array  # each sample's largest error by the measure of --tolerance, or NaN if it was not compared
     tolerance: float | None  # the largest error that `prove` accepts; None for a folder that records none
     outliers: dict[str, int]  # how many samples leave the range of each column, the commonest first
     unreadable: list[int]  # the refused samples whose values could not be read
@@ -128,21 +128,30 @@ class Circuit:
             self.warnings.append(screening.KEEPS_NO_ORIGINAL)
         answers = answers and answers.apart_from_padding(samples)
         compared = comparison.compared(self._folder, results, answers) if answers else None
-        ours, theirs = self._spelt(results), self._spelt(answers.expected) if answers else None
+        ours = self._spelt(results)
+        theirs = self._spelt(answers.expected) if answers else None
         if files and truths:
             truths = as_classes(self.outputs, truths, self.warnings)
-        batch = batch_of(truths, samples)
+        batch, errors = batch_of(truths, samples), np.full(len(samples), np.nan)
+        if answers and compared:
+            errors[answers.expected.numbers] = compared.errors
+
+        def outputs_of(at: int) -> Tensors | None:
+            return samples.without_padding(at, ours[at]) if at in ours else None
+
         done = Run(
-            Listing(len(samples), lambda at: (found := ours.get(at)) and samples.without_padding(at, found)),
-            {at: why.message.removesuffix(".") for at, why in sorted({**refusals, **samples.faults}.items())},
-            compared.fidelity if compared else None,
-            accuracy(self.outputs, truths, ours, theirs, batch) if truths else None,
-            compared.mismatches if compared else {},
-            compared.errors if compared else np.zeros(0),
-            self._folder.tolerance.share if self._folder.tolerance else None,
-            ranges.outlier_counts(self._folder.ranges, self._schema, given),
-            list(samples.faults),
-            files,
+            outputs=Listing(len(samples), outputs_of),
+            refused={
+                at: x.message.removesuffix(".") for at, x in sorted({**refusals, **samples.faults}.items())
+            },
+            fidelity=compared.fidelity if compared else None,
+            accuracy=accuracy(self.outputs, truths, ours, theirs, batch) if truths else None,
+            mismatches=compared.mismatches if compared else {},
+            errors=errors,
+            tolerance=self._folder.tolerance.share if self._folder.tolerance else None,
+            outliers=ranges.outlier_counts(self._folder.ranges, self._schema, given),
+            unreadable=list(samples.faults),
+            files=files,
         )
         if done.accuracy and (unknown := listed(done.accuracy.unknown_truths)):
             self.warnings.append(f"the model gives nothing like these truths: {unknown}")

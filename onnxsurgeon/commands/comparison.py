@@ -19,7 +19,7 @@ from onnxsurgeon.options import StrPath
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
 from onnxsurgeon.reveals import Reveal
-from onnxsurgeon.surgery.checks.bulk import in_bulk
+from onnxsurgeon.surgery.checks.bulk import has_only_plain_operators, in_bulk
 from onnxsurgeon.surgery.checks.fidelity import Answers, Comparison
 from onnxsurgeon.surgery.checks.original import DoesNotRun, Original
 from onnxsurgeon.surgery.checks.reference import Reference
@@ -27,15 +27,17 @@ from onnxsurgeon.surgery.checks.tolerance import Tolerance, is_distribution, who
 from onnxsurgeon.surgery.guessing import at_sizes_of
 
 
-def kept_answers(folder: CircuitFolder, samples: Stack) -> Answers | None:
-    """The answers of the original in the folder. A folder of format version 1 keeps none."""
+def kept_answers(folder: CircuitFolder, samples: Stack, one_by_one: bool = False) -> Answers | None:
+    """The answers of the original in the folder. A folder of format version 1 keeps none.
+
+    With `one_by_one`, the original is never given several samples at once, however many there are.
+    """
     if not folder.manifest.original:
         return None
     inputs = folder.schema.known
     try:
-        return _answers(
-            folder, load(folder.path / folder.manifest.original[0]), inputs, sample(inputs, 0), samples
-        )
+        source = load(folder.path / folder.manifest.original[0])
+        return _answers(folder, source, inputs, sample(inputs, 0), samples, one_by_one)
     except DoesNotRun:  # It ran during calibration, so these inputs are to blame.
         return Answers(Stack.of({}), Stack.of({}), failed=list(samples))
 
@@ -76,13 +78,15 @@ def _answers(
     inputs: Sequence[Input],
     others: Tensors,
     samples: Stack,
+    one_by_one: bool = False,
 ) -> Answers:
     """`others` has a value for each of the model's inputs, for those that the circuit does not take."""
     with scratch_folder() as scratch:
         original = Original(source, _sources(folder), scratch)
         as_feeds = functools.partial(folder.schema.for_original, others=others)
-        is_plain = not folder.schema.last_token and all(x.role is not Role.MASK for x in inputs)
-        if is_plain and (found := in_bulk(original, samples, as_feeds)):
+        has_positions = folder.schema.last_token or any(x.role is Role.MASK for x in inputs)
+        may_batch = not (one_by_one or has_positions) and has_only_plain_operators(source)
+        if may_batch and (found := in_bulk(original, samples, as_feeds)):
             whole = Answers(found, Stack(found.numbers, {}), [])
         else:
             reference = Reference(original, inputs, [], folder.schema.last_token)
@@ -108,5 +112,5 @@ def _revealed(answers: Answers, reveals: Sequence[Reveal]) -> Answers:
     }
     numbers = answers.expected.numbers
     is_lost = np.any([any_in_each(~np.isfinite(y)) for y in every.values()], 0)
-    kept = (Stack(numbers, arrays).rows(~is_lost) for arrays in (expected, ignored))
-    return Answers(next(kept), next(kept), [*answers.failed, *numbers[is_lost].tolist()])
+    shown, hidden = (Stack(numbers, arrays).rows(~is_lost) for arrays in (expected, ignored))
+    return Answers(shown, hidden, [*answers.failed, *numbers[is_lost].tolist()])

@@ -55,6 +55,7 @@ def published(folder: CircuitFolder, trace: Trace) -> Array:
 
 def mismatches(folder: CircuitFolder, samples: Stack, results: Stack) -> dict[int, str]:
     """Say how each of these results differs from that of the folder's original, where it does."""
-    if not results or not (answers := comparison.kept_answers(folder, samples.only(results.numbers))):
+    if not results:
         return {}
-    return comparison.compared(folder, results, answers).mismatches
+    answers = comparison.kept_answers(folder, samples.only(results.numbers), one_by_one=True)
+    return comparison.compared(folder, results, answers).mismatches if answers else {}

@@ -1,6 +1,7 @@
 """`run` reads, computes and compares many rows together, and gives what it gives for each row by itself."""
 
 import csv
+import pickle
 
 import numpy as np
 import pytest
@@ -52,6 +53,7 @@ def test_each_row_of_a_long_table_keeps_its_own_result(tmp_path):
     )
     assert done.accuracy.rows == len(ROWS) - 2 and done.accuracy.original == 1
     assert done.outputs[7] is None and len(done.outputs) == len(ROWS)
+    assert np.flatnonzero(np.isnan(done.errors)).tolist() == list(done.refused)
     with (tmp_path / "results.csv").open() as file:
         _, *written = csv.reader(file)
     assert written[7][1:4] == [""] * 3 and "is not a number" in written[7][4]
@@ -59,3 +61,26 @@ def test_each_row_of_a_long_table_keeps_its_own_result(tmp_path):
         (alone,) = circuit.run(ROWS[at]).outputs
         assert done.outputs[at]["logits"].tolist() == alone["logits"].tolist()
         assert np.float32(written[at][1:4]).tolist() == alone["logits"][0].tolist()
+
+
+def test_a_row_that_would_rarely_affect_another_is_no_mismatch():
+    text = (
+        "(float[n,1] x) => (y) <float gap = {1.9}> { low = ReduceMin(x) top = Add(low, gap) y = Min(x, top) }"
+    )
+    rows = np.linspace(-1, 1, 64, dtype=np.float32)[:, None]
+    circuit = onnxsurgeon.compile(model(text), data=rows, batch=1)
+    long = np.full((MANY_SAMPLES, 1), 0.5, np.float32)
+    long[1:3, 0] = -0.99, 0.99
+    assert circuit.run(long).mismatches == {}
+    refused = circuit.run(99 * rows[:1])
+    assert pickle.loads(pickle.dumps(refused)).outputs == refused.outputs == [None]
+
+
+def test_records_may_hold_ids_or_their_embedding_rows(tmp_path):
+    text = "(int64[1,2] input_ids) => (y) { rows = Gather(table, input_ids) y = MatMul(rows, w) }"
+    original = with_weights(model(text), table=(table := normal(300, 4)), w=normal(4, 1))
+    fixed = onnxsurgeon.fix(original, tmp_path / "fixed.onnx", embeddings_outside=True).path
+    circuit = onnxsurgeon.compile(fixed, data=np.arange(80).reshape(40, 2))
+    ids, rows = {"input_ids": [[1, 2]]}, {"input_ids_embeddings": table[None, 3:5]}
+    expected = [x["y"].tolist() for x in circuit.run(np.array([[1, 2], [3, 4], [3, 4]])).outputs]
+    assert [x["y"].tolist() for x in circuit.run([ids, ids | rows, rows]).outputs] == expected

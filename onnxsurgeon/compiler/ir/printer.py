@@ -15,6 +15,7 @@ def listing(program: Program) -> Iterator[str]:
         kind = " checked" if y.op in CHECKED else " asserted" if is_asserted(y) else ""
         kind += f", ordinals of {y.encoding.order_of}" if y.encoding and y.encoding.order_of else ""
         kind += ", challenged" if y.is_challenged else ""
+        kind += f", laid out for {y.least_bits} bits" if y.least_bits else ""
         line = f"{name} = {y.op}({', '.join(arguments)}) : {shape_text(y.shape)} in [{y.low}, {y.high}]{kind}"
         yield f"{line}  # {y.origin!r}" if y.origin else line
     for lane_bits, y in program.record.items():

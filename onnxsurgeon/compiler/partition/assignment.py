@@ -35,7 +35,10 @@ class Partition:
 
     @property
     def sends_parcels(self) -> bool:
-        """Whether it only takes an input and sends it on in pieces, each of which then gets links of its own."""
+        """Whether it only takes an input and sends it on in parcels, each of which then gets links of its own.
+
+        This is read off its tensors, since an audit builds the parts again from nothing else.
+        """
         return [x.op for x in self.computed[:2]] == ["input", "within"] and all(
             x.op == "within" and reads(x) == self.computed[:1] for x in self.computed[1:]
         )

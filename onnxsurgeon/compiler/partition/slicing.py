@@ -24,9 +24,9 @@ def slice_segments(program: CutProgram, model: CostModel, sparingly: bool = Fals
     """
     tiles = {x for (x,) in program.groups}
     tile_readers = Counter(x for tile in tiles for x in reads(tile))
-    readers = Counter(x for y in program.tensors if y.op not in FREE for x in reads(y))
-    readers.update(x for y in program.results for x in sources(y))
-    slicer = _Slicer(model, {x for x in program.inputs if readers[x] == 1})
+    operands = (operand for y in program.tensors if y.op not in FREE for operand in y.operands)
+    uses = Counter(x for y in (*operands, *program.results) for x in sources(y))
+    slicer = _Slicer(model, {x for x in program.inputs if uses[x] == 1})
     for segment in find_segments(program, model, sparingly):
         root = segment.members[0]
         if segment.windows:
@@ -48,7 +48,7 @@ class _Slicer:
     """Builds the new program. A member of a segment becomes a take that joins the pieces which the slices compute."""
 
     model: CostModel
-    read_once: set[Tensor]  # The inputs that only one tensor reads.
+    read_once: set[Tensor]  # The inputs that only one operand of one tensor reads.
     builder: ProgramBuilder = field(default_factory=ProgramBuilder)
     renewed: dict[Tensor, Tensor] = field(default_factory=dict)  # The new tensor for each old one.
     gathered: dict[Tensor, Tensor] = field(default_factory=dict)  # The same elements, from fewer parts.
@@ -108,29 +108,32 @@ class _Slicer:
             every = self.builder.take([self.new(operand)], np.stack(kept, -1))
             windows = [one.select(every, at) for at, one in enumerate(slices)]
         elif len(inputs := sources(operand)) == 1 and inputs[0] in self.read_once:
-            self._make_parcels(inputs[0], windows)
+            self.gathered[inputs[0]] = self._in_parcels(self.renewed[inputs[0]], windows)
             windows = [self.builder.take([self.new(operand)], own) for own in kept]
         for one, window, own in zip(slices, windows, kept):
             one.pieces[operand] = window, own
 
-    def _make_parcels(self, x: Tensor, windows: list[Tensor]) -> None:
-        """Have a large input, such as an image, sent in *parcels*: for each window, the elements that no earlier one has.
+    def _in_parcels(self, whole: Tensor, windows: list[Tensor]) -> Tensor:
+        """Return a large input, such as an image, joined from *parcels*: for each window, what no earlier one has of it.
 
         An input cannot be sliced, so its readers would all receive the whole of it, and each be wired to another place.
         """
-        whole, model = self.renewed[x], self.model
+        model = self.model
         links = ResourceEstimate(links=len(windows))
         if whole.size < 2 * model.rows or not model.fits(model.computing(whole) + links):
-            return
-        owners = np.full(whole.size, len(windows) - 1)
+            return whole
+        owners = np.full(whole.size, len(windows) - 1)  # The last parcel also has what no window reads.
         for at, window in reversed(list(enumerate(windows))):
             for source, _, found in origins(window, tuple(map(np.arange, window.shape))):
-                owners[found if source is whole else []] = at
-        pieces = (self.builder.take([whole], np.flatnonzero(owners == at)) for at in np.unique(owners))
-        parcels = [self.builder.within(piece, whole.low, whole.high) for piece in pieces]
+                if source is whole:
+                    owners[found] = at
+        held = [np.flatnonzero(owners == at) for at in np.unique(owners)]
+        # A `within` is a tensor of its own, but its cells are the input's, whose range is checked only once.
+        parcels = [
+            self.builder.within(self.builder.take([whole], own), whole.low, whole.high) for own in held
+        ]
         self.isolate([whole, *parcels])
-        places = np.argsort(np.argsort(owners, kind="stable"))
-        self.gathered[x] = self.builder.take(parcels, places.reshape(x.shape))
+        return self.builder.take(parcels, np.argsort(np.concatenate(held)).reshape(whole.shape))
 
     def gather(self, operand: Tensor, readers: float) -> None:
         """Copy the pieces of an operand into fewer parts, if that saves its readers more time than it costs.

@@ -21,11 +21,12 @@ from onnxsurgeon.model.graph.values import Array
 
 R = TypeVar("R")
 T = TypeVar("T")
+SHOWN_ITEMS = 100
 
 
 @dataclass(repr=False, eq=False)
 class Listing(Sequence[T]):
-    """A read-only list, each of whose items is made when it is asked for."""
+    """A read-only list, each of whose items is made when it is asked for. It is pickled as a plain list."""
 
     length: int
     item: Callable[[int], T]
@@ -40,8 +41,15 @@ class Listing(Sequence[T]):
     def __iter__(self) -> Iterator[T]:
         return map(self.item, range(self.length))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | Listing) and list(self) == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
     def __repr__(self) -> str:
-        return repr(list(self))
+        rest = f" and {len(self) - SHOWN_ITEMS:,} more" if len(self) > SHOWN_ITEMS else ""
+        return repr(self[:SHOWN_ITEMS]) + rest
 
 
 class Samples(Listing[Tensors]):
@@ -54,7 +62,7 @@ class Samples(Listing[Tensors]):
     def __init__(
         self, readers: "Readers", present: Mapping[int, Tensors], faults: dict[int, BadInput]
     ) -> None:
-        super().__init__(readers.count, lambda at: present.get(at, {}))
+        super().__init__(readers.count, lambda at: self.present.get(at, {}))
         self.real_rows = readers.real_rows
         self.padding = readers.padding
         self.present = present

@@ -89,7 +89,8 @@ class Columns:
         is_bad = np.fromiter((bool(x.fault) or not used.isdisjoint(x.broken) for x in rows), bool)
         arrays = {}
         for x, own in self._chosen.items():
-            columns = [self._column(x, rows, at, is_bad) for at in own]
+            columns, faults = zip(*(self._column(x, rows, at) for at in own))
+            is_bad[list(itertools.chain(*faults))] = True
             arrays[x.name] = np.stack(columns, -1).reshape(-1, *x.shape)
             try:
                 require_valid_ids(self.where, x, arrays[x.name])
@@ -97,8 +98,8 @@ class Columns:
                 return Stack.of({})
         return Stack(np.arange(readers.count), arrays).rows(~any_in_each(is_bad.reshape(readers.count, -1)))
 
-    def _column(self, x: Input, rows: Sequence[Row], column: int, is_bad: Array) -> Array:
-        """Return a column in the input's type, and mark the rows whose cells cannot be read."""
+    def _column(self, x: Input, rows: Sequence[Row], column: int) -> tuple[Array, list[int]]:
+        """Return a column in the input's type, and the positions of the rows whose cells cannot be read."""
         if x.names:  # A category's own name means that category, unless the cell has another type than text.
             known = {name: at for at, name in reversed(list(enumerate(x.names)))}
             cells = ((row.values or row.cells)[column] for row in rows)
@@ -109,13 +110,15 @@ class Columns:
             plain = plain_numbers(row.cells[column] for row in rows)
         with np.errstate(all="ignore"):
             typed = plain.astype(x.type.numpy())
-        is_read = np.isfinite(typed) if x.type.is_floating_point() else typed == plain
+        is_read = abs(plain) <= float(x.type.max) if x.type.is_floating_point() else typed == plain
+        faults = []
         for at in np.flatnonzero(~is_read).tolist():
             try:
                 typed[at] = self._cell(x, rows[at], column)
             except BadInput:
-                typed[at], is_bad[at] = 0, True
-        return typed
+                typed[at] = 0
+                faults.append(at)
+        return typed, faults
 
     def _sample(self, rows: Sequence[Row]) -> Tensors:
         for row in rows:

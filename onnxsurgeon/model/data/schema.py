@@ -1,6 +1,6 @@
 """How a circuit takes its user's data: the original's inputs, the tables of embeddings outside, and pinned values."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -18,6 +18,7 @@ from onnxsurgeon.model.data.embeddings import Lookup, look_up
 from onnxsurgeon.model.data.images import is_images, names_of_sample
 from onnxsurgeon.model.data.preprocessors import Preparation, is_stated
 from onnxsurgeon.model.data.spreadsheets import is_table
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.files.label_map import LabelMap
 from onnxsurgeon.model.graph.values import Array, Shape
 
@@ -110,6 +111,7 @@ class InputSchema:
             for name, pin in self.pinned.items()
             if any(not np.array_equal(x.get(name, pin), pin) for x in samples.present.values())
         ]
+        samples.present = self._with_the_same_names(samples.present)
         return samples, [
             *(
                 f"{name} is pinned in the circuit, so its other values in the data do not count"
@@ -119,6 +121,14 @@ class InputSchema:
             *samples.remarks,
             *(names_of_sample(data, len(samples), wanted.only) if images else []),
         ]
+
+    def _with_the_same_names(self, samples: Mapping[int, Tensors]) -> Mapping[int, Tensors]:
+        """One record may hold ids and the next their embedding rows, or an input that the circuit does not take."""
+        if isinstance(samples, Stack) or len({frozenset(x) for x in samples.values()}) < 2:
+            return samples
+        with_rows = {at: look_up(self.lookups, x) for at, x in samples.items()}
+        shared = set.intersection(*map(set, with_rows.values()))
+        return {at: {name: x[name] for name in x if name in shared} for at, x in with_rows.items()}
 
     def remembering(self, data: Dataset) -> "InputSchema":
         """Return a schema that knows how this data's images are prepared, or the names of its columns.

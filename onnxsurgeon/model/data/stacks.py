@@ -18,11 +18,11 @@ class Stack(Mapping[int, Tensors]):
 
     @classmethod
     def of(cls, samples: Mapping[int, Tensors]) -> "Stack":
-        """Stack the tensors that all of the samples have, unless they are stacked already."""
+        """Stack the samples, unless they are stacked already. All must have the same names."""
         if isinstance(samples, Stack):
             return samples
         listed = [samples[at] for at in sorted(samples)]
-        names = [name for name in (listed[0] if listed else ()) if all(name in x for x in listed)]
+        names = dict.fromkeys(name for x in listed for name in x)
         return cls(
             np.array(sorted(samples), np.int64), {name: np.stack([x[name] for x in listed]) for name in names}
         )

@@ -15,7 +15,7 @@ TRUTHS = {"true": 1, "false": 0}
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # its mark may set thousands apart
 # A number that every table means alike, and whose whole part a double holds exactly.
-PLAIN = re.compile(rf"(?!{GROUPED.pattern}\Z)-?(0|[1-9][0-9]{{0,14}})(\.[0-9]+)?")
+PLAIN = re.compile(rf"(?!{GROUPED.pattern}\Z)(?!-0\Z)-?(0|[1-9][0-9]{{0,14}})(\.[0-9]+)?")
 NO_SEPARATOR = "Use one decimal mark, and no thousands separator."
 
 
@@ -67,7 +67,9 @@ class Table:
             raise BadInput(f"in {self.where}, row {row.number} {row.fault}.", advice)
         for at in filter(row.broken.__contains__, columns) if row.broken else ():
             advice = "Open the workbook in a spreadsheet program, correct the cell, and save it."
-            raise self.bad_cell(row, at, "is an error, a merged cell, or a formula without a result", advice)
+            raise self.bad_cell(
+                row, at, "is an error, covered by a merged cell, or a formula without a result", advice
+            )
 
     def name(self, column: int) -> str:
         """Return a column's name, or its number from 1 if there is no header."""

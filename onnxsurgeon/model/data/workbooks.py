@@ -3,7 +3,6 @@
 import re
 import warnings
 import zipfile
-from collections import defaultdict
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,15 +30,7 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
         raise BadInput(f"{path} has the sheets {listed(filled, 12)}.", "Choose one with --sheet.")
     (name,) = filled
     (results, merged), (written, _) = sheets[name], _sheets(path, name, with_results=False)[name]
-    width, covered = max(map(len, results)), defaultdict[int, set[int]](set)
-    for (
-        left,
-        top,
-        right,
-        bottom,
-    ) in merged:  # Only its first cell holds a value, which the others seem to have too.
-        for number in range(top, min(bottom, len(results)) + 1):
-            covered[number].update(range(left - (number > top), min(right, width)))
+    width = max(map(len, results))
     # A program that cannot compute a formula stores no result, or stores 0 and asks the reader to compute it.
     lacking = (None, 0) if _asks_for_calculation(path) else (None,)
     rows = []
@@ -49,10 +40,31 @@ def sheet_rows(path: Path, sheet: str | None) -> list[Row]:
             at for at, (x, formula) in enumerate(pairs) if x in ERRORS or (x in lacking and formula != x)
         }
         own = [pair[at in broken] for at, pair in enumerate(pairs)] + [None] * (width - len(pairs))
-        rows.append(
-            Row(number, ["" if x is None else str(x) for x in own], own, broken=broken | covered[number])
-        )
+        rows.append(Row(number, list(map(_text, own)), own, broken=broken))
+    for ends in merged:
+        _unmerge(rows, *ends)
     return rows
+
+
+def _unmerge(rows: list[Row], left: int, top: int, right: int, bottom: int) -> None:
+    """Give a merged cell's value to each row that it spans, and mark the further columns that it covers.
+
+    A row that has no value of its own only makes the row above it higher, and stays empty.
+    """
+    for at, row in enumerate(rows[top - 1 : bottom], top - 1):
+        first, values = rows[top - 1], list(row.values)
+        if any(row.cells) and left <= len(values):
+            values[left - 1] = first.values[left - 1]
+            broken = {
+                *row.broken,
+                *range(left, min(right, len(values))),
+                *{left - 1}.intersection(first.broken),
+            }
+            rows[at] = Row(row.number, list(map(_text, values)), values, broken=broken)
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
 
 
 def _asks_for_calculation(path: Path) -> bool:
@@ -86,9 +98,8 @@ def _sheets(path: Path, wanted: str | None, with_results: bool) -> dict[str, _Sh
 def _read(sheet: Any) -> _Sheet:
     from openpyxl.utils import range_boundaries
 
-    with (
-        sheet._get_source() as xml
-    ):  # A sheet that is opened only for reading does not list its merged cells.
+    # A sheet that is opened only for reading does not list its merged cells, so its XML is searched.
+    with sheet._get_source() as xml:
         merged = re.findall(rb'<(?:\w+:)?mergeCell ref="([A-Z]+[0-9]+:[A-Z]+[0-9]+)"', xml.read())
     sheet.reset_dimensions()  # Some programs state a smaller size than the sheet has.
     rows = [list(map(_value, row)) for row in sheet.iter_rows()]

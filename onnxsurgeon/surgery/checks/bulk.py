@@ -6,14 +6,28 @@ import numpy as np
 
 from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.model.data.stacks import Stack, joined
+from onnxsurgeon.model.files.classical import ML
+from onnxsurgeon.model.files.load import Source
+from onnxsurgeon.model.graph.traits import Trait, having
 from onnxsurgeon.surgery.checks.original import Original
 
 MANY_SAMPLES = 4096  # Fewer are quick to run one by one.
 ELEMENTS_AT_ONCE = 2**18  # Those of the inputs.
 CHECKED_SAMPLES = 64  # So many are also run by themselves, and must give the same.
-ROUNDING = (
-    1e-5  # The share of an output's magnitude by which a kernel for many rows may differ from one for a few.
-)
+# The share of an output's magnitude by which a kernel for many rows may differ from one for a few.
+ROUNDING = 1e-5
+# If one of these mixes rows at all, a few samples show it. A maximum over the batch, say, might touch only a rare one.
+OPERATORS = {
+    *having(Trait.ELEMENTWISE),
+    *having(Trait.MOVES),
+    *having(Trait.CONTRACTS),
+    *"ArgMax AveragePool BatchNormalization Clip Concat Constant Identity MaxPool Shape Softmax".split(),
+}
+
+
+def has_only_plain_operators(source: Source) -> bool:
+    """Whether the model is one on which `in_bulk` can be trusted."""
+    return all(x.domain == ML or x.op_type in OPERATORS for x in source.model.graph.node)
 
 
 def in_bulk(original: Original, samples: Stack, as_feeds: Callable[[Tensors], Tensors]) -> Stack | None:

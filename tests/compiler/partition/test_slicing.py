@@ -10,6 +10,7 @@ from random_circuits import shuffles
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
 from onnxsurgeon.compiler.partition import planner, segments
+from onnxsurgeon.compiler.partition.parts import rebuild
 from onnxsurgeon.compiler.partition.slicing import slice_segments
 from onnxsurgeon.compiler.partition.tiling import CutProgram
 
@@ -125,12 +126,25 @@ def test_the_convolutions_of_a_large_image_take_a_few_templates_each():
         y = builder.linear(builder.take([y, zero], taps), weights, zero, 9, 9, is_challenged=True)
         y = builder.within(builder.reshape(y, x.shape), 0, 511)
     program = builder.program([x], [builder.take([y], np.arange(4))], [])
-    plan = planner.split(program, 0, CostModel(limb=9, logrows=10, memory=90e6), with_slices=True)
+    plan = planner.split(program, 0, CostModel(limb=9, logrows=10, memory=110e6), with_slices=True)
     assert_same(program, plan, [[rng.integers(0, 512, x.shape)]])
     first, *others = plan.parts
     assert first.secrets and len(first.sent) > 4 and not first.wiring.cells_of("copy").size
     assert max(len(set(first.sent) & set(part.received)) for part in others) < len(first.sent) / 2
     assert templates(plan) <= 0.7 * len(plan.parts)
+    assert [x.template for x in rebuild(plan.program, plan.recipe).parts] == [x.template for x in plan.parts]
+
+
+def test_an_input_that_one_tensor_reads_twice_enters_one_part():
+    builder = ProgramBuilder()
+    x = builder.input((2, 2240), 0, 511, WHOLE)
+    a, b = (builder.take([x], own) for own in np.arange(x.size).reshape(x.shape))
+    for _ in range(3):
+        a = b = builder.shift(builder.mul(a, b), 9, 9)
+    program = builder.program([x], [builder.take([a], np.arange(4))], [])
+    plan = planner.split(program, 0, CostModel(limb=9, logrows=10, memory=130e6), with_slices=True)
+    assert_same(program, plan, [[np.arange(x.size).reshape(x.shape) % 512]])
+    assert sum(len(part.secrets) for part in plan.parts) == 1
 
 
 def test_the_halves_of_a_long_maximum_share_a_template():

@@ -110,20 +110,21 @@ def test_a_broken_cell_is_no_category(cell, tmp_path):
 
 
 def test_a_cell_that_a_merged_one_covers_is_not_missing(tmp_path):
-    rows = [["Applicants"], ["income", "city"], [5, "Rome"], [None, "Rome"], [None, "Köln"]]
+    rows = [["Applicants"], ["income", "city"], [5, "Rome"], [None, "Köln"], [], [None, "Rome"], [7]]
     book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", cases=rows))
-    for cells in "A1:B1", "A3:A4":
+    for cells in "A1:B1", "A3:A5", "A7:B7":
         book["cases"].merge_cells(cells)
     book.save(path)
     samples = read_samples(path, [INPUTS], wanted=Wanted(goes_on=True))
-    assert list(samples.present) == [0, 2] and "a merged cell" in samples.faults[1].message
+    np.testing.assert_array_equal([x["income"].item() for x in samples.present.values()], [5, 5, np.nan])
+    assert "a merged cell" in samples.faults[3].message
 
 
 @pytest.mark.parametrize(
     "kind", [DataType.FLOAT, DataType.FLOAT16, DataType.INT8, DataType.INT64, DataType.BOOL]
 )
 def test_a_whole_column_is_read_as_each_of_its_cells_is(kind, tmp_path):
-    cells = "1 0 -0 0.5 1.0 1.234 007 012 +3 1e3 -129 70000 9007199254740993 true NaN inf 1,5 x".split()
+    cells = "1 0 -0 0.5 1.0 1.234 007 012 +3 1e3 -129 65510 70000 9007199254740993 true NaN inf 1,5 x".split()
     (path := tmp_path / "a.csv").write_text("n,x\n" + "".join(f'2,"{cell}"\n' for cell in cells))
     inputs = [Input("x", kind, (1, 1), Role.NUMBERS)]
     samples = read_samples(path, [inputs], wanted=Wanted(goes_on=True))
@@ -134,7 +135,10 @@ def test_a_whole_column_is_read_as_each_of_its_cells_is(kind, tmp_path):
                 BadInput, read_samples, path, [inputs], wanted=Wanted(at)
             )
         else:
-            assert samples[at] == read_samples(path, [inputs], wanted=Wanted(at))[at]
+            assert (
+                samples[at]["x"].tobytes()
+                == read_samples(path, [inputs], wanted=Wanted(at))[at]["x"].tobytes()
+            )
 
 
 def test_texts_come_from_the_named_columns_and_are_cut_on_request(tokenizer):
