@@ -100,22 +100,26 @@ class Trial:
         return seconds
 
     def prove_each_template(self) -> None:
-        """Prove and verify one part of each template. Each key is then deleted, since all could fill the disk."""
+        """Prove and verify one part of each template, the commonest first. Each key is then deleted, to spare the disk."""
         folder, prover = self.folder, Prover(self.folder)
         tokenizer = self.job.tokenizer and str(self.job.tokenizer)
         feeds = folder.schema.feeds(folder.schema.read(self.job.unseen, tokenizer)[0][self.sample])
         (trace,) = interpret(folder.program, [encoded(folder.program, feeds.values())], prover.needed_tensors)
-        chosen = {part.template: at for at, part in enumerate(folder.parts)}
+        templates = [part.template for part in folder.parts]
+        counts = dict(Counter(templates).most_common())
+        chosen = {template: templates.index(template) for template in counts}
         values = prover.values(trace, Binding(), secrets.token_bytes(), chosen.values())
         content = srs.choose(prover.home, prover.logrows, None, is_trial=True).content
         artifacts = prover.artifacts_by_template(content)
         orders = ((at, artifacts[at], inputs) for at, inputs in zip(chosen, values))
-        seconds = dict(
-            LocalWorkers(prover.home, self.circuit.forecast.memory).run(proved_and_verified, orders)
-        )
-        total = sum(
-            seconds[at] * count for at, count in Counter(part.template for part in folder.parts).items()
-        )
-        print(f"  proved and verified one part of each of {len(seconds)} templates")
+        total, workers = 0.0, LocalWorkers(prover.home, self.circuit.forecast.memory)
+        for at, seconds in workers.run(proved_and_verified, orders):
+            total += seconds * counts[at]
+            ahead = SECONDS.of(artifacts[at].layout)
+            print(
+                f"  template {at}, of {counts[at]} parts: {seconds:.1f} CPU s, forecast {ahead:.1f}",
+                flush=True,
+            )
+        print(f"  proved and verified one part of each of {len(counts)} templates")
         print(f"  by extrapolation, a proof takes {total:,.0f} CPU s")
         print(f"  the forecast was {self.circuit.forecast.cpu_seconds / total:.2f} of that", flush=True)
