@@ -33,6 +33,19 @@ class Partition:
     is_group: bool = False  # Whether it is a tile or a slice.
     relayed: list[Tensor] = field(default_factory=list)  # Those of the received tensors that it sends on.
 
+    def joined(self, following: "Partition") -> "Partition":
+        """Return one partition that does the work of this one and of the next."""
+        own = set(self.computed)
+        received = {x: None for x in (*self.received, *following.received) if x not in own}
+        return Partition(
+            self.computed + following.computed,
+            self.published + following.published,
+            self.chunks + following.chunks,
+            received,
+            self.estimate + following.estimate,
+            relayed=[x for x in dict.fromkeys(self.relayed + following.relayed) if x in received],
+        )
+
     @property
     def sends_parcels(self) -> bool:
         """Whether it only takes an input and sends it on in parcels, each of which then gets links of its own.

@@ -6,6 +6,7 @@
 cut what is too large, `assign` groups the tensors into partitions, and `link` builds the parts. All but the last go by the cost model's estimates. Only the last gives exact costs, and those decide.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from onnxsurgeon.compiler.constraints.layout import PROOF_BYTES_PER_COLUMN
 from onnxsurgeon.compiler.constraints.noise import padding_of
 from onnxsurgeon.compiler.ir.program import FREE, Program
 from onnxsurgeon.compiler.partition.aligning import align
-from onnxsurgeon.compiler.partition.assignment import assign
+from onnxsurgeon.compiler.partition.assignment import Partition, assign
 from onnxsurgeon.compiler.partition.challenging import challenge
 from onnxsurgeon.compiler.partition.parts import Plan, link, plans_of_one_part
 from onnxsurgeon.compiler.partition.segments import is_small
@@ -26,6 +27,7 @@ from onnxsurgeon.compiler.partition.tiling import tile
 USABLE_SHARE = 0.9
 MOST_SPLIT_LOGROWS = 16  # For one of several parts. A longer table is tiled.
 MOST_PARTS = 10_000  # A proof of more parts would be past the verifier's limit.
+FEW_PARTS = 6  # A plan with no more is quick to build, so it is also tried with neighbours joined.
 # A program that takes longer to prove is also slow to plan, so fewer plans are tried.
 SLOW_PLAN_SECONDS = 4000
 
@@ -82,12 +84,28 @@ def split(program: Program, size: float, model: CostModel, with_slices: bool) ->
         cut = tile(program, model)
         if with_slices or not all(is_small(x, model) for x in cut.tensors if x.op not in FREE):
             cut = slice_segments(cut, model, sparingly=not with_slices)
-        found = link(cut, assign(cut, model), model, memory)
+        found = link(cut, partitions := assign(cut, model), model, memory)
         if found is None or found.memory <= memory:
-            return found
+            return found and _merged(found, partitions, model)
         model = replace(model, memory=model.memory - max(found.memory - memory, least_correction))
         least_correction *= 2
     return None
+
+
+def _merged(plan: Plan, partitions: list[Partition], model: CostModel) -> Plan:
+    """Join neighbouring parts for as long as their exact layouts show that this fits and is quicker.
+
+    The estimates are cautious, and a needless part matters most where there are few. Parts that share a key stay.
+    """
+    memory, copies = plan.recipe.memory, Counter(part.template for part in plan.parts)
+    is_free = [not own.is_group and copies[x.template] == 1 for own, x in zip(partitions, plan.parts)]
+    for at in range(len(partitions) - 1 if len(partitions) <= FEW_PARTS else 0):
+        if is_free[at] and is_free[at + 1]:
+            fewer = [*partitions[:at], partitions[at].joined(partitions[at + 1]), *partitions[at + 2 :]]
+            found = link(plan.program, fewer, model, memory)
+            if found and found.memory <= memory and found.seconds < plan.seconds:
+                return _merged(found, fewer, model)
+    return plan
 
 
 def _logrows_to_try(program: Program, limb: int) -> Iterable[int]:

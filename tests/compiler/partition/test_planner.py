@@ -43,6 +43,25 @@ def test_too_little_memory_has_no_plan(memory):
     refusal(planner.NoFit, planner.plan, chain()[0], 9, memory)
 
 
+def test_parts_that_the_estimates_kept_apart_are_joined():
+    class Wary(CostModel):
+        def computing(self, tensor):
+            return super().computing(tensor).scaled(2)
+
+    builder = ProgramBuilder()
+    x = y = builder.input((16, 32), 0, 511, WHOLE)
+    for columns in range(32, 20, -1):
+        y = builder.take([y], np.arange(y.size).reshape(y.shape)[:, :columns])
+        y = builder.shift(builder.mul(y, y), 9, 9)
+    program, wary = builder.program([x], [y], []), Wary(limb=9, logrows=11, memory=200e6)
+    tiled = tile(program, wary)
+    estimated = link(tiled, assign(tiled, wary), wary, wary.memory)
+    plan = planner.split(program, 1, wary, with_slices=False)
+    assert len(plan.parts) < len(estimated.parts) and plan.seconds < estimated.seconds
+    assert plan.memory <= wary.memory
+    assert_same(program, plan, [[np.arange(x.size).reshape(x.shape)]])
+
+
 @pytest.mark.parametrize("with_slices", [False, True])
 def test_a_part_that_comes_out_too_large_corrects_the_estimates(with_slices):
     class Hopeful(CostModel):
