@@ -211,7 +211,7 @@ def test_the_estimates_of_code_are_close(plain, reusable, key):
     for contract, written in ((plain, contracts(key)), (reusable, contracts(key, reusable=True))):
         real = dict(contract.code_bytes)
         assert 0 <= written.code_bytes[OURS] - real.pop("ModelVerifier") < 1000
-        assert [*real.values()] == [pytest.approx(written.code_bytes[EZKLS], rel=0.02)]
+        assert [*real.values()] == [pytest.approx(written.code_bytes[EZKLS], rel=solidity.MARGIN - 1)]
 
 
 def test_the_reusable_verifier_stands_in_for_one_that_is_too_large(plain, key, monkeypatch):
