@@ -107,7 +107,8 @@ $(REAL)/resnet18: benchmarks/export_resnet.py | $(filter $(BUILD)/%,$(EXPORTER))
 PEER ?= $(BUILD)/0.2.1/bin/onnxsurgeon
 $(BUILD)/0.2.1/bin/onnxsurgeon:
 	$(PYTHON) -m venv $(BUILD)/0.2.1
-	$(@D)/pip install --quiet 'onnxsurgeon[dev] @ git+file://$(CURDIR)@1b5349f'
+	git archive --prefix source/ 1b5349f | tar -x -C $(BUILD)/0.2.1
+	$(@D)/pip install --quiet $(CONSTRAINTS:%=--constraint %) '$(BUILD)/0.2.1/source[dev]'
 
 bench-real: $(ENV) $(PEER) $(addprefix $(REAL)/,tinybert minilm distilgpt2 resnet18)
 	PYTHONPATH=benchmarks $(BIN)/python benchmarks/real_proofs.py $(REAL) $(ONLY) $(PEER:%=--beside %)
