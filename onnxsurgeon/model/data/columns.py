@@ -208,7 +208,7 @@ class Columns:
 
     def _truth(self, row: Row, column: int) -> Truth:
         try:
-            return row.cells[column].strip(), self.table.number(row, column)
+            return row.cells[column].strip(), self.table.number_alone(row, column)
         except BadInput:
             return row.cells[column].strip(), None
 

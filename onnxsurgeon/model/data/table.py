@@ -77,6 +77,14 @@ class Table:
 
     def number(self, row: Row, column: int) -> float | int | None:
         """Read a cell as a number, or return None for a missing value. Raise BadInput if it is unclear."""
+        number = self.number_alone(row, column)
+        follows_digits = self._delimiter == "," and row.cells[column - 1].strip().isdigit()
+        if follows_digits and re.match(r"0[0-9]{2}\b", row.cells[column].strip()):
+            raise self.bad_cell(row, column, "may be the thousands of the cell before it", NO_SEPARATOR)
+        return number
+
+    def number_alone(self, row: Row, column: int) -> float | int | None:
+        """Do the same without regard to the cell before it, so that equal cells give equal numbers."""
         cell = row.cells[column].strip().replace("\N{MINUS SIGN}", "-")
         if cell.lower() in MISSING:
             return None
@@ -88,9 +96,6 @@ class Table:
             )
         if GROUPED.fullmatch(cell) and not self._is_decimal("," if "," in cell else "."):
             raise self.bad_cell(row, column, "may be a fraction or thousands", NO_SEPARATOR)
-        follows_digits = self._delimiter == "," and row.cells[column - 1].strip().isdigit()
-        if follows_digits and re.match(r"0[0-9]{2}\b", cell):
-            raise self.bad_cell(row, column, "may be the thousands of the cell before it", NO_SEPARATOR)
         return int(cell) if cell.lstrip("+-").isdigit() and len(cell) < 20 else float(cell.replace(",", "."))
 
     def bad_cell(self, row: Row, column: int, cause: str, advice: str) -> BadInput:

@@ -151,6 +151,11 @@ def test_texts_come_from_the_named_columns_and_are_cut_on_request(tokenizer):
     assert sample["input_ids"].tolist() == [[1, 3, 4]]
 
 
+def test_a_truth_means_the_same_whatever_cell_comes_before_it(tmp_path):
+    (path := tmp_path / "a.csv").write_text("income,code\n1.5,012\n7,012\n")
+    assert truths_of(Dataset(path, "code"), INPUTS[:1]) == [("012", 12)] * 2
+
+
 def test_an_array_can_hold_the_truths(tmp_path):
     np.savez(path := tmp_path / "a.npz", income=[[1.0], [2.0]], paid=["yes", "7"])
     assert truths_of(Dataset(path, "paid"), INPUTS[:1]) == [("yes", None), ("7", 7)]
