@@ -115,11 +115,11 @@ class Circuit:
         samples = self._read(data, tokenizer, Wanted(goes_on=True))
         truths, files = truths_of(data, self.inputs), image_files(data) if is_images(data) else []
         data.parsed.clear()  # A large table's cells take far more memory than its numbers.
-        given = Stack.of(samples.present)
-        results, refusals = screening.screened(self._folder, given)
-        accepted = given.only(results.numbers)
+        screened = screening.screened(self._folder, samples.stacked)
+        results, refusals = screened.results, screened.refusals | samples.faults
+        accepted = samples.stacked.only(results.numbers)
         if witness:
-            self._compare_witnesses(accepted)
+            self._compare_witnesses(accepted, screened.integers)
         if against is None:
             answers = comparison.kept_answers(self._folder, accepted)
         else:
@@ -141,15 +141,13 @@ class Circuit:
 
         done = Run(
             outputs=Listing(len(samples), outputs_of),
-            refused={
-                at: x.message.removesuffix(".") for at, x in sorted({**refusals, **samples.faults}.items())
-            },
+            refused={at: x.message.removesuffix(".") for at, x in sorted(refusals.items())},
             fidelity=compared.fidelity if compared else None,
             accuracy=accuracy(self.outputs, truths, ours, theirs, batch) if truths else None,
             mismatches=compared.mismatches if compared else {},
             errors=errors,
             tolerance=self._folder.tolerance.share if self._folder.tolerance else None,
-            outliers=ranges.outlier_counts(self._folder.ranges, self._schema, given),
+            outliers=ranges.outlier_counts(self._folder.ranges, self._schema, samples.stacked),
             unreadable=list(samples.faults),
             files=files,
         )
@@ -228,7 +226,8 @@ class Circuit:
         if all and (sample is not None or calldata):
             flag = "--calldata" if calldata else "--sample"
             raise BadInput(f"--all and {flag} do not go together.", f"Give {flag} for one proof at a time.")
-        samples = self._read(labelled(data), tokenizer, Wanted(sample, goes_on=all))
+        data = labelled(data)
+        samples = self._read(data, tokenizer, Wanted(sample, goes_on=all))
         read = {Path(x) for x in (opening, tokenizer) if isinstance(x, str | os.PathLike)}
         used = files_of(data) | self._folder.files | read
         request = Request(
@@ -255,14 +254,16 @@ class Circuit:
         samples, self.warnings = self._schema.read(data, str(tokenizer) if tokenizer else None, True, wanted)
         return samples
 
-    def _compare_witnesses(self, samples: Stack) -> None:
+    def _compare_witnesses(self, samples: Stack, integers: Array) -> None:
+        """Require that ezkl publishes these integers, which have a row for each sample."""
         require_extra("ezkl", "ezkl")
+        rows = iter(integers)
         with scratch_folder() as scratch:
             for batch in samples.pieces(WITNESSES_AT_ONCE):
-                traces = screening.traces(self._folder, batch.values(), self._prover.needed_tensors)
-                theirs = self._prover.outputs_in_ezkl(traces, scratch)
-                for at, trace, integers in zip(batch, traces, theirs, strict=True):
-                    if not np.array_equal(integers, screening.published(self._folder, trace)):
+                traces = screening.screened(self._folder, batch, self._prover.needed_tensors).traces
+                theirs = self._prover.outputs_in_ezkl(list(traces.values()), scratch)
+                for at, published in zip(batch, theirs, strict=True):
+                    if not np.array_equal(published, next(rows)):
                         raise CannotFix(
                             f"ezkl's witness differs on sample {at}.",
                             "This is a fault of onnxsurgeon; please report it.",

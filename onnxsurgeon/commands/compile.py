@@ -36,7 +36,6 @@ from onnxsurgeon.model.data.datasets import Data, labelled
 from onnxsurgeon.model.data.preprocessors import is_stated
 from onnxsurgeon.model.data.samples import sample
 from onnxsurgeon.model.data.schema import InputSchema
-from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.files import notes
 from onnxsurgeon.model.files.atomic import scratch_folder
 from onnxsurgeon.model.files.label_map import LabelMap
@@ -252,7 +251,7 @@ class Compilation:
             name: observed[name].with_stated(own).range.limited_to(-np.inf, np.inf)
             for name, own in stated.items()
         }
-        for at, outlier in ranges.outliers(bounds, self._schema, Stack.of(self._samples.present)).items():
+        for at, outlier in ranges.outliers(bounds, self._schema, self._samples.stacked).items():
             raise BadInput(
                 f"in sample {at}, {outlier}.", "Widen that --range, or leave the sample out of the data."
             )

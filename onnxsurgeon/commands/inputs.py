@@ -48,7 +48,7 @@ def write_inputs(
         given, remarks = interface.from_text(texts, pair, tokenizer, seed)
     elif data:
         given = chosen(interface.read_all(labelled(data, label, source.path), None), sample)
-        remarks = unknown_categories({0: given}, interface.inputs)
+        remarks = unknown_categories(given, interface.inputs)
     else:
         given = _generated(interface, seed)
     is_marked = any(x.names or x.may_be_missing for x in interface.inputs)

@@ -86,18 +86,17 @@ def prove_one(
         refuse_overwriting(calldata, request.used | ({path} if path else set()), "--calldata")
         require_place(calldata)
     binding = request.binding(sample, opening)
-    results, refusals = screening.screened(folder, alone := Stack.of({0: sample}))
-    for refusal in refusals.values():
+    screened = screening.screened(folder, alone := Stack.of({0: sample}), prover.needed_tensors)
+    for refusal in screened.refusals.values():
         raise CannotFix(f"this input has no proof: {refusal.message}.", refusal.advice)
-    for mismatch in screening.mismatches(folder, alone, results).values():
+    for mismatch in screening.mismatches(folder, alone, screened.results).values():
         if not request.allow_mismatch:
             message = f"the circuit's result for this input is not the original's: {mismatch}."
             raise CannotFix(message, MISMATCH)
         request.warnings.append(f"the proved result is not the original's: {mismatch}")
     request.warnings.extend(folder_warnings(folder))
     key, srs = prover.key_and_srs()
-    (trace,) = screening.traces(folder, [sample], prover.needed_tensors)
-    checkpoint = Checkpoint()
+    trace, checkpoint = screened.traces[0], Checkpoint()
     with ExitStack() as stack:
         if path:
             refuse_overwriting(path, request.used, "-o")

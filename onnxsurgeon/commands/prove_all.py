@@ -95,10 +95,10 @@ class _Run:
     def screen(self, openings: Path | None) -> None:
         """Refuse each sample that `prove` would refuse by itself. The original is loaded once for all of them."""
         request, samples = self._request, self._samples
-        in_range, refusals = screening.screened(self._folder, present := Stack.of(samples.present))
-        refusals |= samples.faults
+        screened = screening.screened(self._folder, samples.stacked)
+        in_range, refusals = screened.results, screened.refusals | samples.faults
         self.refused = {at: f"{why.message.removesuffix('.')}. {why.advice}" for at, why in refusals.items()}
-        for at, mismatch in screening.mismatches(self._folder, present, in_range).items():
+        for at, mismatch in screening.mismatches(self._folder, samples.stacked, in_range).items():
             if request.allow_mismatch:
                 request.warnings.append(f"the result of sample {at} is not the original's: {mismatch}")
             else:
@@ -154,8 +154,9 @@ class _Run:
         checkpoint.discard()
 
     def _traces(self, numbers: list[int]) -> list[Trace]:
-        samples = [self._samples[at] for at in numbers]
-        return screening.traces(self._folder, samples, self._prover.needed_tensors)
+        samples = Stack.of({at: self._samples[at] for at in numbers})
+        traces = screening.screened(self._folder, samples, self._prover.needed_tensors).traces
+        return [traces[at] for at in numbers]
 
     def _subject(self, at: int) -> bytes:
         return subject(self._model, self.bindings[at], self._samples[at])

@@ -1,17 +1,17 @@
 """Runs a circuit's integer program on samples, and finds those that have no proof or whose result is not the original's."""
 
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 
-from onnxsurgeon.backends.runtimes import Tensors
 from onnxsurgeon.commands import comparison, ranges
 from onnxsurgeon.compiler.constraints.gates import flat
-from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret, interpret_stacked, samples_at_once
+from onnxsurgeon.compiler.ir.interpreter import Trace, encoded, interpret_stacked, samples_at_once
 from onnxsurgeon.compiler.ir.program import Array, Tensor
 from onnxsurgeon.errors import CannotFix, SurgeonError
-from onnxsurgeon.model.data.stacks import Stack, joined
+from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.proving import ports
 from onnxsurgeon.proving.folder import CircuitFolder
 
@@ -22,30 +22,39 @@ KEEPS_NO_ORIGINAL = (
 )
 
 
-def traces(folder: CircuitFolder, samples: Iterable[Tensors], keep: Collection[Tensor] = ()) -> list[Trace]:
-    """Run the program on each sample. A trace holds the outputs, and the tensors in `keep`."""
-    program = folder.program
-    integers = [encoded(program, folder.schema.feeds(given).values()) for given in samples]
-    return interpret(program, integers, {*program.outputs, *keep}, is_cut=len(folder.parts) > 1)
+@dataclass(frozen=True)
+class Screened:
+    """The samples that have a proof, with their outputs, and for each of the others the reason and what would help."""
+
+    results: Stack
+    integers: Array  # a row for each of the results, as its proof would publish it
+    traces: dict[int, Trace]  # by the sample's number, and only if tensors were to be kept
+    refusals: dict[int, SurgeonError]
 
 
-def screened(folder: CircuitFolder, samples: Stack) -> tuple[Stack, dict[int, SurgeonError]]:
-    """Return the outputs of the samples that have a proof, and for each of the others the reason and what would help."""
-    program, pieces, refused = folder.program, [], dict[int, SurgeonError]()
-    for piece in samples.pieces(samples_at_once(program, program.outputs)):
+def screened(folder: CircuitFolder, samples: Stack, keep: Collection[Tensor] | None = None) -> Screened:
+    """Run the program on the samples. With `keep`, each also gets a trace of those tensors and of the outputs."""
+    program, kept = folder.program, {*folder.program.outputs, *(keep or ())}
+    rows = [np.zeros((0, sum(y.size for y in program.outputs)), np.int64)]
+    traces, refusals = dict[int, Trace](), dict[int, SurgeonError]()
+    for piece in samples.pieces(samples_at_once(program, kept)):
         inputs = encoded(program, folder.schema.feeds(piece.arrays).values())
-        found = interpret_stacked(program, len(piece), inputs, program.outputs, is_cut=len(folder.parts) > 1)
+        found = interpret_stacked(program, len(piece), inputs, kept, is_cut=len(folder.parts) > 1)
         for at, why in found.refusals.items():
             advice = UNCALIBRATED if at in found.uncalibrated else "Correct the input."
-            refused[int(piece.numbers[at])] = CannotFix(why, advice)
-        integers = np.hstack(
-            [found.values[y].reshape(len(piece), -1) for y in program.outputs], dtype=np.int64
+            refusals[int(piece.numbers[at])] = CannotFix(why, advice)
+        rows.append(
+            np.hstack([found.values[y].reshape(len(piece), -1) for y in program.outputs], dtype=np.int64)
         )
-        pieces.append(Stack(piece.numbers, ports.decoded(folder.manifest.outputs, integers)))
+        if keep is not None:
+            traces |= {number: found[at] for at, number in enumerate(piece)}
     for at, outlier in ranges.outliers(folder.ranges, folder.schema, samples).items():
         wider = shlex.quote(outlier.wider_range)
-        refused[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
-    return joined(pieces).rows(~np.isin(samples.numbers, list(refused))), dict(sorted(refused.items()))
+        refusals[at] = CannotFix(str(outlier), f"To prove such inputs, compile with --range {wider}.")
+    has_proof = ~np.isin(samples.numbers, list(refusals))
+    integers = np.vstack(rows)[has_proof]
+    results = Stack(samples.numbers[has_proof], ports.decoded(folder.manifest.outputs, integers))
+    return Screened(results, integers, traces, dict(sorted(refusals.items())))
 
 
 def published(folder: CircuitFolder, trace: Trace) -> Array:

@@ -21,8 +21,6 @@ class Trace:
 
     values: dict[Tensor, Array]
     refusal: str | None
-    # Whether it was refused for leaving a range that calibration chose, and not by one of the model's own checks.
-    is_uncalibrated: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,12 @@ class Traces:
 
     values: dict[Tensor, Array]
     refusals: dict[int, str]  # by the position on that axis
+    # Those that were refused for leaving a range that calibration chose, and not by one of the model's own checks.
     uncalibrated: set[int]
 
     def __getitem__(self, at: int) -> Trace:
         own = {x: np.array(value[at], np.int64) for x, value in self.values.items()}
-        return Trace(own, self.refusals.get(at), at in self.uncalibrated)
+        return Trace(own, self.refusals.get(at))
 
 
 def encoded(program: Program, inputs: Iterable[Array]) -> list[Array]:
@@ -44,17 +43,14 @@ def encoded(program: Program, inputs: Iterable[Array]) -> list[Array]:
     return [x.encoding.encode(np.asarray(numbers)) for x, numbers in pairs if x.encoding]
 
 
-def interpret(
-    program: Program, samples: Sequence[Sequence[Array]], keep: Collection[Tensor], is_cut: bool = False
-) -> list[Trace]:
+def interpret(program: Program, samples: Sequence[Sequence[Array]], keep: Collection[Tensor]) -> list[Trace]:
     """Run the program on each sample, which holds the integers of each input, and return the values of `keep`.
 
-    A refusal names the channel that left its range. Pass `is_cut` if the program's tensors are pieces of the model's,
-    whose channels would mislead. Raises InvalidProgram if an accepted sample breaks asserted bounds.
+    Raises InvalidProgram if an accepted sample breaks asserted bounds.
     """
     step, found = samples_at_once(program, keep), list[Trace]()
     for batch in (samples[at : at + step] for at in range(0, len(samples), step)):
-        traces = interpret_stacked(program, len(batch), list(map(np.stack, zip(*batch))), keep, is_cut)
+        traces = interpret_stacked(program, len(batch), list(map(np.stack, zip(*batch))), keep)
         found += (traces[at] for at in range(len(batch)))
     return found
 
@@ -65,9 +61,13 @@ def samples_at_once(program: Program, keep: Collection[Tensor]) -> int:
 
 
 def interpret_stacked(
-    program: Program, count: int, inputs: Sequence[Array], keep: Collection[Tensor], is_cut: bool
+    program: Program, count: int, inputs: Sequence[Array], keep: Collection[Tensor], is_cut: bool = False
 ) -> Traces:
-    """Do as `interpret` does for one batch of `count` samples, which lie along the first axis of each input."""
+    """Do as `interpret` does for one batch of `count` samples, which lie along the first axis of each input.
+
+    A refusal names the channel that left its range. Pass `is_cut` if the program's tensors are pieces of the model's,
+    whose channels would mislead.
+    """
     return _Batch(count, inputs, is_cut).run(program, set(keep))
 
 

@@ -8,6 +8,7 @@ too few rows are a mistake.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,6 +69,11 @@ class Samples(Listing[Tensors]):
         self.present = present
         self.faults = faults
 
+    @cached_property
+    def stacked(self) -> Stack:
+        """The samples that are present, in one array for each input."""
+        return Stack.of(self.present)
+
     @property
     def remarks(self) -> list[str]:
         """What the user is told of the padding, if there is any."""
@@ -125,9 +131,12 @@ class Readers:
     def samples(self, wanted: Wanted) -> Samples:
         """Read the samples that are wanted."""
         many = self.read_many() if self.read_many and wanted.only is None else Stack.of({})
-        numbers = np.setdiff1d(np.arange(self.count), many.numbers, assume_unique=True)
+        if wanted.only is None:
+            numbers = np.setdiff1d(np.arange(self.count), many.numbers, assume_unique=True).tolist()
+        else:
+            numbers = [int(wanted.only)] if wanted.only in range(self.count) else []
         others, faults = dict[int, Tensors](), dict[int, BadInput]()
-        for at in (numbers if wanted.only is None else numbers[numbers == wanted.only]).tolist():
+        for at in numbers:
             try:
                 others[at] = self.read(at)
             except BadInput as fault:

@@ -23,7 +23,6 @@ from onnxsurgeon.model.data.images import image_files, image_readers, is_images
 from onnxsurgeon.model.data.preprocessors import CONFIGURATION, Preparation
 from onnxsurgeon.model.data.reading import FORMATS, as_array, as_tensor, unwrapped
 from onnxsurgeon.model.data.spreadsheets import is_table
-from onnxsurgeon.model.data.stacks import Stack
 from onnxsurgeon.model.data.text import from_text, load_tokenizer, token_input
 from onnxsurgeon.model.data.truths import content_of
 from onnxsurgeon.model.graph.values import Array
@@ -74,9 +73,8 @@ def read_samples(
     return replace(found, read=lambda at: without_flags(found.read(at), flags or {})).samples(wanted)
 
 
-def unknown_categories(samples: Mapping[int, Tensors], inputs: Sequence[Input]) -> list[str]:
+def unknown_categories(arrays: Tensors, inputs: Sequence[Input]) -> list[str]:
     """Return a remark for each input that holds categories which the model does not know."""
-    arrays = Stack.of(samples).arrays if any(x.names for x in inputs) else {}
     counts = {
         x.name: int((arrays[x.name] == len(x.names)).sum()) for x in inputs if x.names and x.name in arrays
     }

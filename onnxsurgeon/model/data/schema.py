@@ -117,7 +117,7 @@ class InputSchema:
                 f"{name} is pinned in the circuit, so its other values in the data do not count"
                 for name in ignored
             ),
-            *unknown_categories(samples.present, self.taken),
+            *unknown_categories(samples.stacked.arrays, self.taken),
             *samples.remarks,
             *(names_of_sample(data, len(samples), wanted.only) if images else []),
         ]

@@ -9,15 +9,20 @@ from helpers import refusal
 from integer_programs import PLAIN
 
 from onnxsurgeon.compiler.ir.builder import ProgramBuilder
-from onnxsurgeon.compiler.ir.interpreter import interpret
+from onnxsurgeon.compiler.ir.interpreter import interpret, interpret_stacked
 from onnxsurgeon.compiler.ir.verifier import InvalidProgram
 
 
-def run(build, *numbers, peak=100):
-    """Return the trace of each number, in the program that `build` makes of one input."""
+def program_of(build, peak=100):
+    """Return the program that `build` makes of one input."""
     ints = ProgramBuilder("here")
     x = ints.input((1,), -peak, peak, PLAIN)
-    program = ints.program([x], [build(ints, x)], [])
+    return ints.program([x], [build(ints, x)], [])
+
+
+def run(build, *numbers, peak=100):
+    """Return the trace of each number in that program."""
+    program = program_of(build, peak)
     return interpret(program, [[np.array([number])] for number in numbers], program.outputs)
 
 
@@ -55,9 +60,10 @@ def test_a_norm_is_exact_for_rows_whose_squares_no_tensor_could_hold(count, peak
     ],
 )
 def test_a_refusal_has_its_reason_and_spares_the_other_samples(build, number, reason, is_uncalibrated):
-    accepted, refused = run(build, 1, number)
-    assert accepted.refusal is None
-    assert reason in refused.refusal and refused.is_uncalibrated == is_uncalibrated
+    program = program_of(build)
+    traces = interpret_stacked(program, 2, [np.array([[1], [number]])], program.outputs)
+    assert traces[0].refusal is None and reason in traces[1].refusal
+    assert traces.uncalibrated == ({1} if is_uncalibrated else set())
 
 
 @pytest.mark.parametrize(
