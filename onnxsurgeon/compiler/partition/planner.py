@@ -36,12 +36,14 @@ class NoFit(Exception):
     """No plan keeps to the memory and to the limit on a proof's size."""
 
 
-def plan(program: Program, limb: int, memory: float, for_contract: bool = True) -> Plan:
+def plan(
+    program: Program, limb: int, memory: float, for_contract: bool = True, may_split: bool = True
+) -> Plan:
     """Return the quickest plan whose parts can each be proved in `memory` bytes, or raise NoFit.
 
     With `for_contract`, the program stays in one part without challenges if that fits, since only then can a contract
-    verify it. Otherwise it is also split at a few numbers of rows, each with and without slicing. Small layers that
-    repeat can be quicker without: they share keys as they are, and fewer values cross between their parts.
+    verify it. Otherwise, if it `may_split`, it is also split at a few numbers of rows, each with and without slicing.
+    Small layers that repeat can be quicker without: they share keys as they are, and fewer values cross between parts.
     """
     memory *= USABLE_SHARE
     model = CostModel(limb, MOST_SPLIT_LOGROWS, memory)
@@ -50,7 +52,7 @@ def plan(program: Program, limb: int, memory: float, for_contract: bool = True) 
     program = challenge(program, model)
     size, plans = model.size_of(program), _in_one_part(program, model)
     program = align(program, CostModel(limb, limb + 1, memory))
-    for logrows in _logrows_to_try(program, limb):
+    for logrows in _logrows_to_try(program, limb) if may_split else ():
         model = CostModel(limb, logrows, memory)
         best = split(program, size, model, with_slices=True)
         if best is None or best.seconds <= SLOW_PLAN_SECONDS:

@@ -6,7 +6,7 @@ between parts, and all slices can share a key.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from onnxsurgeon.compiler.constraints.cost import CostModel, ResourceEstimate
 from onnxsurgeon.compiler.constraints.packing import cell_count
 from onnxsurgeon.compiler.ir.operations import operand_boxes
-from onnxsurgeon.compiler.ir.program import FREE, Box, Tensor, reads, sources
+from onnxsurgeon.compiler.ir.program import FREE, Array, Box, Tensor, reads, sources
 from onnxsurgeon.compiler.partition.boxes import cut, cut_counts, shape_of, size_of, source_boxes, union
 from onnxsurgeon.compiler.partition.tiling import CutProgram
 
@@ -254,15 +254,15 @@ def _views(boxes: Boxes, windows: list[Box]) -> int:
     """Count the ways in which these boxes lie in the windows that they touch. Each takes a key of its own.
 
     If a convolution's windows are as high as those of the next, there are three: the top, the middle and the bottom.
+    The windows form a grid, so each axis can be looked at by itself.
     """
+    spans = [dict.fromkeys((own[0], own[-1]) for own in axis) for axis in zip(*windows)]
 
-    def view(box: Box) -> Iterator[tuple[bytes, ...]]:
-        for window in windows:
-            shared = [kept[(own[0] <= kept) & (kept <= own[-1])] - own[0] for kept, own in zip(box, window)]
-            if all(map(len, shared)):
-                yield tuple(kept.tobytes() for kept in shared)
+    def view(kept: Array, spans: Iterable[tuple[int, int]]) -> tuple[bytes, ...]:
+        shared = (kept[(first <= kept) & (kept <= last)] - first for first, last in spans)
+        return tuple(own.tobytes() for own in shared if len(own))
 
-    return len({tuple(view(box)) for box in boxes.values()})
+    return len({tuple(map(view, box, spans)) for box in boxes.values()})
 
 
 def _elements(boxes: Boxes) -> int:

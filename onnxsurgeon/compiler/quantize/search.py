@@ -203,7 +203,7 @@ class Search:
             return None
         return outcome
 
-    def _plans(self, bits: int, memory: float) -> list[tuple[Precision, Plan]]:
+    def _plans(self, bits: int, memory: float, may_split: bool = True) -> list[tuple[Precision, Plan]]:
         """A plan for each limb that suits the bits, the quickest first. Short limbs take more gates, and long ones longer tables."""
         found: list[tuple[Precision, Plan]] = []
         even = {bits + 1, bits, math.ceil((bits + 1) / 2), *LIMBS[:2]}
@@ -212,7 +212,8 @@ class Search:
             self._progress(f"laying out {bits} bits in limbs of {limb}")
             precision = Precision(bits, limb)
             try:
-                found.append((precision, plan(self._lowered(precision).program, limb, memory)))
+                program = self._lowered(precision).program
+                found.append((precision, plan(program, limb, memory, may_split=may_split)))
             except NoFit:
                 continue
             seconds = [chosen.seconds for _, chosen in found]
@@ -234,10 +235,10 @@ class Search:
 
         def is_slower(more: int) -> bool:
             try:
-                tried = self._plans(more, memory)[:1]
+                tried = self._plans(more, memory, may_split=False)[:1]
             except CannotFix:  # So many bits no longer fit the integers.
                 return True
-            best = [(x, own) for x, own in tried if own.seconds <= limit and len(own.parts) == 1]
+            best = [(x, own) for x, own in tried if own.seconds <= limit]
             free.extend(best)
             return not best
 
