@@ -128,8 +128,9 @@ def _sampled(function: Callable[[Array], Array], keys: Array) -> tuple[Array, Ar
 def _thinned(keys: Array, values: Array, knots: Array, close: float, most: int) -> Array:
     """The indices of the points to keep, by the method of Douglas and Peucker.
 
-    Starting from `knots`, each line that is further than `close` from a point is split at the furthest one.
-    This stops early once there are more than `most`.
+    Starting from `knots`, each line that is further than `close` from a point is split where its error peaks. Of
+    several peaks, a high one near the middle is taken: stairs and rounding noise have thousands, which would otherwise
+    take a round each. This stops early once there are more than `most` knots.
     """
     points = np.arange(len(keys))
     while len(knots) <= most and len(points):
@@ -137,9 +138,12 @@ def _thinned(keys: Array, values: Array, knots: Array, close: float, most: int) 
         left, right = knots[line - 1], knots[line]
         way = (keys[points] - keys[left]) / (keys[right] - keys[left])
         errors = np.abs(values[left] + (values[right] - values[left]) * way - values[points])
-        order = np.argsort(-errors, kind="stable")
-        order = order[errors[order] > close]
-        furthest = order[np.sort(np.unique(line[order], return_index=True)[1])]
-        knots = np.union1d(knots, points[furthest])
-        points = points[np.isin(line, line[furthest])]
+        peaks = np.flatnonzero(
+            (errors > close) & (errors >= np.roll(errors, 1)) & (errors >= np.roll(errors, -1))
+        )
+        merits = errors[peaks] * (1 + 4 * way[peaks] * (1 - way[peaks]))
+        peaks = peaks[np.argsort(-merits, kind="stable")]
+        chosen = peaks[np.unique(line[peaks], return_index=True)[1]]
+        knots = np.union1d(knots, points[chosen])
+        points = points[np.isin(line, line[chosen])]
     return knots

@@ -39,3 +39,8 @@ def test_a_function_that_needs_too_many_knots_loses_accuracy_evenly():
     points = np.int64([12344, 12345, 12346, *2 ** np.linspace(0, 40, 500)])
     assert len(lines.keys) <= piecewise.MOST_KNOTS
     assert np.abs(np.interp(points, lines.keys, lines.values) - function(points, 0)).max() < 2**24 * 1e-3
+
+
+def test_even_stairs_get_a_knot_at_each_corner_and_no_others():
+    lines = piecewise.fit(lambda x, column: 50.0 * (x // 1000), 0, 10**6 - 1, 1, np.array([5]))
+    assert lines.keys.tolist() == [first + at for first in range(0, 10**6, 1000) for at in (0, 999)]
