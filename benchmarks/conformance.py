@@ -53,6 +53,8 @@ PARAMETERS = set(
     size sizes split starts steps training_mode values write_indices""".split()
 )
 ALL_PARAMETERS = ("ConstantOfShape", "Range", "MelWeightMatrix")
+# The stored result of this case counts a last window's overhang as padding. onnxruntime and PyTorch do not.
+DISPUTED = ("test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",)
 COMMANDS = "fix", "compile"
 CASES: dict[str, TestCase] = {}
 
@@ -119,11 +121,13 @@ def rounded(x: Any) -> Any:
     return np.asarray(np.round(x * np.float64(2**SCALE)) / 2**SCALE).astype(x.dtype)
 
 
-def outputs_of_original(path: Path, feeds: Tensors, names: list[str]) -> Tensors:
-    try:
-        return load_onnxruntime(path, names)(feeds)
-    except Exception:  # too new for onnxruntime, or of a type that it lacks
-        return load_reference(path, names)(feeds)
+def outputs_of_original(model: onnx.ModelProto, feeds: Tensors, names: list[str]) -> Tensors:
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "original.onnx"))
+        try:
+            return load_onnxruntime(path, names)(feeds)
+        except Exception:  # too new for onnxruntime, or of a type that it lacks
+            return load_reference(path, names)(feeds)
 
 
 def mocked_witness(model: Path, feeds: Tensors, lookup_range: tuple[int, int]) -> prover.Witness:
@@ -227,7 +231,7 @@ def judge(name: str, mock_rows: int = MOCK_ROWS) -> Outcome:
         if plain := all(map(is_numeric, feeds.values())):
             exact, feeds = feeds, {k: rounded(x) for k, x in feeds.items()}
             if any((exact[k] != feeds[k]).any() for k in feeds):
-                expected = outputs_of_original(original, feeds, list(expected))
+                expected = outputs_of_original(model, feeds, list(expected))
         if not is_in_range(expected):
             return Outcome(name, operator, OUT_OF_RANGE)
         try:
@@ -258,10 +262,7 @@ def verdict_of_compile(model: onnx.ModelProto, feeds: Tensors, expected: Tensors
     fault = difference([outputs[name] for name in numbers], numbers, slack=0)
     if fault and len(numbers) == len(outputs) and is_unresolvable(numbers):
         # A few cases store a tiny result that the original itself rounds to 0, and a circuit follows the original.
-        with tempfile.TemporaryDirectory() as folder:
-            onnx.save(model, path := Path(folder, "original.onnx"))
-            computed = outputs_of_original(path, feeds, list(outputs))
-        if not difference(list(outputs.values()), computed, slack=0):
+        if not difference(list(outputs.values()), outputs_of_original(model, feeds, list(outputs)), slack=0):
             return RIGHT, f"as the original computes it; beside the stored result, {fault}"
     return FAULT if fault else RIGHT, fault
 
@@ -275,6 +276,8 @@ def judge_compiled(name: str) -> Outcome | None:
         onnxsurgeon.fix(model, verify=False, **shape_option(feeds))
     except onnxsurgeon.SurgeonError:
         return None
+    if name in DISPUTED:
+        expected = outputs_of_original(model, feeds, list(expected))
     try:
         verdict, detail = verdict_of_compile(model, feeds, expected)
     except Exception as error:
@@ -353,6 +356,8 @@ and not how well a circuit does on unseen inputs. ezkl takes no part. The figure
 | {RIGHT} | integers and strings equal; floats within {TOLERANCE:.0%} of the largest. An output below 4 steps of scale {SCALE} may match the original's own result in place of the stored one | {compiled[RIGHT]} |
 | {REFUSED} | `compile` wrote nothing and said why | {compiled[REFUSED]} |
 | {FAULT} | `compile` crashed or blamed itself, or its circuit refused the input or gave another result | {compiled[FAULT]} |
+
+Judged by onnxruntime's result, with which PyTorch agrees, and not by the stored one: {listed(list(DISPUTED))}.
 {chr(10).join(["", *faults, ""]) if faults else ""}
 ## By operator
 
