@@ -262,7 +262,8 @@ def verdict_of_compile(model: onnx.ModelProto, feeds: Tensors, expected: Tensors
     fault = difference([outputs[name] for name in numbers], numbers, slack=0)
     if fault and len(numbers) == len(outputs) and is_unresolvable(numbers):
         # A few cases store a tiny result that the original itself rounds to 0, and a circuit follows the original.
-        if not difference(list(outputs.values()), outputs_of_original(model, feeds, list(outputs)), slack=0):
+        computed = outputs_of_original(model, feeds, list(outputs))
+        if not difference(list(outputs.values()), computed, slack=0):
             return RIGHT, f"as the original computes it; beside the stored result, {fault}"
     return FAULT if fault else RIGHT, fault
 

@@ -9,7 +9,7 @@ from typer import Option
 from onnxsurgeon.cli import flags
 from onnxsurgeon.cli.arguments import Label, Model, Samples, Tokenizer, Tolerance
 from onnxsurgeon.cli.charts import bars
-from onnxsurgeon.cli.data_flags import with_data_flags
+from onnxsurgeon.cli.data_flags import reading_flags, with_data_flags
 from onnxsurgeon.cli.surgery_flags import Chosen, with_surgery_flags
 from onnxsurgeon.cli.terminal import command, progress, say, section, warn
 from onnxsurgeon.cli.wording import duration, error_text, label_lines, range_lines, tensor_lines
@@ -119,7 +119,9 @@ def compile(
     say(f"wrote {output}", "bold green")
     _show(circuit)
     text = [*(["--tokenizer", tokenizer] if tokenizer else []), *(["--label", label] if label else [])]
-    trial = command(["onnxsurgeon", "run", output, "--data", "FILE", *text, "--against", model])
+    trial = command(
+        ["onnxsurgeon", "run", output, "--data", "FILE", *reading_flags(data), *text, "--against", model]
+    )
     section(
         "next", [f"try other samples: {trial}", f"make the keys: {command(['onnxsurgeon', 'setup', output])}"]
     )

@@ -49,6 +49,16 @@ def _dataset(
     return list(map(described, data)) if isinstance(data, list) else described(data) if data else None
 
 
+def reading_flags(data: Dataset) -> list[str]:
+    """Return the flags that a further file of this kind needs too. A circuit remembers those for images."""
+    return [
+        *(["--encoding", data.encoding] if data.encoding != Dataset.encoding else []),
+        *(["--sheet", data.sheet] if data.sheet else []),
+        *(word for name in data.text_columns for word in ("--text-column", name)),
+        *(["--truncate"] if data.truncate else []),
+    ]
+
+
 def with_data_flags(kind: Any) -> Callable[[Command], Command]:
     """Give a command --data, as `kind` declares it, and these flags. Its parameter `data` gets what they say."""
 

@@ -105,7 +105,12 @@ class InputSchema:
             for inputs in (self.taken, self.known)
         ]
         images = self._preparation(data) if is_images(data) else None
-        samples = read_samples(data, interfaces, False, self.label_map.missing, wanted, images)
+        try:
+            samples = read_samples(data, interfaces, False, self.label_map.missing, wanted, images)
+        except BadInput as error:
+            if is_table(data) and any(x.role is Role.TOKENS for x in self.taken):
+                error.advice += " If the table holds texts, give --tokenizer."
+            raise
         ignored = [
             name
             for name, pin in self.pinned.items()

@@ -1,11 +1,13 @@
 """Texts for a tokenizer, from every data format. A table is never read as lines."""
 
 import json
+import re
+import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import model, normal, refusal, saved, with_weights
+from helpers import cli, model, normal, refusal, saved, with_weights
 
 import onnxsurgeon
 from onnxsurgeon import BadInput
@@ -100,12 +102,26 @@ def test_what_is_ambiguous_is_named(name, content, words, tmp_path):
     assert words in refusal(BadInput, texts, written(tmp_path, name, content))
 
 
-def test_the_commands_take_a_table_of_texts_with_its_truths(tokenizer, tmp_path):
+@pytest.fixture
+def original(tmp_path):
     text = """(int64[1,3] input_ids) => (logits) <int64[1] axes = {1}> {
         rows = Gather(table, input_ids)
         logits = ReduceSum<keepdims = 0>(rows, axes)
     }"""
-    original = saved(with_weights(model(text), table=normal(9, 2)), tmp_path)
+    return saved(with_weights(model(text), table=normal(9, 2)), tmp_path)
+
+
+def test_the_next_step_that_compile_prints_reads_the_texts_alike(original, tokenizer, tmp_path):
+    (table := tmp_path / "rows.csv").write_text("café,other\nthe cat sat down,the\nsat down,cat\n", "cp1252")
+    flags = "--tokenizer", tokenizer, "--text-column", "café", "--truncate", "--encoding", "cp1252"
+    printed = cli("compile", original, "-o", folder := tmp_path / "circuit", "--data", table, *flags).stdout
+    cli(
+        *shlex.split(re.search("try other samples: onnxsurgeon (.*)", printed)[1].replace("FILE", str(table)))
+    )
+    assert "--tokenizer" in cli("run", folder, "--data", table, "--encoding", "cp1252", code=2).stderr
+
+
+def test_the_commands_take_a_table_of_texts_with_its_truths(original, tokenizer, tmp_path):
     lines = ["the cat", "sat down", "the cat sat", "down"]
     circuit = onnxsurgeon.compile(original, data=lines, tokenizer=tokenizer)
     winners = [found["logits"].argmax() for found in circuit.run(lines, tokenizer=tokenizer).outputs]
