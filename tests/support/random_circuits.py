@@ -31,6 +31,14 @@ def shuffles(model, feeds, seed):
             continue
 
 
+def limits(outputs):
+    """The error that docs/circuits.md allows in each sample of one output."""
+    if outputs[0].dtype.kind != "f":
+        return [0] * len(outputs)
+    peaks = np.float64([np.abs(y).max() for y in outputs])
+    return 0.0101 * np.maximum(peaks, np.median(peaks[peaks > 0]) / 4 if peaks.any() else 0)
+
+
 def judge(seed):
     model, feeds = generate(seed)
     samples = [feeds, *shuffles(model, feeds, seed)]
@@ -46,9 +54,9 @@ def judge(seed):
         return FAULT, error.message
     if done.refused:
         return FAULT, f"it refuses its own data: {done.refused}"
-    for given, got in zip(samples, done.outputs):
-        for y, expected in zip(got.values(), session(model).run(None, given), strict=True):
-            limit = 0.0101 * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+    for at, column in enumerate(zip(*(session(model).run(None, given) for given in samples))):
+        for got, expected, limit in zip(done.outputs, column, limits(column), strict=True):
+            y = list(got.values())[at]
             if (
                 y.dtype != expected.dtype
                 or (np.abs(y.astype(object) - expected.astype(object)) > limit * np.ones(y.shape)).any()
