@@ -33,7 +33,7 @@ from onnxsurgeon.rulekit import (
 
 from .._shared.patterns import is_guard, source, with_constant
 from .._shared.reach import checked, only_keeps
-from ._thresholds import tiny_threshold
+from .._shared.thresholds import tiny_threshold
 
 FAINT = 2.0 ** -(WORKING_SCALE + 1)
 DEPTH = 8

@@ -33,7 +33,7 @@ from onnxsurgeon.rulekit import (
 
 from .._shared.absorbing import HEALTHY_WEIGHT, MOST_HALVINGS, Upstream, halved, shift_for, times
 from .._shared.patterns import both_orders, is_guard, mean_axes, source, squared, with_constant
-from ._thresholds import is_lost, marked, tables, tiny_threshold
+from .._shared.thresholds import is_lost, marked, tables, tiny_threshold
 
 SMALL_WEIGHT = 2.0**-7  # rounded to scale 12, such weights are 1% off
 SMALL_DEVIATION = 2.0**-3  # its square has 64 steps at scale 12

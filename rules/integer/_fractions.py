@@ -24,6 +24,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from .._shared.patterns import both_orders, source
+from .._shared.whole import BITS
 
 LARGEST_DENOMINATOR = 2**24
 SIMPLE_DENOMINATOR = 256  # with larger ones, any constant would be near some fraction
@@ -40,7 +41,7 @@ def denominator(x: Value) -> int:
     if not is_float(x):
         return 0
     if is_constant(x):
-        found = math.lcm(*(n.denominator for n in numbers)) if (numbers := _fractions(x)) else 0
+        found = _usable(math.lcm(*(n.denominator for n in numbers)), x) if (numbers := _fractions(x)) else 0
     elif node is None:
         found = 0
     elif interval(x).whole:
@@ -48,10 +49,16 @@ def denominator(x: Value) -> int:
     elif node.op_type in ("Mul", "MatMul"):
         found = math.prod(map(denominator, operands(node)))
     elif node.op_type in PROPORTIONAL or has(node, Trait.MOVES):
-        found = math.lcm(*map(denominator, filter(is_float, operands(node))))
+        parts = [*filter(is_float, operands(node))]
+        found = _usable(math.lcm(*map(denominator, parts)), *filter(is_constant, parts))
     else:
         found = 0
     return found if found <= LARGEST_DENOMINATOR else 0
+
+
+def _usable(common: int, *constants: Value) -> int:
+    """The denominator, or 0 if it would give one of the constants a numerator that ezkl cannot compare."""
+    return common if all(common * interval(x).peak <= 2**BITS for x in constants) else 0
 
 
 def is_fraction(x: Value) -> bool:

@@ -24,6 +24,7 @@ from onnxsurgeon.rulekit import (
 )
 
 from .._shared.patterns import is_guard
+from .._shared.thresholds import asks_for_tiny_threshold
 from .._shared.whole import (
     BITS,
     FLOAT32_BITS,
@@ -204,7 +205,7 @@ def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
     sides = operands(node)
     origins = origin(sides[0]) | origin(sides[1])
     in_floats = Origin.FLOATS in origins
-    if Origin.QUOTIENT not in origins or is_guard(result(node)):
+    if Origin.QUOTIENT not in origins or is_guard(result(node)) or asks_for_tiny_threshold(node):
         return None
     if in_floats and not all(map(may_tie, sides)):
         return None

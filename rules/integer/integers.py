@@ -128,7 +128,7 @@ def refine_integer_scale(node: Node, op: Builder) -> Replacement:
         or (node.op_type == "Pow" and scalar(values[1]) in (2, 3))
     ):
         return None
-    if has(node, Trait.ROUNDS) and scale(x) == 0:
+    if has(node, Trait.ROUNDS) and scale(x) == 0 and interval(x).whole:
         return x
     refined = op.Sub(op.Add(x, 0.5), 0.5)
     return op.like(node, *(refined if value is x else value for value in values))

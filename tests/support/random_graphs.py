@@ -29,7 +29,7 @@ from onnxsurgeon.backends.child import QUIET
 from onnxsurgeon.surgery.checks.perturbation import perturbed
 
 SCALE, LEGS = 12, 3
-FINER = [(SCALE, 5), (20, 5)]
+FINER = [(SCALE, 5), (20, 5), (30, 7)]  # The last resolves 1e-6, and the reciprocal of 2e7.
 TOLERANCE, SLACK = 0.02, 4 / 2**SCALE
 RANGE = 2.0 ** (14 * LEGS - 2 * SCALE - 1)  # of a product, before ezkl rescales it
 WIDEST_RANGE = 2.0 ** (14 * 5 - 2 * SCALE - 1)

@@ -89,3 +89,23 @@ def test_a_floored_remainder_of_floats_has_the_sign_of_its_divisor(divisors):
     fixed, expected = quick(original).model, [np.mod(feeds["x"], feeds["d"])]
     assert_close(run(fixed, **feeds), expected)
     assert_close(witness(fixed, **feeds).outputs, expected, 0.01)
+
+
+@pytest.mark.parametrize(
+    "thresholds", ["float {3e-6}", "float[8] {3e-6, -3e-6, 3e-6, 3e-6, 0.5, 0, 3e-6, -3e-6}"]
+)
+def test_a_quotient_is_compared_with_tiny_thresholds(thresholds):
+    body = f"""t = Constant<value = {thresholds}>() q = Div(x, d)
+        below = Less(q, t) reaches = GreaterOrEqual(q, t) above = Greater(q, zero)"""
+    assert_exact(graph("int64", body, "below, reaches, above"), "int64", [0, 0, 1, -1, 0, 0, 1, -1], B)
+
+
+def test_a_power_of_whole_numbers_is_truncated():
+    body = "q = Div(x, d) s = Sign(q) p = Pow(s, high) y = Cast<to = 7>(p)"
+    assert_exact(graph("float", body, "y"), "float", [0, *A[1:]], B)
+
+
+def test_constants_of_very_different_sizes_are_not_brought_to_one_denominator():
+    body = """c = Constant<value = float[8] {1e-6, -1000, 0.5, 1e-6, 3, 2, 1, 0}>()
+        w = Floor(x) s = Add(w, c) m = Where(keep, s, d) y = Floor(m)"""
+    assert_exact(graph("float", body, "y"), "float", A, B)

@@ -17,13 +17,17 @@ from onnxsurgeon.rulekit import (
     is_float,
     made_by,
     operands,
+    readers,
+    result,
+    scalar,
 )
 
-from .._shared.patterns import both_orders, with_constant
+from .patterns import both_orders, with_constant
 
 LOST_THRESHOLD = 2.0 ** -(LOWEST_SCALE + 1)
 CHOICES = (*having(Trait.MOVES), "Concat", "Where")
 DEPTH = 8
+JOINS = 2  # One limits a test against 0 to the tiny thresholds, and the other joins it with their test.
 
 
 def is_lost(thresholds: Array) -> Array:
@@ -37,6 +41,30 @@ def tiny_threshold(comparison: Node) -> tuple[Value, Value] | None:
         if is_float(x) and x is not threshold and any(is_lost(table).any() for table in tables(threshold)):
             return x, threshold
     return None
+
+
+def asks_for_tiny_threshold(comparison: Node) -> bool:
+    """Whether this test against 0 only completes tests against tiny thresholds, as keep-tiny-threshold writes them.
+
+    Such a test is about the value as the circuit holds it, so it must not be made more exact.
+    """
+    pair = with_constant(comparison)
+    return pair is not None and scalar(pair[1]) == 0 and _is_only_joined(result(comparison), pair[0], JOINS)
+
+
+def _is_only_joined(truth: Value, x: Value, depth: int) -> bool:
+    """Whether every reader joins the truth, within so many steps, with a test of x against a tiny threshold."""
+
+    def is_tiny_test(side: Value) -> bool:
+        test = made_by(side, *having(Trait.COMPARES))
+        return test is not None and (found := tiny_threshold(test)) is not None and found[0] is x
+
+    def joins(reader: Node) -> bool:
+        if reader.op_type not in ("And", "Or"):
+            return False
+        return any(map(is_tiny_test, operands(reader))) or _is_only_joined(result(reader), x, depth - 1)
+
+    return depth > 0 and not truth.is_graph_output() and all(map(joins, readers(truth)))
 
 
 def tables(x: Value, depth: int = DEPTH) -> list[Array]:
