@@ -62,18 +62,26 @@ def generate(seed):
     return model, usual[:CALIBRATED], usual[-UNSEEN:], x[x[:, 0] == 1]
 
 
+def outputs_of(model, rows):
+    """The labels of a classifier, and then the numbers as a matrix."""
+    *labels, numbers = run(model, X=rows)
+    return *labels, np.array([list(row.values()) for row in numbers] if labels else numbers)
+
+
 def faults(seed):
     """What is wrong with the circuit of that table."""
     model, known, unseen, defaulted = generate(seed)
     circuit = onnxsurgeon.compile(model, data=known)
+    least = (
+        np.median(np.abs(outputs_of(model, known)[-1]).max(1)) / 4
+    )  # as docs/circuits.md says of outputs near 0
     for rows, most_given_up in ((unseen, 0.02), (defaulted, 1)):
         done = circuit.run(rows)
         if len(done.refused) + len(done.mismatches) > most_given_up * len(rows):
             yield f"it gives up on {done.refused | done.mismatches}"
-        *labels, numbers = run(model, X=rows)
-        numbers = np.array([list(row.values()) for row in numbers] if labels else numbers)
+        *labels, numbers = outputs_of(model, rows)
         for at, found in ((at, list(found.values())) for at, found in enumerate(done.outputs) if found):
-            error = np.abs(found[-1] - numbers[at]).max() / np.abs(numbers[at]).max()
+            error = np.abs(found[-1] - numbers[at]).max() / max(np.abs(numbers[at]).max(), least)
             is_wrong = error > 0.0102 or (labels and found[0].item() != labels[0][at])
             if error > 0.05 or (is_wrong and at not in done.mismatches):
                 yield f"row {rows[at]} gives {found}, not {numbers[at]}"

@@ -28,12 +28,14 @@ from onnxsurgeon.surgery.model import StaticModel
 SIGNS = ("detect_negative", "detect_positive")  # The attributes of IsInf.
 OPERATIONS: dict[str, Any] = {
     **IN_NUMPY,
-    **{"Exp": np.exp, "IsNaN": np.isnan, "Log": np.log, "Pow": np.power, "Tanh": np.tanh},
+    **{"Exp": np.exp, "IsNaN": np.isnan, "Log": np.log, "Tanh": np.tanh},
     **dict.fromkeys(["Cast", "Flatten", "Reshape"], lambda x, *_: x),
     "Clip": np.clip,
     "Div": lambda a, b: a / b,  # Casting the result to an integer type then truncates it, as ONNX does.
     "Gather": lambda table, index: table.take(index, mode="wrap"),
     "IsInf": lambda x, **signs: np.isinf(x) & np.where(x < 0, *(signs.get(sign, 1) for sign in SIGNS)),
+    # NumPy's float32 power can be a last digit from onnxruntime's, and (x^p - 1) / p magnifies that where p is tiny.
+    "Pow": lambda x, exponent: np.power(x.astype(np.float64) if x.dtype.kind == "f" else x, exponent),
     "Relu": lambda x: np.maximum(x, 0),
 }
 

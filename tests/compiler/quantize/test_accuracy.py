@@ -17,7 +17,8 @@ def assert_right(circuit, original, samples, share=0.01, witness=False):
 
 
 @pytest.mark.xdist_group("estimators")  # importing the libraries takes a while
-@pytest.mark.parametrize("seed", seeds(5, 10))  # the first five have every scaler and every estimator
+# The first five have every scaler and every estimator. The PowerTransformer of seed 26 has an exponent of 1e-7.
+@pytest.mark.parametrize("seed", [26, *seeds(5, 10)])
 def test_a_generated_table(seed):
     assert list(random_tables.faults(seed)) == []
 
