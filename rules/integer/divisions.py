@@ -198,6 +198,10 @@ def _near_quotient(op: Builder, a: Value, b: Value) -> tuple[Value, Value]:
         {"{1}": "{0.7182818}"},
         {"quotient, one": "i, i"},
         {"Less(quotient, one)": "Abs(quotient) size = Sqrt(quotient)", "(y)": "(y, size)"},
+        {
+            "y = Less(quotient, one)": "below = Less(quotient, tiny) none = LessOrEqual(quotient, zero) y = Or(none, below)",
+            "one = {1}": "tiny = {3e-6}, float zero = {0}",
+        },
     ],
 )
 def compare_exact_quotients(node: Node, op: Builder) -> Replacement:
