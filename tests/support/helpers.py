@@ -130,3 +130,9 @@ def cli(*words, code=0, **settings):
 def capped(kind, amount):
     """For `preexec_fn`: a limit such as resource.RLIMIT_AS."""
     return lambda: resource.setrlimit(kind, (amount, amount))
+
+
+def least_magnitude(outputs):
+    """The magnitude that an output near 0 counts as (docs/circuits.md), given its values in calibration."""
+    peaks = np.float64([np.abs(y).max() for y in outputs])
+    return np.median(peaks[peaks > 0]) / 4 if peaks.any() else 0

@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 from graph_generator import generate, session
+from helpers import least_magnitude
 
 import onnxsurgeon
 
@@ -35,8 +36,8 @@ def limits(outputs):
     """The error that docs/circuits.md allows in each sample of one output."""
     if outputs[0].dtype.kind != "f":
         return [0] * len(outputs)
-    peaks = np.float64([np.abs(y).max() for y in outputs])
-    return 0.0101 * np.maximum(peaks, np.median(peaks[peaks > 0]) / 4 if peaks.any() else 0)
+    least = least_magnitude(outputs)
+    return [0.0101 * max(float(np.abs(y).max()), least) for y in outputs]
 
 
 def judge(seed):

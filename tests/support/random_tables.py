@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 import skl2onnx
-from helpers import run
+from helpers import least_magnitude, run
 from sklearn import linear_model, neural_network, preprocessing
 from sklearn.pipeline import make_pipeline
 
@@ -72,9 +72,7 @@ def faults(seed):
     """What is wrong with the circuit of that table."""
     model, known, unseen, defaulted = generate(seed)
     circuit = onnxsurgeon.compile(model, data=known)
-    least = (
-        np.median(np.abs(outputs_of(model, known)[-1]).max(1)) / 4
-    )  # as docs/circuits.md says of outputs near 0
+    least = least_magnitude(outputs_of(model, known)[-1])
     for rows, most_given_up in ((unseen, 0.02), (defaulted, 1)):
         done = circuit.run(rows)
         if len(done.refused) + len(done.mismatches) > most_given_up * len(rows):
